@@ -1,0 +1,34 @@
+"""Everything that can be measured, by the name that --systems takes."""
+
+from dataclasses import dataclass, field
+
+from machine import RedisServer
+
+
+@dataclass(frozen=True)
+class System:
+    adapter: str
+    options: dict[str, str] = field(default_factory=dict)  # read by `option()` in the adapter
+    server: type = RedisServer
+
+
+PEERS = {
+    "rq": System("rq"),
+    "celery": System("celery"),
+    "celery-prefork": System("celery", {"pool": "prefork"}),
+    "dramatiq": System("dramatiq"),
+    "huey": System("huey"),
+    "saq": System("saq"),
+    "taskiq-stream": System("taskiq", {"broker": "stream"}),
+    "taskiq-list": System("taskiq", {"broker": "list"}),
+    "streaq": System("streaq"),
+    "bullmq": System("bullmq"),
+}
+# Each variant gets its own table of ratios to the best peer.
+VARIANTS = {
+    "conqueue": System("conqueue"),
+    "conqueue-no-results": System("conqueue", {"RESULT_TTL": "0"}),
+}
+SYSTEMS = PEERS | VARIANTS
+GROUPS = {"peers": list(PEERS), "variants": list(VARIANTS)}
+DEFAULT_SYSTEMS = [*PEERS, "conqueue"]

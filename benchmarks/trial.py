@@ -1,0 +1,70 @@
+"""One workload on one system: its Redis, its workers and its producer."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import probe
+from machine import ProcessTree
+
+HERE = Path(__file__).resolve().parent
+
+
+class Trial(ExitStack):
+    """One run of one workload on one system, with a Redis server of its own."""
+
+    def __init__(self, system, workload, args):
+        super().__init__()
+        self.args = args
+        self.adapter = system.adapter
+        self.directory = Path(
+            self.enter_context(tempfile.TemporaryDirectory(prefix="conqueue-benchmark-"))
+        )
+        self.redis = system.server(self.directory)
+        self.callback(self.redis.stop)
+        self.marks = probe.Marks(self.directory)
+        self.log = self.directory / "workers.log"
+        options = {**system.options, **dict(args.set)}
+        self.env = {
+            **os.environ,
+            "BENCHMARK_OPTIONS": json.dumps(options),
+            "PYTHONPATH": str(HERE),
+            "BENCHMARK_PORT": str(self.redis.port),
+            "BENCHMARK_DIR": str(self.directory),
+            "BENCHMARK_WORKLOAD": workload,
+        }
+
+    def call(self, *argv):
+        done = subprocess.run(
+            [sys.executable, *map(str, argv)],
+            env=self.env,
+            cwd=self.directory,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        if done.returncode:
+            raise RuntimeError(done.stderr[-2000:])
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def client(self, *argv):
+        return self.call(HERE / "client.py", self.adapter, *argv)
+
+    def start_workers(self, about):
+        workers = ProcessTree(
+            [[sys.executable, *argv] for argv in about["workers"]],
+            env={**self.env, **about["worker_env"]},
+            cwd=self.directory,
+            stdin=subprocess.DEVNULL,
+            stdout=self.enter_context(self.log.open("ab")),
+            stderr=subprocess.STDOUT,
+        )
+        self.callback(workers.stop)
+        return workers
+
+    def worker_output(self):
+        return self.log.read_text(errors="replace")[-2000:] if self.log.exists() else ""

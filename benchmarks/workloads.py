@@ -1,0 +1,113 @@
+"""The workloads. Each takes a trial and its adapter's description, and returns figures by name."""
+
+import math
+import os
+import statistics
+import time
+
+import probe
+from machine import busy_seconds
+
+IO_TASKS = 5_000
+LATENCY_TASKS = 200
+MEMORY_TASKS = 5_000
+IDLE_SECONDS = 5
+
+
+def watch_foreign_load(trial, workers=None):
+    """Return a function giving the cores that anything else has used since now."""
+
+    def foreign_seconds():
+        ours = trial.redis.info()["cpu"] + sum(os.times()[:4])  # the driver and its clients
+        return busy_seconds() - ours - (workers.cpu_seconds() if workers else 0)
+
+    start, before = time.monotonic(), foreign_seconds()
+    return lambda: max(0, foreign_seconds() - before) / (time.monotonic() - start)
+
+
+def drain(trial, about):
+    tasks = trial.args.tasks or about["tasks"]
+    trial.client("load", tasks)
+    before = trial.redis.info()
+    workers = trial.start_workers(about)
+    foreign_cores = watch_foreign_load(trial, workers)
+    trial.marks.wait(1)
+    early_cpu, early_done = workers.cpu_seconds(), trial.marks.count()
+    trial.marks.wait(tasks)
+    cpu, after, times = workers.cpu_seconds(), trial.redis.info(), trial.marks.values()
+    figures = {
+        "drain_per_s": (len(times) - 1) / (max(times) - min(times)),
+        "drain_foreign_cores": foreign_cores(),
+        "drain_tasks_run": len(times),
+        "drain_processes_used": len(trial.marks.used),
+        "redis_commands_per_task": (after["commands"] - before["commands"]) / tasks,
+        "redis_cpu_us_per_task": (after["cpu"] - before["cpu"]) / tasks * 1e6,
+    }
+    if early_done < tasks / 2:  # else too little of the run was sampled
+        figures["worker_cpu_us_per_task"] = (cpu - early_cpu) / (tasks - early_done) * 1e6
+    return figures
+
+
+def enqueue(trial, about):
+    foreign_cores = watch_foreign_load(trial)
+    return {**trial.client("enqueue"), "enqueue_foreign_cores": foreign_cores()}
+
+
+def latency(trial, about):
+    foreign_cores = watch_foreign_load(trial, trial.start_workers(about))
+    trial.client("latency", LATENCY_TASKS)
+    delays = sorted(v for v in trial.marks.values() if v != probe.WARM_UP)
+    figures = {
+        f"latency_p{p}_ms": delays[math.ceil(len(delays) * p / 100) - 1] * 1e3 for p in (50, 99)
+    }
+    return {**figures, "latency_foreign_cores": foreign_cores()}
+
+
+def io(trial, about):
+    trial.client("load", IO_TASKS)
+    foreign_cores = watch_foreign_load(trial, trial.start_workers(about))
+    trial.marks.wait(IO_TASKS)
+    ends = trial.marks.values()
+    return {
+        "io_per_s": len(ends) / (max(ends) - min(ends) + probe.IO_SLEEP),
+        "io_foreign_cores": foreign_cores(),
+    }
+
+
+def import_ms(trial, statement):
+    code = f"import time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    return statistics.median(trial.call("-c", code) for _ in range(3)) * 1e3
+
+
+def memory(trial, about):
+    figures = {
+        "import_ms": import_ms(trial, f"import {about['package']}"),
+        "import_usable_ms": import_ms(trial, about["import"]),
+    }
+    trial.client("load", 1)
+    workers = trial.start_workers(about)
+    trial.marks.wait(1)
+    time.sleep(2)
+    before = trial.redis.info()
+    time.sleep(IDLE_SECONDS)
+    commands = trial.redis.info()["commands"] - before["commands"] - 1  # less our own INFO
+    figures["idle_commands_per_s"] = commands / IDLE_SECONDS
+    figures["idle_pss_mib"] = workers.pss_mib()
+    figures["idle_processes"] = len(workers.pids())
+    workers.stop()
+
+    # The first load pays for scripts, key set-up and Redis's per-command histograms.
+    used = []
+    for count in (10, MEMORY_TASKS):
+        trial.client("load", count)
+        time.sleep(0.2)  # until Redis has freed the closed connections
+        used.append(trial.redis.info()["memory"])
+    figures["redis_bytes_per_task"] = (used[1] - used[0]) / MEMORY_TASKS
+    return figures
+
+
+WORKLOADS = {f.__name__: f for f in (drain, enqueue, latency, io, memory)}
+
+
+# `io` needs many tasks at once in each process, so it runs only when it is named.
+DEFAULT_WORKLOADS = ["drain", "enqueue", "latency", "memory"]

@@ -1,0 +1,38 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+EXTRAS = {
+    "testing": ["fakeredis[lua]>=2.42"],
+}
+EVERY_EXTRA = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
+DEVELOPMENT = [
+    "build",
+    "hypothesis",
+    "import-linter>=2.5",
+    "mypy",
+    "pytest",
+    "pytest-timeout",
+    "pytest-xdist",
+    "rich",
+    "ruff",
+]
+
+setup(
+    name="conqueue",
+    version="0.1.0",
+    description="A fast, crash-safe task queue for Python on Redis",
+    long_description=Path(__file__).with_name("README.rst").read_text(encoding="utf-8"),
+    long_description_content_type="text/x-rst",
+    python_requires=">=3.11",
+    packages=find_packages(include=["conqueue", "conqueue.*"]),
+    package_data={"conqueue": ["py.typed", "store/lua/**/*.lua"]},
+    install_requires=["redis[hiredis]>=5.2", "multiprocessing-logging", "msgspec"],
+    extras_require={**EXTRAS, "all": EVERY_EXTRA, "dev": EVERY_EXTRA + DEVELOPMENT},
+    classifiers=[
+        "Operating System :: POSIX",
+        "Programming Language :: Python :: 3",
+        "Topic :: System :: Distributed Computing",
+        "Typing :: Typed",
+    ],
+)
