@@ -1,0 +1,99 @@
+"""A user's project: a folder, its settings, and the scripts that run in it.
+
+Keyword arguments in capitals are settings. They hold for that client or process alone, on top
+of those given to `configure`.
+"""
+
+import os
+import textwrap
+from pathlib import Path
+
+from conqueue.conqueue import Conqueue
+
+from tests.support import steps
+from tests.support.ledger import FOLDER_VARIABLE, Ledger
+from tests.support.process import Process
+from tests.support.settings import SETTINGS_VARIABLE, configuration
+
+ROOT = Path(__file__).parents[2]
+
+SCRIPT_HEADER = """\
+from conqueue.conqueue import Conqueue
+from tests.support.ledger import Ledger
+from tests.support.settings import given_configuration
+
+Configuration = given_configuration()
+"""
+
+
+class Project:
+    def __init__(self, folder, **settings):
+        self.folder = folder
+        self.ledger = Ledger(folder)
+        self._settings = {"POOLSIZE_PER_WORKER": 2, **settings}
+        self._processes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for process in self._processes:
+            process.kill_all()
+            # pytest shows this if the test failed.
+            print(f"--- output of process {process.pid}\n{process.output[-6000:]}")
+
+    def configure(self, **settings):
+        self._settings.update(settings)
+
+    def client(self, **settings):
+        return Conqueue(configuration(**self._settings | settings)).client()
+
+    def start_worker(self, queues=("jobs",), *, burst=False, before="", options=None, **settings):
+        """Start a worker script that has no `__main__` guard.
+
+        `queues` maps names to handlers that can be imported; bare names get `steps.run`.
+        `before` is source code to run first, and `options` go to `register_task`.
+        """
+        handlers = queues if isinstance(queues, dict) else dict.fromkeys(queues, steps.run)
+        lines = [textwrap.dedent(before), "worker = Conqueue(Configuration).worker()"]
+        for queue, handler in handlers.items():
+            path = f"{handler.__module__}.{handler.__qualname__}"
+            lines.append(f"import {handler.__module__}")
+            lines.append(f"worker.register_task({queue!r}, {path}, **{options or {}!r})")
+        lines.append(f"worker.listen_tasks(burst={burst})")
+        return self.start_script("\n".join(lines), **settings)
+
+    def drain(self, *arguments, timeout=60, **options):
+        """Run a burst worker to a clean exit."""
+        worker = self.start_worker(*arguments, burst=True, **options)
+        assert worker.wait(timeout=timeout) == 0
+        return worker
+
+    def start_script(self, source, **settings):
+        """Start source code that may use `Conqueue`, `Configuration` and `Ledger`."""
+        script = self.write_module(f"script_{len(self._processes)}", source)
+        return self.start_python(script, **settings)
+
+    def write_module(self, name, source):
+        """Write a module that scripts can import, with the same names in reach."""
+        path = self.folder / f"{name}.py"
+        path.write_text(SCRIPT_HEADER + textwrap.dedent(source) + "\n", encoding="utf-8")
+        return path
+
+    def start_python(self, *arguments, environment=None, **settings):
+        # A developer's own variables must neither pick the Redis nor hide buffering.
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("CONQUEUE_") and name != "PYTHONUNBUFFERED"
+        }
+        settings = self._settings | settings
+        ours = {
+            "PYTHONPATH": str(ROOT),
+            "CONQUEUE_REDIS_URL": self._settings["REDIS_URL"],
+            FOLDER_VARIABLE: str(self.folder),
+            SETTINGS_VARIABLE: repr(settings),
+        }
+        variables = inherited | ours | (environment or {})
+        self._processes.append(Process(arguments, folder=self.folder, environment=variables))
+        return self._processes[-1]

@@ -1,0 +1,72 @@
+"""A private redis-server that a test may stop, freeze and restart."""
+
+import signal
+import socket
+import subprocess
+
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from tests.support.waiting import wait_until
+
+
+class RedisServer:
+    def __init__(self, folder, *arguments):
+        self.folder = folder
+        self._arguments = arguments
+        self._reservation = _reserve_port()
+        self.port = self._reservation.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self.url = f"redis://{self.address}/0"
+        self.connection = redis.Redis("127.0.0.1", self.port, retry=Retry(NoBackoff(), 1))
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        self.connection.close()
+        self._reservation.close()
+
+    def start(self):
+        """Start, with the data that `stop` saved."""
+        # A save point that never falls due, because Redis saves on TERM only if it has one.
+        options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "86400 1"]
+        self._process = subprocess.Popen(
+            ["redis-server", *options, "--logfile", "redis.log", *self._arguments], cwd=self.folder
+        )
+        wait_until(self._answers)
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+    def kill(self):
+        self._process.kill()
+        self._process.wait()
+
+    def freeze(self):
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+
+    def _answers(self):
+        assert self._process.poll() is None, f"redis-server exited; see {self.folder}/redis.log"
+        try:
+            return self.connection.ping()
+        except redis.AuthenticationError:
+            return True
+        except redis.ConnectionError:
+            return False
+
+
+def _reserve_port():
+    # Bound but never listening: Redis can share the port, and no other test is given it
+    # while this server is down.
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("", 0))
+    return reservation
