@@ -1,0 +1,1 @@
+"""Settings, records and pure decisions. Nothing here does I/O."""

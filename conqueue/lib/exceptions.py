@@ -1,0 +1,65 @@
+"""Everything that conqueue raises, and what handlers raise to steer it."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from conqueue.lib.records import Status, TaskError
+
+
+class ConqueueError(Exception):
+    """The base of conqueue's errors."""
+
+
+class ConfigError(ConqueueError, ValueError):
+    """A setting, option or registration is wrong."""
+
+
+class QueueNameError(ConqueueError, ValueError):
+    """A queue's name is not allowed."""
+
+
+class PayloadError(ConqueueError, ValueError):
+    """A payload or result cannot be stored or read back as it is."""
+
+
+class StoreError(ConqueueError):
+    """Redis is unreachable, full or refusing.
+
+    After an add, `added` has the ids that were stored and `unsure` those that may have been.
+    """
+
+    def __init__(
+        self, message: str, *, added: Sequence[str] = (), unsure: Sequence[str] = ()
+    ) -> None:
+        super().__init__(message)
+        self.added = list(added)
+        self.unsure = list(unsure)
+
+
+class WorkerError(ConqueueError):
+    """A worker cannot go on, because its children fail to start."""
+
+
+class TaskNotFound(ConqueueError, LookupError):
+    """No task has this id, or its result is no longer kept."""
+
+
+class TaskFailed(ConqueueError):
+    """A task ended without a result: it failed, was cancelled or expired."""
+
+    def __init__(self, task_id: str, status: "Status", error: "TaskError | None") -> None:
+        super().__init__(task_id, status, error)
+        self.task_id = task_id
+        self.status = status
+        self.error = error
+        self.traceback = error.traceback if error else ""
+
+    def __str__(self) -> str:
+        ending = "was cancelled" if self.status == "cancelled" else self.status
+        cause = f": {self.error}" if self.error and self.status == "failed" else "."
+        return f"Task {self.task_id} {ending}{cause}\n\n{self.traceback}".rstrip()
+
+
+class TaskTimeout(BaseException):
+    """Raised in a handler that has run out of time. `except Exception` does not catch it."""

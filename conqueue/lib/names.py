@@ -1,0 +1,35 @@
+"""What things may be called."""
+
+import unicodedata
+from functools import lru_cache
+
+from conqueue.lib.exceptions import QueueNameError
+
+MAX_QUEUE_NAME = 200
+# Set in the environment of a fresh child until its script reaches listen_tasks().
+STARTING_CHILD = "CONQUEUE_STARTING_CHILD"
+
+
+def check_queue_name(name: object) -> str:
+    if not isinstance(name, str):
+        raise QueueNameError(f"A queue's name is a string, such as 'feeds', not {name!r:.100}.")
+    return _checked(name)
+
+
+@lru_cache(maxsize=1024)
+def _checked(name: str) -> str:
+    if not 0 < len(name) <= MAX_QUEUE_NAME:
+        raise QueueNameError(
+            f"The queue name {name!r:.100} must have 1 to {MAX_QUEUE_NAME} characters."
+        )
+    for character in name:
+        # Marks are the vowels and accents of many scripts.
+        if character not in "_-.:/" and unicodedata.category(character)[0] not in "LMN":
+            raise QueueNameError(
+                f"The queue name {name!r} holds {character!r}; use letters, digits and _-.:/ only."
+            )
+    if name.endswith(":failed"):
+        raise QueueNameError(
+            f"The queue name {name!r} may not end in ':failed', which names a list of failed tasks."
+        )
+    return str.__str__(name)  # the value of a str enum, not its label

@@ -1,0 +1,66 @@
+"""What a child reports about the tasks that it claimed."""
+
+import traceback
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from conqueue.lib.codec import dump
+
+MAX_ERROR_BYTES = 16 * 1024
+_MAX_MESSAGE_BYTES = 4 * 1024
+
+Verb = Literal["succeed", "succeed_unstored", "retry", "fail", "crash", "hand_back"]
+
+
+class Outcome(NamedTuple):
+    """`ms` is a result's lifetime or a wait; `body` is a result or an error, as JSON."""
+
+    entry: bytes
+    verb: Verb
+    ms: int = 0
+    body: bytes = b""
+
+
+@dataclass
+class Report:
+    """Outcomes for some or all tasks of one claim.
+
+    The commonest outcome, a plain task's small result, is a ready-made line in `results`,
+    so that neither Python nor Lua builds an object for it.
+    """
+
+    shard: int
+    claim: int
+    result_ttl_ms: int
+    results: list[bytes] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+
+def after_failure(entry: bytes, retry_delay_ms: int | None, error: bytes) -> Outcome:
+    if retry_delay_ms is None:
+        return Outcome(entry, "fail", 0, error)
+    return Outcome(entry, "retry", retry_delay_ms, error)
+
+
+def describe_exception(error: BaseException) -> bytes:
+    try:
+        message = str(error)
+    except Exception:
+        message = "(its __str__ failed)"
+    text = "".join(traceback.format_exception(error))
+    return describe_error(type(error).__name__, message, text, type(error).__module__)
+
+
+def describe_error(kind: str, message: str, text: str = "", module: str = "conqueue") -> bytes:
+    message = _shorten(message, _MAX_MESSAGE_BYTES)
+    text = _shorten(text, MAX_ERROR_BYTES - len(message.encode()))
+    return dump({"type": kind, "message": message, "traceback": text, "module": module})
+
+
+def _shorten(text: str, max_bytes: int) -> str:
+    """Keep both ends, and escape the lone surrogates that file names bring into tracebacks."""
+    encoded = text.encode(errors="backslashreplace")
+    if len(encoded) > max_bytes:
+        half = max_bytes // 2 - 4
+        encoded = encoded[:half] + b" [...] " + encoded[-half:]
+    return encoded.decode(errors="ignore")

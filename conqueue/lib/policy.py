@@ -1,0 +1,60 @@
+"""How a task is retried, timed and kept."""
+
+import random
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from conqueue.lib import values
+
+# Handlers may seed the global generator, and a fork would copy a private one.
+_JITTER = random.SystemRandom()
+
+
+class PolicyOptions(TypedDict, total=False):
+    retries: int | None
+    backoff: tuple[float, float] | None
+    timeout: float | timedelta | None
+    result_ttl: float | timedelta | None
+
+
+POLICY_READERS: Mapping[str, Callable[[str, object], object]] = {
+    "retries": values.whole,
+    "backoff": values.backoff,
+    "timeout": values.positive_seconds,
+    "result_ttl": values.seconds,
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    retries: int
+    backoff: tuple[float, float]
+    timeout: float | None
+    result_ttl: float
+
+    def overridden(self, overrides: Mapping[str, Any]) -> "Policy":
+        return replace(self, **overrides) if overrides else self
+
+    def retry_delay_ms(self, earlier_failures: int) -> int | None:
+        """The wait before the next attempt if this one fails, or None if it is the last."""
+        if earlier_failures >= self.retries:
+            return None
+        first, longest = self.backoff
+        ceiling = min(longest, first * 2.0 ** min(earlier_failures, 64))
+        floor = max(first, ceiling * 0.75)
+        return values.milliseconds(_JITTER.uniform(floor, min(longest, ceiling * 1.25)))
+
+    @property
+    def result_ttl_ms(self) -> int:
+        return values.milliseconds(self.result_ttl)
+
+
+def read_overrides(options: Mapping[str, object]) -> dict[str, Any]:
+    """The part of `options` that overrides a policy, checked. None means not set."""
+    return {
+        name: read(name, options[name])
+        for name, read in POLICY_READERS.items()
+        if options.get(name) is not None
+    }

@@ -1,0 +1,121 @@
+"""A configuration class, checked and frozen."""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from conqueue.lib import values
+from conqueue.lib.config import BaseConfig
+from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.policy import Policy
+
+T = TypeVar("T")
+_NAMES = [name for name in vars(BaseConfig) if name.isupper()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    redis_url: str | None = field(repr=False)
+    redis_server_info: Mapping[str, Any] = field(repr=False)
+    prefix: str
+    allow_eviction: bool
+    use_multi_processing: bool
+    pool_size: int | None
+    start_method: str
+    lease_seconds: float
+    shutdown_grace: float
+    max_tasks_per_child: int | None
+    max_memory_per_child_mb: int | None
+    policy: Policy
+    crash_retries: int
+    max_payload_bytes: int
+
+
+def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
+    """Raises ConfigError for a wrong value or a misspelt name."""
+    if not issubclass(config if isinstance(config, type) else type(config), BaseConfig):
+        raise ConfigError(f"Conqueue() takes a subclass of BaseConfig, not {type(config)}.")
+    _check_spelling(config)
+
+    def read(name: str, reader: Callable[..., T], *bounds: object) -> T:
+        return reader(name, getattr(config, name), *bounds)
+
+    def optional(name: str, reader: Callable[..., T], *bounds: object) -> T | None:
+        return None if getattr(config, name) is None else read(name, reader, *bounds)
+
+    return Settings(
+        redis_url=_redis_url(config),
+        redis_server_info=read("REDIS_SERVER_INFO", _server_info),
+        prefix=read("PREFIX", _prefix),
+        allow_eviction=read("ALLOW_EVICTION", values.flag),
+        use_multi_processing=read("USE_MULTI_PROCESSING", values.flag),
+        pool_size=optional("POOLSIZE_PER_WORKER", values.whole, 1),
+        start_method=optional("START_METHOD", values.choice, "fork", "fresh")
+        or ("fork" if sys.platform == "linux" else "fresh"),
+        lease_seconds=read("LEASE_SECONDS", values.positive_seconds),
+        shutdown_grace=read("SHUTDOWN_GRACE", values.seconds),
+        max_tasks_per_child=optional("MAX_TASKS_PER_CHILD", values.whole, 1),
+        max_memory_per_child_mb=optional("MAX_MEMORY_PER_CHILD_MB", values.whole, 1),
+        policy=Policy(
+            retries=read("RETRY_BEHAVIOUR", _retries),
+            backoff=read("RETRY_BACKOFF", values.backoff),
+            timeout=optional("TASK_TIMEOUT", values.positive_seconds),
+            result_ttl=read("RESULT_TTL", values.seconds),
+        ),
+        crash_retries=read("CRASH_RETRIES", values.whole),
+        max_payload_bytes=read("MAX_PAYLOAD_BYTES", values.whole, 1, 500 * 1024 * 1024),
+    )
+
+
+def _check_spelling(config: object) -> None:
+    for name in dir(config):
+        if name in _NAMES or name.startswith("_") or callable(value := getattr(config, name)):
+            continue
+        for setting in _NAMES:
+            # Two edits would turn the shortest names into other words: POOL into PORT.
+            if values.edits(name.upper(), setting) <= (2 if len(setting) > 4 else 1):
+                secret = setting.startswith("REDIS") or setting.endswith(("SECRET", "TOKEN"))
+                shown = name if secret else f"{name} = {value!r:.200}"
+                raise ConfigError(f"{shown} is not a setting; did you mean {setting}?")
+
+
+def _redis_url(config: type[BaseConfig] | BaseConfig) -> str | None:
+    url = config.REDIS_URL
+    if url is None and config.REDIS_SERVER_INFO is BaseConfig.REDIS_SERVER_INFO:
+        url = os.environ.get("CONQUEUE_REDIS_URL") or None
+    if url is not None and not isinstance(url, str):
+        values.refuse("The type of REDIS_URL", type(url), "a string, such as 'redis://host:6379/0'")
+    return url if url is None else url.strip()
+
+
+def _server_info(name: str, value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        fix = "a dict, such as {'host': 'localhost'}, or give a URL as REDIS_URL"
+        values.refuse(f"The type of {name}", type(value), fix)
+    info = dict(value)
+    for key, least, most in (("port", 1, 65535), ("db", 0, 2**31)):
+        if key in info:
+            info[key] = values.whole(f"{name}[{key!r}]", info[key], least, most)
+    for key in ("socket_timeout", "socket_connect_timeout"):
+        if (timeout := info.pop(key, None)) is not None:
+            info[key] = values.positive_seconds(f"{name}[{key!r}]", timeout)
+    return info
+
+
+def _prefix(name: str, value: object) -> str:
+    if (
+        not isinstance(value, str)
+        or not value.isprintable()
+        or not re.fullmatch(r"[^:#{}]+", value)
+    ):
+        values.refuse(name, value, "a name without any of :#{}, such as 'conqueue'")
+    return value
+
+
+def _retries(name: str, value: object) -> int:
+    enabled, count = values.pair(name, value, "(True, 100)")
+    retries = values.whole(f"{name}[1]", count)
+    return retries if values.flag(f"{name}[0]", enabled) else 0

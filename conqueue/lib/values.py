@@ -1,0 +1,98 @@
+"""Readers for the values that settings and options take. Each error names the value and the fix."""
+
+import math
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import NoReturn
+
+from conqueue.lib.exceptions import ConfigError
+
+# Times pass through Lua, which keeps 14 digits: a century in milliseconds leaves room.
+LONGEST_SECONDS = 100 * 365 * 86400
+_FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def refuse(name: str, value: object, fix: str) -> NoReturn:
+    raise ConfigError(f"{name} is {value!r:.200}; set it to {fix}.")
+
+
+def whole(name: str, value: object, least: int = 0, most: int = 2**40) -> int:
+    number = _number(value)
+    if number is None or number != int(number) or not least <= number <= most:
+        bound = f"from {least} to {most}" if most < 2**40 else f"of at least {least}"
+        refuse(name, value, f"a whole number {bound}")
+    return int(number)
+
+
+def seconds(name: str, value: object) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else _number(value)
+    if number is None or not 0 <= number <= LONGEST_SECONDS:
+        refuse(name, value, "a number of seconds from 0 up to a century, such as 10")
+    return number
+
+
+def positive_seconds(name: str, value: object) -> float:
+    if (number := seconds(name, value)) == 0:
+        refuse(name, value, "a positive number of seconds, such as 10")
+    return number
+
+
+def flag(name: str, value: object) -> bool:
+    if (word := str(value).strip().lower()) not in _FLAGS:
+        refuse(name, value, "True or False")
+    return _FLAGS[word]
+
+
+def choice(name: str, value: object, *choices: str) -> str:
+    if (word := str(value).strip().lower()) not in choices:
+        refuse(name, value, " or ".join(map(repr, choices)))
+    return word
+
+
+def pair(name: str, value: object, example: str) -> tuple[object, object]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        refuse(name, value, f"a pair, such as {example}")
+    return value[0], value[1]
+
+
+def backoff(name: str, value: object) -> tuple[float, float]:
+    first, longest = (seconds(f"A wait in {name}", v) for v in pair(name, value, "(1, 300)"))
+    if first > longest:
+        refuse(name, value, "the first wait and then the longest, such as (1, 300)")
+    return first, longest
+
+
+def milliseconds(duration_seconds: float) -> int:
+    return math.ceil(duration_seconds * 1000)
+
+
+def check_names(what: str, given: Iterable[str], known: Iterable[str]) -> None:
+    """Refuse a name that is not known, and suggest the nearest one."""
+    known = list(known)
+    for name in given:
+        if name not in known:
+            nearest = min(known, key=lambda other: edits(str(name).lower(), other.lower()))
+            raise ConfigError(
+                f"Unknown {what} {name!r}; did you mean {nearest!r}? "
+                f"The choices are: {', '.join(known)}."
+            )
+
+
+def edits(one: str, other: str) -> int:
+    """The Levenshtein distance."""
+    row = list(range(len(other) + 1))
+    for i, mine in enumerate(one, 1):
+        above, row = row, [i]
+        for j, theirs in enumerate(other):
+            row.append(min(row[j] + 1, above[j + 1] + 1, above[j] + (mine != theirs)))
+    return row[-1]
+
+
+def _number(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float | str):
+        return None
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
