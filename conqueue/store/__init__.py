@@ -1,0 +1,1 @@
+"""Everything that touches Redis. Each change of state is one Lua script."""

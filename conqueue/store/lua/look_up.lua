@@ -1,0 +1,38 @@
+-- Read one task. Inputs: id; skip, fields to leave out; watcher, who is told when it ends.
+-- Replies with names and values, of which later ones win; nothing if there is no such task.
+--use inputs, task, claims, results
+local function watch()
+  redis.call("HDEL", key.meta, "") -- see even_when_full.lua
+  local task = load_to_change(args.id)
+  if task and not ENDED[task.status] and not (task.watchers or ""):find(args.watcher, 1, true) then
+    save(task, "watchers", (task.watchers or "") .. " " .. args.watcher)
+  end
+end
+
+local function read()
+  local record = redis.call("HGET", key.tasks, MARK .. args.id)
+  if record then
+    local added, kind, queue, data = read_record(record)
+    return {"queue", queue, "status", "queued", "kind", kind, "added", added, "data", data}, "queued"
+  end
+  local task = load(args.id)
+  if not task then return find_result(args.id) or {} end
+  local fields = {}
+  for _, name in ipairs(redis.call("HKEYS", task.hash)) do
+    if not args.skip[name] then
+      fields[#fields + 1] = name
+      fields[#fields + 1] = redis.call("HGET", task.hash, name)
+    end
+  end
+  return fields, task.status
+end
+
+local function extend(fields, ...)
+  for _, item in ipairs({...}) do fields[#fields + 1] = item end
+end
+
+if args.watcher then watch() end
+local fields, status = read()
+local claim = (status == "queued" or status == "running") and claim_holding(MARK .. args.id)
+if claim then extend(fields, "status", "running", "started", claim.started, "worker", claim.worker) end
+return fields

@@ -1,0 +1,63 @@
+-- List some of a queue's tasks. Inputs: queue, place, offset, count, stem; anchor, the id that
+--   was at that offset, so that a listing skips nothing when tasks before it leave.
+-- Replies {ids, next offset, next anchor}, with no anchor after the last page.
+--use inputs, task, adopt, claims
+local queue, anchor = args.queue, args.anchor and MARK .. args.anchor
+
+local function from_list(list)
+  local offset = args.offset
+  if anchor and redis.call("LINDEX", list, offset) ~= anchor then
+    offset = redis.call("LPOS", list, anchor, "MAXLEN", offset + 10000) or 0
+  end
+  local items = redis.call("LRANGE", list, offset, offset + args.count)
+  for i, item in ipairs(items) do
+    if not is_entry(item) then
+      items[i] = adopt(queue, item)
+      redis.call("LSET", list, offset + i - 1, items[i])
+    end
+  end
+  return items, offset
+end
+
+local function from_sorted_set(set, member)
+  local offset = anchor and (redis.call("ZRANK", set, member) or 0) or args.offset
+  local entries = redis.call("ZRANGE", set, offset, offset + args.count)
+  for i, item in ipairs(entries) do entries[i] = item:match("\1.*") end
+  return entries, offset
+end
+
+local PLACES = {}
+
+function PLACES.ready() return from_list(key.ready .. queue) end
+function PLACES.failed() return from_list(key.ready .. queue .. FAILED_SUFFIX) end
+
+function PLACES.scheduled()
+  local ticket = anchor and redis.call("HGET", key.task .. args.anchor, "ticket")
+  return from_sorted_set(key.scheduled .. queue, ticket and ticket .. anchor or "")
+end
+
+-- Claims change by the millisecond and are bounded by the fleet, so they come in one page.
+function PLACES.running()
+  local entries = {}
+  for _, claim in ipairs(find_claims("")) do
+    if claim.queue == queue then
+      for entry in each_entry(claim.entries) do entries[#entries + 1] = entry end
+    end
+  end
+  args.count = #entries
+  return entries, 0
+end
+
+local function is_stale(entry)
+  if args.place ~= "ready" or redis.call("HEXISTS", key.tasks, entry) == 1 then return false end
+  local found = redis.call("HMGET", key.task .. entry:sub(2), "status", "queue")
+  return found[1] ~= "queued" or found[2] ~= queue
+end
+
+local entries, offset = PLACES[args.place]()
+local ids = {}
+for i = 1, math.min(#entries, args.count) do
+  if not is_stale(entries[i]) then ids[#ids + 1] = entries[i]:sub(2) end
+end
+local following = entries[args.count + 1]
+return {ids, offset + args.count, following and following:sub(2)}

@@ -1,0 +1,39 @@
+--use task, timers, wake
+-- The ways into a queue: now, or at a time.
+local function enqueue(task, at_front)
+  save(task, "status", "queued")
+  redis.call(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry)
+  wake(key.sleepers .. task.queue, 1)
+end
+
+-- A sorted set orders equal times by member, so a ticket keeps them first in, first out.
+local function schedule(task, due)
+  if due <= now then return enqueue(task, task.front) end
+  local ticket = string.format("%012x", redis.call("HINCRBY", key.meta, "tickets", 1))
+  save(task, "status", "scheduled", "due", due, "ticket", ticket)
+  redis.call("ZADD", key.scheduled .. task.queue, due, ticket .. task.entry)
+  set_timer("promote " .. task.queue, due)
+end
+
+local function unschedule(task)
+  redis.call("ZREM", key.scheduled .. task.queue, task.ticket .. task.entry)
+  unset(task, "ticket", "due")
+end
+
+-- Enqueues some of the tasks that are due by `limit`.
+local function promote(queue, limit)
+  local scheduled = key.scheduled .. queue
+  local members = redis.call("ZRANGEBYSCORE", scheduled, "-inf", limit, "LIMIT", 0, 250)
+  for _, member in ipairs(members) do
+    local task = load(member:sub(14))
+    if task then
+      unschedule(task)
+      enqueue(task, task.front)
+    else
+      redis.call("ZREM", scheduled, member) -- someone deleted its key by hand
+    end
+  end
+  local next_due = redis.call("ZRANGE", scheduled, 0, 0, "WITHSCORES")[2]
+  if next_due then redis.call("ZADD", key.timers, next_due, "promote " .. queue) end
+  return #members
+end

@@ -1,0 +1,75 @@
+--use inputs, task, enqueue, finish, claims
+-- What each outcome does to a claimed task.
+
+-- Tasks on their way to the front of their queues, in their old order.
+local returning = {}
+
+local function return_to_front()
+  for i = #returning, 1, -1 do
+    local back = returning[i]
+    if back.hash then
+      enqueue(back, true)
+    else
+      redis.call("LPUSH", key.ready .. back.queue, back.entry)
+      wake(key.sleepers .. back.queue, 1)
+    end
+  end
+  returning = {}
+end
+
+local function end_attempt(task, claim)
+  save(task, "attempts", number(task.attempts) + 1, "started", claim.started, "worker", claim.worker)
+end
+
+local OUTCOMES = {}
+
+function OUTCOMES.succeed(task, claim, ttl_ms, result)
+  end_attempt(task, claim)
+  redis.call("HSET", task.hash, "result", result)
+  finish(task, "succeeded", ttl_ms)
+end
+
+function OUTCOMES.succeed_unstored(task, claim, ttl_ms, reason)
+  end_attempt(task, claim)
+  redis.call("HSET", task.hash, "result_error", reason)
+  finish(task, "succeeded", ttl_ms)
+end
+
+function OUTCOMES.retry(task, claim, delay_ms, error_json)
+  end_attempt(task, claim)
+  increase(task, "failures")
+  record_error(task, error_json, claim.worker)
+  schedule(task, now + delay_ms)
+end
+
+function OUTCOMES.fail(task, claim, _, error_json)
+  end_attempt(task, claim)
+  fail(task, error_json, claim.worker)
+end
+
+function OUTCOMES.hand_back(task)
+  returning[#returning + 1] = task
+end
+
+function OUTCOMES.crash(task, claim, _, error_json)
+  end_attempt(task, claim)
+  if increase(task, "crashes") > args.crash_retries then
+    return fail(task, error_json, claim.worker)
+  end
+  record_error(task, error_json, claim.worker)
+  OUTCOMES.hand_back(task)
+end
+
+-- Its process died, but perhaps by another task's fault. Nothing is charged.
+function OUTCOMES.suspect(task)
+  increase(task, "suspicion")
+  OUTCOMES.hand_back(task)
+end
+
+local function apply(verb, entry, claim, ms, body)
+  if verb == "hand_back" and redis.call("HEXISTS", key.tasks, entry) == 1 then
+    return OUTCOMES.hand_back({entry = entry, queue = claim.queue}) -- it stays plain
+  end
+  local task = load_to_change(entry:sub(2))
+  if task then OUTCOMES[verb](task, claim, ms, body) end
+end

@@ -1,0 +1,20 @@
+--use layout, clock
+-- Finds a plain task's result in its bucket, which settle.lua writes.
+local function find_result(id)
+  local entry = MARK .. id
+  local bucket = #entry == ENTRY_BYTES and redis.call("GET", key.results .. entry:sub(2, BUCKET_BYTES))
+  local at = bucket and bucket:find(entry, 1, true)
+  if not at then return nil end
+
+  local section, following = 1, 1
+  while following and following < at do
+    section, following = following, bucket:find("\2", following + 1, true)
+  end
+  local expires, started, ended, queue, worker = bucket:match("^\2(%d+) (%d+) (%d+) (%S+) (%S+)", section)
+  if tonumber(expires) <= now then return nil end
+  local line = bucket:sub(at + ENTRY_BYTES, bucket:find("\n", at, true) - 1)
+  return {
+    "queue", queue, "status", "succeeded", "attempts", "1", "added", line:sub(1, 13),
+    "started", started, "ended", ended, "worker", worker, "result", line:sub(14),
+  }, tonumber(expires)
+end

@@ -1,0 +1,83 @@
+--use inputs, outcomes
+-- Records the outcomes in args.reports. An outcome counts only while its claim holds the task.
+
+-- A bucket is a string of sections: a header, then a line for each task.
+local function append_results(lines, claim, ttl_ms)
+  local bucket = key.results .. lines:sub(2, BUCKET_BYTES)
+  local header = table.concat({now + ttl_ms, claim.started, now, claim.queue, claim.worker}, " ")
+  local section = "\2" .. header .. "\n" .. lines
+  if redis.call("APPEND", bucket, section) == #section then
+    redis.call("PEXPIRE", bucket, ttl_ms)
+  else
+    redis.call("PEXPIRE", bucket, ttl_ms, "GT")
+  end
+end
+
+-- Leaves only the lines of plain tasks in `ours`. The others of ours gained state while they ran.
+local function sift_lines(lines, ours, claim, ttl_ms)
+  return (lines:gsub("[^\n]*\n", function(line)
+    local entry = line:sub(1, ENTRY_BYTES)
+    if not ours[entry] then return "" end
+    if redis.call("EXISTS", key.task .. entry:sub(2)) == 0 then return line end
+    apply("succeed", entry, claim, ttl_ms, line:sub(ENTRY_BYTES + 14, -2))
+    return ""
+  end))
+end
+
+-- The hot path: a few commands for a whole batch. `held` is nil if `joined` is the whole claim.
+local function settle_results(claim, held, joined, buckets, ttl_ms)
+  local entries, count, sub = {}, 0, string.sub
+  for at = 1, #joined, ENTRY_BYTES do
+    local entry = sub(joined, at, at + ENTRY_BYTES - 1)
+    if not held or held[entry] then
+      count = count + 1
+      entries[count] = entry
+    end
+  end
+  if count == 0 then return end
+
+  local all_plain = redis.call("HDEL", key.tasks, unpack(entries)) * ENTRY_BYTES == #joined
+  local ours = {}
+  if held or not all_plain then
+    for _, entry in ipairs(entries) do
+      ours[entry] = true
+      if held then held[entry] = nil end
+    end
+  end
+  for _, lines in ipairs(buckets) do
+    if not all_plain then lines = sift_lines(lines, ours, claim, ttl_ms) end
+    if ttl_ms > 0 and lines ~= "" then append_results(lines, claim, ttl_ms) end
+  end
+end
+
+local function settle_report(report)
+  local joined, buckets, outcomes = next_argument(), {}, {}
+  for i = 1, report.buckets do buckets[i] = next_argument() end
+  for i = 1, report.outcomes * 4 do outcomes[i] = next_argument() end
+  local claim = get_claim(args.lease .. "/" .. report.claim)
+  if not claim then return end
+
+  local held, left = nil, {}
+  if joined ~= claim.entries then
+    held = {}
+    for entry in each_entry(claim.entries) do held[entry] = true end
+  end
+  settle_results(claim, held, joined, buckets, report.ttl_ms)
+  if held then
+    for i = 1, #outcomes, 4 do
+      local entry, verb, ms, body = unpack(outcomes, i, i + 3)
+      if held[entry] then apply(verb, entry, claim, tonumber(ms), body) end
+      held[entry] = nil
+    end
+    for entry in each_entry(claim.entries) do
+      if held[entry] then left[#left + 1] = entry end
+    end
+  end
+  claim.entries = table.concat(left)
+  write_claim(claim)
+end
+
+local function settle()
+  for _, report in ipairs(args.reports) do settle_report(report) end
+  return_to_front()
+end

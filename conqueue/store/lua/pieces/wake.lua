@@ -1,0 +1,23 @@
+-- Waking idle children, and the supervisors that run timers.
+local tag = base:match("{(%d+)")
+local shard = tag or "0"
+
+local function worker_of(lease)
+  return lease:match("^(.*)%.%d+$") or lease
+end
+
+-- Wakes up to `count` of the children in a set.
+local function wake(sleepers, count)
+  for _, lease in ipairs(redis.call("SPOP", sleepers, count)) do
+    redis.call("PUBLISH", channel.wake .. lease, shard)
+    -- That child may be busy in another shard, so its supervisor looks again in a moment.
+    if tag then redis.call("PUBLISH", channel.upkeep .. worker_of(lease), shard) end
+  end
+end
+
+local upkeep_asked = false
+
+local function ask_for_upkeep()
+  if not upkeep_asked then redis.call("PUBLISH", channel.upkeep, shard) end
+  upkeep_asked = true
+end

@@ -1,0 +1,5 @@
+-- Record outcomes that a supervisor read in a child's journal.
+-- Inputs: lease, reports, crash_retries. Replies "settled".
+--use even_when_full, settle
+settle()
+return "settled"

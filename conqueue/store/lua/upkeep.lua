@@ -1,0 +1,74 @@
+-- A supervisor's regular call: renew its leases, reap dead ones, fire timers, wake sleepers.
+-- Inputs: worker, about (JSON), leases, lease_ms, queues, crash_retries.
+-- Replies with JSON: next_timer_ms, if there is one; work_left, whether a burst must go on.
+--use even_when_full, inputs, release, ready
+local QUIET_MS, STEPS = 3000, 250
+
+local function renew()
+  if redis.call("HSET", key.workers, args.worker, args.about) == 1 then
+    for _, queue in ipairs(args.queues) do redis.call("SADD", key.queues, queue) end
+  end
+  redis.call("ZADD", key.leases, now + args.lease_ms, args.worker)
+  for _, lease in ipairs(args.leases) do
+    if redis.call("ZADD", key.leases, now + args.lease_ms, lease) == 1 then
+      redis.call("HSET", key.served, lease, cjson.encode(args.queues))
+    end
+  end
+end
+
+-- After an outage every lease looks dead. Living workers get a moment to renew theirs.
+local function may_reap()
+  local last, quiet_until = unpack(redis.call("HMGET", key.meta, "upkeep", "quiet_until"))
+  if now - number(last) > math.min(1500, args.lease_ms / 2) then
+    quiet_until = now + QUIET_MS
+  end
+  redis.call("HSET", key.meta, "upkeep", now, "quiet_until", quiet_until)
+  return now >= tonumber(quiet_until)
+end
+
+-- Returns whether any lease had run out.
+local function reap()
+  local dead = redis.call("ZRANGEBYSCORE", key.leases, "-inf", now, "LIMIT", 0, 4)
+  if may_reap() and #dead > 0 then
+    for _, lease in ipairs(dead) do
+      local message = "The worker " .. worker_of(lease) .. " died or lost its lease."
+      release(lease, own_error("ProcessDied", message))
+    end
+    ask_for_upkeep()
+  end
+  return #dead > 0
+end
+
+local TIMERS = {promote = promote}
+
+local function fire_timers()
+  local steps = 0
+  while steps < STEPS do
+    local name = redis.call("ZRANGEBYSCORE", key.timers, "-inf", now, "LIMIT", 0, 1)[1]
+    if not name then return end
+    redis.call("ZREM", key.timers, name)
+    local kind, space = name:match("^(%S+) ()")
+    steps = steps + 1 + (TIMERS[kind](name:sub(space), now) or 0)
+  end
+end
+
+-- This is how raw pushes are noticed, and it makes up for any wake-up that went astray.
+local function wake_for_ready_tasks()
+  local any = false
+  for _, queue in ipairs(args.queues) do
+    local ready = count_ready(queue)
+    if ready > 0 then wake(key.sleepers .. queue, ready) end
+    any = any or ready > 0
+  end
+  return any
+end
+
+renew()
+local any_dead = reap()
+fire_timers()
+local any_ready = wake_for_ready_tasks()
+local next_timer = redis.call("ZRANGE", key.timers, 0, 0, "WITHSCORES")[2]
+local next_timer_ms = next_timer and math.max(0, next_timer - now)
+return cjson.encode({
+  next_timer_ms = next_timer_ms, work_left = any_dead or any_ready or next_timer_ms == 0,
+})

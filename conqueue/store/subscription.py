@@ -1,0 +1,88 @@
+"""A connection that listens on channels, and comes back by itself.
+
+Messages are only hints: whoever listens also looks for itself after a gap.
+"""
+
+import select
+import time
+from collections.abc import Sequence
+
+import redis
+
+from conqueue.store.link import TIMEOUT_SECONDS, ask
+from conqueue.store.topology import Connection, Topology
+
+_PING_SECONDS = 5.0
+_RECONNECT_SECONDS = 0.25
+
+
+class Subscription:
+    """For one thread. It never raises for Redis's sake."""
+
+    def __init__(
+        self, topology: Topology, *channels: str, timeout: float = TIMEOUT_SECONDS
+    ) -> None:
+        self._topology = topology
+        self._channels = channels
+        self._timeout = timeout
+        self._connection: Connection | None = None
+        self._check_at = 0.0
+        self._awaits_pong = False
+        self._tries = 0
+
+    def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> list[bytes] | None:
+        """Messages, as soon as there are any or a descriptor is readable. It may return early.
+
+        None means that the connection is new, so that earlier messages were missed.
+        """
+        try:
+            if time.monotonic() >= self._check_at and self._check():
+                return None
+            seconds = max(0, min(seconds, self._check_at - time.monotonic()))
+            return self._receive(seconds, descriptors)
+        except redis.RedisError:
+            self.close()
+            self._topology.forget()
+            self._check_at = time.monotonic() + _RECONNECT_SECONDS
+            return []
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.disconnect()  # type: ignore[no-untyped-call]
+        self._connection, self._check_at = None, 0.0
+
+    def _check(self) -> bool:
+        """Connect, or see that the connection lives. Returns whether it is new."""
+        self._check_at = time.monotonic() + _PING_SECONDS
+        if self._connection and (not self._awaits_pong or self._connection.can_read()):
+            self._connection.send_command("PING")  # type: ignore[no-untyped-call]
+            self._awaits_pong = True
+            return False
+        self.close()
+        # Any node will do, so each try goes to another.
+        self._tries += 1
+        shard = (hash(self._channels) + self._tries * 7) % len(self._topology.bases)
+        node = self._topology.node_of(shard, self._timeout)
+        self._connection = self._topology.connection(node, self._timeout)
+        ask(self._connection, "SUBSCRIBE", *self._channels)
+        for _ in self._channels[1:]:
+            self._connection.read_response()
+        self._awaits_pong, self._check_at = False, time.monotonic() + _PING_SECONDS
+        return True
+
+    def _receive(self, seconds: float, descriptors: Sequence[int]) -> list[bytes]:
+        connection = self._connection
+        poller = select.poll()
+        for descriptor in descriptors:
+            poller.register(descriptor, select.POLLIN)
+        if connection:
+            poller.register(connection._sock, select.POLLIN)  # type: ignore[arg-type]
+        if not (connection and connection.can_read()):
+            poller.poll(seconds * 1000)
+        messages = []
+        while connection and connection.can_read():
+            reply = connection.read_response()
+            self._awaits_pong = False
+            if reply[0] == b"message":
+                messages.append(reply[2])
+        return messages
