@@ -1,0 +1,1 @@
+"""Adding tasks, and the handles by which they are followed."""

@@ -1,0 +1,60 @@
+"""A handle on one task."""
+
+import threading
+from datetime import timedelta
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
+
+from conqueue.client.waiting import Wait
+from conqueue.lib.exceptions import TaskNotFound
+from conqueue.lib.records import Status, TaskInfo
+from conqueue.store import queries
+
+if TYPE_CHECKING:
+    from conqueue.client.origin import Origin
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Task(Generic[R_co]):
+    """Holds only an id; each method asks Redis."""
+
+    __slots__ = ("_origin", "id")
+
+    def __init__(self, task_id: str, origin: "Origin") -> None:
+        self.id = task_id
+        self._origin = origin
+
+    def result(self, timeout: float | timedelta | None = None) -> R_co:
+        """Wait for the handler's return value, for ever unless `timeout` is given in seconds.
+
+        Raises TaskFailed if the task ends without one, and TimeoutError if time runs out.
+        """
+        wait = Wait(self.id, self._origin, timeout)
+        if not wait.look():
+            woken = threading.Event()
+            with wait.watching(woken.set):
+                while not wait.look():
+                    woken.wait(wait.seconds_to_next_look())
+                    woken.clear()
+        return cast(R_co, wait.value())
+
+    def status(self) -> Status:
+        return self._look_up("data", "result").status
+
+    def info(self) -> TaskInfo:
+        return self._look_up()
+
+    def _look_up(self, *skip: str) -> TaskInfo:
+        info = queries.look_up(self._origin.pool, self.id, skip=skip)
+        if info is None:
+            raise TaskNotFound(f"There is no task {self.id!r}: it is unknown or no longer kept.")
+        return info
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Task) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"Task({self.id!r})"

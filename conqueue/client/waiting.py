@@ -1,0 +1,85 @@
+"""One wait for a result: everything but the sleeping."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import timedelta
+from typing import Any
+
+from conqueue.client.origin import Origin
+from conqueue.lib import values
+from conqueue.lib.exceptions import PayloadError, StoreError, TaskFailed, TaskNotFound
+from conqueue.lib.records import ENDED, TaskInfo
+from conqueue.store import queries
+
+# Waiters are woken. This is only for a message that was lost.
+_SAFETY_SECONDS = 2.0
+
+
+class Wait:
+    def __init__(self, task_id: str, origin: Origin, timeout: float | timedelta | None) -> None:
+        if not origin.keeps_result:
+            raise TaskNotFound(
+                f"Task {task_id} stores no result, because its result_ttl or RESULT_TTL is 0."
+            )
+        self._id = task_id
+        self._origin = origin
+        self._watcher = origin.watchers.current()
+        self._watching = False
+        self._seconds = math.inf if timeout is None else values.seconds("timeout", timeout)
+        self._deadline = time.monotonic() + self._seconds
+        self._info: TaskInfo
+
+    def watching(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
+        self._watching = True
+        return self._watcher.watching(self._id, wake)
+
+    def look(self) -> bool:
+        """Whether the task has ended. Raises TimeoutError if it has not and time is up."""
+        try:
+            self._info = self._look_up()
+        except StoreError:
+            # Once the task has been seen, the wait outlasts an outage.
+            if not self._watching:
+                raise
+        if self._info.status in ENDED:
+            return True
+        if time.monotonic() >= self._deadline:
+            raise TimeoutError(self._why_not_yet())
+        return False
+
+    def seconds_to_next_look(self) -> float:
+        return max(0, min(_SAFETY_SECONDS, self._deadline - time.monotonic()))
+
+    def value(self) -> Any:
+        info = self._info
+        if info.status != "succeeded":
+            raise TaskFailed(info.id, info.status, info.errors[-1] if info.errors else None)
+        if info.result_error:
+            raise PayloadError(f"Task {info.id} succeeded, but {info.result_error}")
+        return info.result
+
+    def _look_up(self) -> TaskInfo:
+        watcher = self._watcher.name if self._watching else None
+        if not self._watcher.looking.acquire(timeout=1):
+            return self._read(watcher)  # Redis is slow to answer another waiter
+        try:
+            return self._read(watcher)
+        finally:
+            self._watcher.looking.release()
+
+    def _read(self, watcher: str | None) -> TaskInfo:
+        info = queries.look_up(self._origin.pool, self._id, skip=("data",), watcher=watcher)
+        if info is None:
+            raise TaskNotFound(
+                f"Task {self._id!r} has no result: it is unknown, or its result_ttl has passed."
+            )
+        return info
+
+    def _why_not_yet(self) -> str:
+        info = self._info
+        attempt = info.attempts + (info.status != "running")
+        state = f"it is {info.status} (attempt {attempt})"
+        last = f" Its last error: {info.errors[-1]}" if info.errors else ""
+        return f"Task {info.id} has no result after {self._seconds:g} s: {state}.{last}"

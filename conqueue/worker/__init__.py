@@ -1,0 +1,1 @@
+"""The supervisor, its children, and how they run tasks."""

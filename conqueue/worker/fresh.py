@@ -1,0 +1,102 @@
+"""Children that start as a new interpreter, and run the user's script up to listen_tasks().
+
+Such a child first runs the script under the name `__mp_main__`, as multiprocessing does, so that
+whatever is under the `__main__` guard is skipped. If that includes listen_tasks(), it rebuilds the
+worker from a recipe: its parts, pickled by reference. If they cannot be found that way, the only
+route to them is through the guard, so the script runs as `__main__`.
+"""
+
+import importlib.util
+import json
+import os
+import pickle
+import subprocess
+import sys
+import types
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.names import STARTING_CHILD
+from conqueue.worker.child_main import Wiring, die_with_supervisor, leave_last_words, run_child
+from conqueue.worker.journal import Journal
+from conqueue.worker.plan import Plan
+
+_BOOT = "from conqueue.worker.fresh import boot; boot()"
+
+
+class FreshStarter:
+    def __init__(self, make_plan: Callable[[], Plan]) -> None:
+        main = sys.modules["__main__"]
+        spec, path = getattr(main, "__spec__", None), getattr(main, "__file__", "")
+        if not os.path.isfile(path):
+            raise ConfigError(
+                "Fresh children run the worker's script again, but there is no script. Put the "
+                "worker in a file, or set USE_MULTI_PROCESSING = False."
+            )
+        self._script = {
+            "module": spec and spec.name,
+            "path": os.path.abspath(path),
+            "argv": sys.argv,
+            "recipe": _recipe(make_plan),
+        }
+
+    def __call__(self, wiring: Wiring, foreign: Sequence[int]) -> "subprocess.Popen[bytes]":
+        orders = json.dumps({"wiring": asdict(wiring), **self._script})
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        return subprocess.Popen(
+            [sys.executable, *flags, "-c", f"import sys; sys.path[:] = {sys.path!r}; {_BOOT}"],
+            env={**os.environ, STARTING_CHILD: orders},
+            stdin=subprocess.DEVNULL,
+            pass_fds=wiring.descriptors,
+            process_group=0,
+        )
+
+
+def boot() -> NoReturn:
+    orders = json.loads(os.environ[STARTING_CHILD])
+    wiring = Wiring(**orders["wiring"])
+    die_with_supervisor(wiring.lifeline)
+    sys.argv = orders["argv"]
+    try:
+        _run_script(orders, "__mp_main__" if orders["recipe"] else "__main__")
+        if not orders["recipe"]:
+            raise ConfigError("The script ended in a fresh child without calling listen_tasks().")
+        become_child(_cook(orders)())
+    except BaseException:
+        leave_last_words(Journal(wiring.journal))
+        os._exit(1)
+
+
+def is_fresh_child() -> bool:
+    return STARTING_CHILD in os.environ
+
+
+def become_child(plan: Plan) -> NoReturn:
+    run_child(plan, Wiring(**json.loads(os.environ.pop(STARTING_CHILD))["wiring"]))
+
+
+def _recipe(make_plan: Callable[[], Plan]) -> str | None:
+    try:
+        return pickle.dumps(make_plan).hex()
+    except Exception:  # pickle passes on whatever the user's objects raise
+        return None
+
+
+def _cook(orders: dict[str, Any]) -> Any:
+    try:
+        return pickle.loads(bytes.fromhex(orders["recipe"]))
+    except (AttributeError, ImportError):
+        os.environ[STARTING_CHILD] = json.dumps({**orders, "recipe": None})
+        os.execv(sys.executable, sys.orig_argv)
+
+
+def _run_script(orders: dict[str, Any], name: str) -> None:
+    """Run it in a module that stays, and that is `__main__` whatever its name."""
+    module = sys.modules["__main__"] = sys.modules[name] = types.ModuleType(name)
+    module.__file__ = orders["path"]
+    if orders["module"] and (spec := importlib.util.find_spec(orders["module"])):
+        module.__spec__, module.__package__ = spec, spec.parent
+    exec(compile(Path(orders["path"]).read_bytes(), orders["path"], "exec"), vars(module))

@@ -1,0 +1,79 @@
+"""A worker that runs handlers in the calling process, with a thread in the supervisor's place."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from conqueue.worker import logs, signals
+from conqueue.worker.attempt import log
+from conqueue.worker.child import Child
+from conqueue.worker.journal import Journal
+from conqueue.worker.keeper import Keeper
+from conqueue.worker.lifetime import Lifetime
+from conqueue.worker.monitor import CHECK_SECONDS, Monitor
+from conqueue.worker.plan import Plan
+
+
+class InlineWorker:
+    def __init__(self, plan: Plan, *, burst: bool) -> None:
+        self._journal = Journal()
+        self._keeper = Keeper(plan, log)
+        self._lifetime = Lifetime(plan, self._keeper, log, burst=burst)
+        self._monitor = Monitor(self._journal, self._keeper, log, self._interrupt)
+        self._child = Child(plan, self._monitor.lease, self._journal, replaceable=False)
+        self._on_main_thread = threading.current_thread() is threading.main_thread()
+        self._done = threading.Event()
+        self._error: Exception | None = None
+
+    def run(self) -> None:
+        handlers = dict.fromkeys(signals.STOP, self._lifetime.note_signal)
+        watcher = threading.Thread(target=self._watch, name="conqueue-monitor", daemon=True)
+        with _logging(), signals.handling(handlers | {signals.INTERRUPT: self._on_interrupt}):
+            self._lifetime.announce("handlers run in this process")
+            watcher.start()
+            try:
+                self._child.run()
+            finally:
+                self._done.set()
+                watcher.join()
+                self._monitor.bury(0, killed_by_us=True)
+                self._keeper.close()
+                self._child.bell.close()
+                log.info("Worker stopped")
+        if self._error:
+            raise self._error
+
+    def _watch(self) -> None:
+        try:
+            while not self._done.wait(CHECK_SECONDS):
+                self._monitor.check()
+                if self._lifetime.is_over([self._monitor], 1):
+                    break
+        except Exception as error:
+            self._error = error
+        self._child.stop()
+        while not self._done.wait(CHECK_SECONDS):
+            self._monitor.check()
+            if self._error or self._lifetime.grace_is_over():
+                self._child.abandon()
+                self._interrupt()
+                return
+
+    def _interrupt(self) -> None:
+        if self._on_main_thread:
+            signal.pthread_kill(threading.main_thread().ident or 0, signals.INTERRUPT)
+
+    def _on_interrupt(self, number: int) -> None:
+        self._child.interrupt()
+
+
+@contextmanager
+def _logging() -> Iterator[None]:
+    handler = logging.NullHandler() if log.hasHandlers() else logs.stderr_handler()
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

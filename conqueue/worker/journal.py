@@ -1,0 +1,150 @@
+"""A child's progress, in memory that its supervisor can read at any moment.
+
+It lets the supervisor settle a batch that overruns, even while a handler holds the GIL, and name
+the one task at fault when the child dies. It is a header of 8-byte words, each written with one
+aligned store so that no read is torn, and then a log of lines:
+
+    #[shard, claim, result ttl, queue, entries]     the lines below belong to this claim
+    MARK ...                                        a result line (see lib/layout.py)
+    VERB <tab> ENTRY <tab> MS <tab> BODY            any other outcome
+"""
+
+import mmap
+import os
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from typing import cast, get_args
+
+import msgspec
+
+from conqueue.lib import layout
+from conqueue.lib.codec import dump
+from conqueue.lib.outcomes import Outcome, Report, Verb
+
+# The words. Times are in nanoseconds of the monotonic clock.
+STATE = 0
+EPOCH = 1  # rises with each new log; 0 while there is none
+END = 2  # where the log's last whole line ends
+POSITION = 3  # in the batch, of the task that runs or is about to; NOWHERE if there is none
+STARTED_AT = 4  # the batch
+CLOSES_AT = 5  # after this, no further task of the batch starts
+TIMEOUT_AT = 6  # of the running task; 0 if it has no limit
+RETRY_MS = 7  # the wait if it times out; -1 if that is its last attempt
+ROUNDS = 8  # rises each time the child goes idle
+
+STARTING, BUSY, IDLE, DONE = range(4)
+NOWHERE = -1
+_HEADER_BYTES = 128
+SIZE = 2 * 1024 * 1024  # only the pages that are written take memory
+
+_read_heading = msgspec.json.Decoder(tuple[int, int, int, str, str]).decode
+_VERBS = {verb.encode(): cast(Verb, verb) for verb in get_args(Verb)}
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What a journal says about one claim."""
+
+    report: Report
+    queue: str
+    current: bytes | None
+    unstarted: list[bytes]
+
+
+def new_journal_file() -> int:
+    if sys.platform == "linux":
+        descriptor = os.memfd_create("conqueue-journal")  # needs no writable folder
+    else:
+        with tempfile.TemporaryFile() as file:
+            descriptor = os.dup(file.fileno())
+    os.ftruncate(descriptor, SIZE)
+    return descriptor
+
+
+class Journal:
+    def __init__(self, descriptor: int = -1) -> None:
+        self.log = mmap.mmap(descriptor, SIZE)
+        self.words = memoryview(self.log)[:_HEADER_BYTES].cast("q")
+        self._epochs = 0
+
+    def close(self) -> None:
+        self.words.release()
+        self.log.close()
+
+    def begin(self, report: Report, queue: str, entries: bytes, closes_in_ns: int) -> None:
+        """Start a new log, for a batch that runs in order."""
+        self.clear()
+        self.write_heading(report, queue, entries)
+        self.words[POSITION] = 0
+        self.words[STARTED_AT] = now = time.monotonic_ns()
+        self.words[CLOSES_AT] = now + closes_in_ns
+        self.publish()
+
+    def clear(self) -> None:
+        self.words[EPOCH] = 0
+        self.log.seek(_HEADER_BYTES)
+        self.words[END] = _HEADER_BYTES
+        self.words[POSITION] = NOWHERE
+
+    def publish(self) -> None:
+        self._epochs += 1
+        self.words[EPOCH] = self._epochs
+
+    def write_heading(self, report: Report, queue: str, entries: bytes = b"") -> bool:
+        heading = (report.shard, report.claim, report.result_ttl_ms, queue, entries.decode())
+        return self.write_line(b"#%b\n" % dump(heading))
+
+    def write_outcome(self, outcome: Outcome) -> bool:
+        entry, verb, ms, body = outcome
+        return self.write_line(b"%b\t%b\t%d\t%b\n" % (verb.encode(), entry, ms, body))
+
+    def write_line(self, line: bytes) -> bool:
+        """False if it does not fit. Half the log is kept for result lines, which always do."""
+        if self.log.tell() + len(line) > SIZE // 2:
+            return False
+        self.log.write(line)
+        self.words[END] = self.log.tell()
+        return True
+
+    def last_words(self) -> str:
+        """What a child that could not start wrote in place of a log."""
+        return self.log[_HEADER_BYTES : self.words[END]].decode(errors="replace").strip()
+
+    def read(self) -> list[Snapshot]:
+        """Empty if there is no log, or the child began another during the read."""
+        epoch, position, end = self.words[EPOCH], self.words[POSITION], self.words[END]
+        text = self.log[_HEADER_BYTES : max(end, 0)]
+        if not epoch or self.words[EPOCH] != epoch:
+            return []
+        return read_log(text, position)
+
+
+def read_log(text: bytes, position: int) -> list[Snapshot]:
+    """Reads as far as the log makes sense: a crash in C code may have scribbled on it."""
+    sections: list[tuple[Report, str, list[bytes]]] = []
+    try:
+        for line in text.split(b"\n")[:-1]:
+            if line.startswith(b"#"):
+                shard, claim, ttl_ms, queue, entries = _read_heading(line[1:])
+                report = Report(shard, claim, ttl_ms)
+                sections.append((report, queue, layout.split_entries(entries.encode())))
+            elif line.startswith(layout.MARK) and len(line) > layout.ENTRY_BYTES + layout.KIND_AT:
+                sections[-1][0].results.append(line + b"\n")
+            else:
+                verb, entry, ms, body = line.split(b"\t", 3)
+                sections[-1][0].outcomes.append(Outcome(entry, _VERBS[verb], int(ms), body))
+    except (ValueError, LookupError, RecursionError, msgspec.MsgspecError):
+        position = NOWHERE
+    return [_snapshot(*section, position) for section in sections]
+
+
+def _snapshot(report: Report, queue: str, entries: list[bytes], position: int) -> Snapshot:
+    if not 0 <= position < len(entries):
+        return Snapshot(report, queue, None, [])
+    finished = {line[: layout.ENTRY_BYTES] for line in report.results}
+    finished.update(outcome.entry for outcome in report.outcomes)
+    current = None if entries[position] in finished else entries[position]
+    unstarted = [entry for entry in entries[position + 1 :] if entry not in finished]
+    return Snapshot(report, queue, current, unstarted)

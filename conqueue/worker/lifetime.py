@@ -1,0 +1,64 @@
+"""Decides when a worker stops: on a signal, at the end of a burst, or on a fatal error."""
+
+import logging
+import math
+import signal
+import time
+from collections.abc import Sequence
+
+from conqueue.worker.keeper import Keeper
+from conqueue.worker.monitor import Monitor
+from conqueue.worker.plan import Plan
+
+# A terminal and a wrapper script may both pass on one Ctrl-C.
+_SAME_KEYPRESS_SECONDS = 0.05
+
+
+class Lifetime:
+    def __init__(self, plan: Plan, keeper: Keeper, log: logging.Logger, *, burst: bool) -> None:
+        self._plan = plan
+        self._keeper = keeper
+        self._log = log
+        self._burst = burst
+        self._grace = plan.topology.settings.shutdown_grace
+        self._signalled_at = math.inf
+        self._idle_rounds: list[int | None] = []
+        self._idle_since = 0.0
+        self.hurried = False
+
+    def announce(self, pool: str) -> None:
+        queues, address = ", ".join(self._plan.queues), self._plan.topology.address
+        self._log.info("Worker started: queues %s; %s; Redis at %s", queues, pool, address)
+
+    def note_signal(self, number: int) -> None:
+        """Safe in a signal handler."""
+        now = time.monotonic()
+        if number == signal.SIGINT and now > self._signalled_at + _SAME_KEYPRESS_SECONDS:
+            self.hurried = True
+        self._signalled_at = min(self._signalled_at, now)
+
+    def is_over(self, monitors: Sequence[Monitor], pool_size: int) -> bool:
+        if self._keeper.fatal_error:
+            raise self._keeper.fatal_error
+        if self._signalled_at < math.inf:
+            self._log.info(
+                "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now.",
+                self._grace,
+            )
+            return True
+        return self._burst and len(monitors) == pool_size and self._burst_is_over(monitors)
+
+    def grace_is_over(self) -> bool:
+        over = self.hurried or time.monotonic() > self._signalled_at + self._grace
+        if over:
+            self._log.warning("Handing back the tasks that are still running")
+        return over
+
+    def _burst_is_over(self, monitors: Sequence[Monitor]) -> bool:
+        """Every child was idle before, during and after a round of upkeep that found nothing."""
+        rounds = [monitor.idle_round for monitor in monitors]
+        if None in rounds or rounds != self._idle_rounds:
+            self._idle_rounds, self._idle_since = rounds, time.monotonic()
+            return False
+        quiet = self._keeper.found_nothing_since(self._idle_since)
+        return quiet and rounds == [monitor.idle_round for monitor in monitors]

@@ -1,0 +1,126 @@
+"""Watches one child through its journal: overruns, timeouts, long tasks, and its end."""
+
+import logging
+import signal
+import time
+from collections.abc import Callable
+
+from conqueue.lib.outcomes import Outcome, after_failure, describe_error
+from conqueue.worker.journal import (
+    CLOSES_AT,
+    DONE,
+    EPOCH,
+    IDLE,
+    NOWHERE,
+    POSITION,
+    RETRY_MS,
+    ROUNDS,
+    STARTED_AT,
+    STARTING,
+    STATE,
+    TIMEOUT_AT,
+    Journal,
+    Snapshot,
+)
+from conqueue.worker.keeper import Keeper
+
+CHECK_SECONDS = 0.025
+KILL_AFTER_NS = 2_000_000_000
+_OVERRUN_MARGIN_NS = 10_000_000
+_LONG_TASK_NS = 300_000_000_000
+
+
+class Monitor:
+    def __init__(
+        self, journal: Journal, keeper: Keeper, log: logging.Logger, interrupt: Callable[[], None]
+    ) -> None:
+        self.lease = keeper.new_lease()
+        self._journal = journal
+        self._words = journal.words
+        self._keeper = keeper
+        self._log = log
+        self._interrupt = interrupt
+        self._rescued_epoch = 0
+        self._interrupted_for = 0
+        self._mentioned = (0, 0)
+
+    @property
+    def started(self) -> bool:
+        return self._words[STATE] != STARTING
+
+    @property
+    def idle_round(self) -> int | None:
+        """A number that stays the same for as long as the child is idle."""
+        return self._words[ROUNDS] if self._words[STATE] == IDLE else None
+
+    def check(self) -> None:
+        now = time.monotonic_ns()  # before any word is read: see SerialRunner
+        epoch = self._words[EPOCH]
+        if epoch and self._words[POSITION] != NOWHERE:
+            if now > self._words[CLOSES_AT] + _OVERRUN_MARGIN_NS and epoch != self._rescued_epoch:
+                self._rescue(epoch)
+            self._mention_long_task(epoch, (now - self._words[STARTED_AT]) // _LONG_TASK_NS)
+        timeout_at = self._words[TIMEOUT_AT]
+        if 0 < timeout_at <= now and timeout_at != self._interrupted_for:
+            self._interrupted_for = timeout_at
+            self._interrupt()
+
+    def ignores_interrupt(self) -> bool:
+        return 0 < self._words[TIMEOUT_AT] < time.monotonic_ns() - KILL_AFTER_NS
+
+    def bury(self, exit_code: int, *, killed_by_us: bool) -> None:
+        """Settle what the child left, and end its lease. Its process group must be dead."""
+        crashed = not killed_by_us and self._words[STATE] != DONE
+        death = describe_error("ProcessDied", f"Its process {ending(exit_code)}.")
+        running = None
+        for snapshot in self._journal.read():
+            if snapshot.current:
+                running = snapshot
+                snapshot.report.outcomes.append(self._verdict(snapshot.current, crashed, death))
+            self._settle(snapshot)
+        if crashed and self.started:
+            self._log.error("A child %s%s", ending(exit_code), _while_running(running))
+        elif self.ignores_interrupt():
+            self._log.error("Killed a child past its timeout%s", _while_running(running))
+        self._keeper.release(self.lease, death if crashed else None)
+
+    def _verdict(self, entry: bytes, crashed: bool, death: bytes) -> Outcome:
+        if self.ignores_interrupt():
+            error = describe_error("TaskTimeout", "It ran past its timeout, and was killed.")
+            delay_ms = self._words[RETRY_MS]
+            return after_failure(entry, None if delay_ms < 0 else delay_ms, error)
+        return Outcome(entry, "crash", 0, death) if crashed else Outcome(entry, "hand_back")
+
+    def _rescue(self, epoch: int) -> None:
+        """Settle what is finished and hand back what has not started: one task is slow."""
+        snapshots = self._journal.read()
+        if self._words[EPOCH] == epoch:
+            self._rescued_epoch = epoch
+            for snapshot in snapshots:
+                self._settle(snapshot)
+
+    def _settle(self, snapshot: Snapshot) -> None:
+        report = snapshot.report
+        report.outcomes += [Outcome(entry, "hand_back") for entry in snapshot.unstarted]
+        if report.results or report.outcomes:
+            self._keeper.settle(self.lease, report)
+
+    def _mention_long_task(self, epoch: int, periods: int) -> None:
+        if periods > 0 and (epoch, periods) != self._mentioned and not self._words[TIMEOUT_AT]:
+            self._mentioned = (epoch, periods)
+            for snapshot in self._journal.read():
+                where = _while_running(snapshot)
+                self._log.warning("A child has been busy for %d minutes%s", 5 * periods, where)
+
+
+def ending(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"exited with status {exit_code}"
+    name = {s.value: s.name for s in signal.Signals}.get(-exit_code, f"signal {-exit_code}")
+    return f"was killed by {name}"
+
+
+def _while_running(snapshot: Snapshot | None) -> str:
+    if snapshot is None or snapshot.current is None:
+        return ""
+    return f", running task {snapshot.current[1:].decode()} in {snapshot.queue}"

@@ -1,0 +1,119 @@
+"""One child process, as its supervisor holds it."""
+
+import multiprocessing
+import os
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Protocol
+
+from conqueue.worker import logs, signals
+from conqueue.worker.child_main import Wiring, die_with_supervisor, run_child
+from conqueue.worker.journal import Journal, new_journal_file
+from conqueue.worker.keeper import Keeper
+from conqueue.worker.monitor import Monitor, ending
+from conqueue.worker.plan import Plan
+
+
+class Started(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+
+# Takes the child's wiring, and the supervisor's descriptors, which the child must not keep.
+Starter = Callable[[Wiring, Sequence[int]], Started]
+
+
+class Forked:
+    def __init__(self, plan: Plan, wiring: Wiring, foreign: Sequence[int]) -> None:
+        # Not daemonic, so that handlers may start processes.
+        self._process = multiprocessing.get_context("fork").Process(
+            target=self._run, args=(plan, wiring, foreign), name="conqueue-child"
+        )
+        self._process.start()
+        self.pid = self._process.pid or 0
+        with suppress(OSError):
+            os.setpgid(self.pid, self.pid)  # as the child does: either may come first
+
+    def poll(self) -> int | None:
+        return self._process.exitcode
+
+    @staticmethod
+    def _run(plan: Plan, wiring: Wiring, foreign: Sequence[int]) -> None:
+        os.setpgid(0, 0)
+        signals.restore_defaults()
+        for descriptor in foreign:
+            os.close(descriptor)
+        die_with_supervisor(wiring.lifeline)
+        run_child(plan, wiring)
+
+
+class ChildProcess:
+    def __init__(
+        self,
+        start: Starter,
+        keeper: Keeper,
+        collector: logs.Collector,
+        siblings: Sequence["ChildProcess"],
+    ) -> None:
+        journal_file = new_journal_file()
+        lifeline, self._lifeline = os.pipe()
+        log_output, log_pipe = os.pipe()
+        self._journal = Journal(journal_file)
+        self._killed = False
+        interrupt = partial(self.send, signals.INTERRUPT)
+        self.monitor = Monitor(self._journal, keeper, collector.log, interrupt)
+        wiring = Wiring(self.monitor.lease, journal_file, lifeline, log_pipe, logs.levels())
+        foreign = [log_output, *(child._lifeline for child in (self, *siblings))]
+        try:
+            with signals.held_back():
+                self._process = start(wiring, foreign)
+        except OSError:
+            keeper.release(self.monitor.lease)
+            self._close()
+            raise
+        finally:
+            collector.add(log_output)
+            for descriptor in wiring.descriptors:
+                os.close(descriptor)
+        self.pid = self._process.pid
+
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def send(self, number: int) -> None:
+        if not self.has_exited():
+            os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        """Kill it, with whatever it started. Its tasks are not blamed."""
+        self._killed |= not self.has_exited()
+        self._kill_group()
+
+    def wait_for_exit(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.has_exited() and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def bury(self) -> str | None:
+        """Clean up after its exit. Returns the cause if it died before it was ready."""
+        # Kill before releasing, or another worker could start this task while it still runs here.
+        self._kill_group()
+        exit_code = self._process.poll() or 0
+        self.monitor.bury(exit_code, killed_by_us=self._killed)
+        cause = None
+        if not self.monitor.started and not self._killed:
+            cause = self._journal.last_words() or f"It {ending(exit_code)}."
+        self._close()
+        return cause
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def _close(self) -> None:
+        os.close(self._lifeline)
+        self._journal.close()

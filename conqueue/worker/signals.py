@@ -1,0 +1,70 @@
+"""Signal handlers that last for a block, and a pipe that ends a wait when one arrives."""
+
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+STOP = (signal.SIGTERM, signal.SIGINT)
+INTERRUPT = signal.SIGUSR2
+OURS = (*STOP, INTERRUPT, signal.SIGCHLD)
+
+
+class Bell:
+    """Lets a signal handler or another thread end a wait on `descriptor`."""
+
+    def __init__(self) -> None:
+        self.descriptor, self.clapper = os.pipe()
+        os.set_blocking(self.descriptor, False)
+        os.set_blocking(self.clapper, False)
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self.clapper, b"\0")
+
+    def silence(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self.descriptor, 65536)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+        os.close(self.clapper)
+
+
+@contextmanager
+def handling(handlers: Mapping[signal.Signals, Callable[[int], object]]) -> Iterator[None]:
+    """Does nothing outside the main thread, where Python allows no handlers."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = {
+        number: signal.signal(number, lambda number, _: handlers[signal.Signals(number)](number))
+        for number in handlers
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@contextmanager
+def held_back() -> Iterator[None]:
+    """A child made in this block starts with our signals blocked, until it has its handlers."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, OURS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def let_through() -> None:
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, OURS)
+
+
+def restore_defaults() -> None:
+    signal.set_wakeup_fd(-1)
+    for number in OURS:
+        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
