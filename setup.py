@@ -11,6 +11,7 @@ DEVELOPMENT = [
     "hypothesis",
     "import-linter>=2.5",
     "mypy",
+    "psutil",
     "pytest",
     "pytest-timeout",
     "pytest-xdist",

@@ -2,10 +2,10 @@ from contextlib import contextmanager
 from functools import partial
 
 import probe
-from conqueue.conqueue import Conqueue
-from conqueue.lib.config import BaseConfig
 
 from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, URL, WORKLOAD
+from conqueue.conqueue import Conqueue
+from conqueue.lib.config import BaseConfig
 
 # An option in capitals is a conqueue setting, as in `--set RESULT_TTL=0`.
 SETTINGS = {name: value for name, value in OPTIONS.items() if name.isupper()}

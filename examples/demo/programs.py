@@ -1,0 +1,78 @@
+"""The two programs that the demo starts and stops: a private Redis and a worker."""
+
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+START_SECONDS = 30
+STOP_SECONDS = 3
+
+
+@contextmanager
+def private_redis(folder):
+    """Run a server that saves nothing, on a free port. Yields its name and its URL."""
+    port = free_port()
+    if binary := shutil.which("redis-server") or shutil.which("valkey-server"):
+        name = Path(binary).name
+        command = [binary, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
+    else:
+        name = "fakeredis (slow; neither redis-server nor valkey-server is on PATH)"
+        command = [sys.executable, HERE / "fake_server.py", port]
+
+    with Program(name, command, folder / "redis.log") as server:
+        server.wait_for_output("Ready to accept connections")
+        yield name, f"redis://127.0.0.1:{port}/0"
+
+
+def parser_worker(folder):
+    command = [sys.executable, HERE / "parser_worker.py"]
+    return Program("The worker", command, folder / "worker.log")
+
+
+class Program:
+    """A process that writes to a log, and ends with its `with` block."""
+
+    def __init__(self, name, command, log):
+        self.name = name
+        self.log = log
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.process.terminate()
+        try:
+            self.process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+    def output(self):
+        return self.log.read_text(errors="replace")
+
+    def check_running(self):
+        if (status := self.process.poll()) is not None:
+            sys.exit(f"{self.name} ended with status {status}:\n{self.output()[-2000:]}")
+
+    def wait_for_output(self, text):
+        deadline = time.monotonic() + START_SECONDS
+        while text not in self.output():
+            self.check_running()
+            if time.monotonic() > deadline:
+                sys.exit(f"{self.name} did not start in {START_SECONDS} s:\n{self.output()}")
+            time.sleep(0.02)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])

@@ -1,0 +1,7 @@
+"""A minimal producer: adds a task for worker.py and waits for its result."""
+
+from conqueue import BaseConfig, Conqueue
+
+client = Conqueue(BaseConfig).client()
+task = client.add_task("words", {"text": "to be or not to be"})
+print(task.result(timeout=30), "words")
