@@ -28,7 +28,7 @@ class InlineWorker:
         self._error: Exception | None = None
 
     def run(self) -> None:
-        handlers = dict.fromkeys(signals.STOP, self._lifetime.note_signal)
+        handlers = dict.fromkeys(signals.STOP, self._on_stop)
         watcher = threading.Thread(target=self._watch, name="conqueue-monitor", daemon=True)
         with _logging(), signals.handling(handlers | {signals.INTERRUPT: self._on_interrupt}):
             self._lifetime.announce("handlers run in this process")
@@ -54,6 +54,7 @@ class InlineWorker:
         except Exception as error:
             self._error = error
         self._child.stop()
+        self._lifetime.announce_stop()
         while not self._done.wait(CHECK_SECONDS):
             self._monitor.check()
             if self._error or self._lifetime.grace_is_over():
@@ -64,6 +65,10 @@ class InlineWorker:
     def _interrupt(self) -> None:
         if self._on_main_thread:
             signal.pthread_kill(threading.main_thread().ident or 0, signals.INTERRUPT)
+
+    def _on_stop(self, number: int) -> None:
+        self._child.stop()
+        self._lifetime.note_signal(number)
 
     def _on_interrupt(self, number: int) -> None:
         self._child.interrupt()

@@ -30,6 +30,11 @@ class Lifetime:
         queues, address = ", ".join(self._plan.queues), self._plan.topology.address
         self._log.info("Worker started: queues %s; %s; Redis at %s", queues, pool, address)
 
+    def announce_stop(self) -> None:
+        if self._signalled_at < math.inf:
+            message = "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now."
+            self._log.info(message, self._grace)
+
     def note_signal(self, number: int) -> None:
         """Safe in a signal handler."""
         now = time.monotonic()
@@ -41,10 +46,6 @@ class Lifetime:
         if self._keeper.fatal_error:
             raise self._keeper.fatal_error
         if self._signalled_at < math.inf:
-            self._log.info(
-                "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now.",
-                self._grace,
-            )
             return True
         return self._burst and len(monitors) == pool_size and self._burst_is_over(monitors)
 

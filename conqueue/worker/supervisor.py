@@ -56,6 +56,7 @@ class Supervisor:
                 child.send(signal.SIGTERM)
             else:
                 child.kill()
+        self._lifetime.announce_stop()
         while self._children and not self._lifetime.grace_is_over():
             self._watch_children()
 

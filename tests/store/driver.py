@@ -1,0 +1,87 @@
+"""Makes a child's and a supervisor's calls by hand, one at a time."""
+
+from conqueue.lib import codec, layout
+from conqueue.lib.outcomes import Outcome, Report, describe_error
+from conqueue.store import claiming
+from conqueue.store.link import Link
+
+ERROR = describe_error("ValueError", "it broke")
+TTL_MS = 60_000
+
+
+class Driver:
+    def __init__(self, app, lease, queues=("jobs",)):
+        self.link = Link(app._topology)
+        self.lease = lease
+        self.queues = queues
+        self.call = self.answered = 0
+        self.upkeep()
+
+    def redis(self, *words):
+        return self.link.command(0, *words)
+
+    def upkeep(self, **inputs):
+        worker = self.lease.rpartition(".")[0]
+        usual = {"about": "{}", "leases": [self.lease], "lease_ms": 60_000, "queues": self.queues}
+        return claiming.upkeep(self.link, 0, worker=worker, **usual | inputs)
+
+    def exchange(self, *reports, count=0, repeat=False, heard=True, **inputs):
+        self.call += not repeat
+        wants = [(queue, count) for queue in self.queues if count]
+        usual = {"answered": self.answered, "holding": {}, "wants": wants, "slept_on": ()}
+        answer = claiming.exchange(self.link, 0, self.lease, self.call, reports, **usual | inputs)
+        if heard and answer.word not in ("repeated", "unleased"):
+            self.answered = self.call
+        return answer
+
+    def claim(self, count=1, **inputs):
+        while (answer := self.exchange(count=count, **inputs)).word == "again":
+            pass
+        return answer.batch
+
+    def settle(self, batch, verb, ms=0, body=ERROR, only=slice(None)):
+        outcomes = [Outcome(entry, verb, ms, body) for entry in batch.entries[only]]
+        self.exchange(Report(0, batch.claim, TTL_MS, [], outcomes))
+
+    def succeed(self, batch, result=None, only=slice(None), ttl_ms=TTL_MS):
+        self.exchange(successes(batch, result, only, ttl_ms))
+
+    def release(self, death=None):
+        claiming.release(self.link, 0, self.lease, death)
+
+    def reap(self, dead):
+        """Run upkeep as if the other's lease had run out, long after any outage."""
+        self.redis("ZADD", "conqueue#leases", 1, dead.lease)
+        self.upkeep()
+        self.redis("HSET", "conqueue#meta", "quiet_until", 0)
+        self.upkeep()
+
+    def leftovers(self):
+        """Keys, apart from the few that stay for good and those that expire by themselves."""
+        lasting = ("#meta", "#queues", "#queue:", "#totals:", "#history:")
+        names = [
+            name.decode() for name in self.redis("KEYS", "*") if self.redis("PTTL", name) == -1
+        ]
+        return sorted(name for name in names if not any(part in name for part in lasting))
+
+    def leave(self):
+        self.release()
+        claiming.release(self.link, 0, self.lease.rpartition(".")[0], None)
+
+
+def successes(batch, result=None, only=slice(None), ttl_ms=TTL_MS):
+    """What a child reports: lines for plain tasks, and outcomes for the others."""
+    report, body = Report(0, batch.claim, ttl_ms), codec.dump(result)
+    for index in range(len(batch.entries))[only]:
+        if index in batch.details:
+            report.outcomes.append(Outcome(batch.entries[index], "succeed", ttl_ms, body))
+        else:
+            report.results.append(
+                b"%b%.13b%b\n" % (batch.entries[index], batch.records[index], body)
+            )
+    return report
+
+
+def payloads(batch):
+    offset = layout.payload_offset(batch.queue)
+    return [codec.decode(record[offset:]) for record in batch.records]
