@@ -4,12 +4,12 @@ import os
 import signal
 
 import pytest
-from conqueue.lib.exceptions import TaskFailed
 
+from conqueue.lib.exceptions import TaskFailed
 from tests.acceptance import actions
 from tests.acceptance.actions import die, hold, hold_first_attempt, kill_the_worker
 from tests.support.steps import fast, step
-from tests.support.waiting import wait_until
+from tests.support.waiting import assert_stays, wait_until
 
 
 def test_a_killed_busy_child_is_replaced_and_only_its_task_repeats(project, client, ledger):
@@ -53,6 +53,31 @@ def test_no_task_is_lost_when_a_worker_is_killed_at_full_speed(project, client, 
     worker.kill_all()
     project.start_worker()
     assert [task.result(timeout=20) for task in tasks] == fast(10_000)
+
+
+def test_a_burst_worker_takes_over_from_a_dead_one_before_it_returns(project, client, ledger):
+    task = client.add_task("jobs", step(hold_first_attempt, "orphan"))
+    worker = project.start_worker(LEASE_SECONDS=1)
+    ledger.wait_for("holding")
+    worker.kill_all()
+    assert_stays(lambda: ledger.names("start") == ["orphan"], seconds=1.1)
+    project.drain()
+    assert task.result(timeout=0) == "attempt 2"
+
+
+def test_a_handler_that_exits_with_status_zero_has_still_crashed(project, client):
+    task = client.add_task("jobs", 0)
+    project.drain({"jobs": os._exit}, CRASH_RETRIES=1)
+    assert task.status() == "failed"
+    assert [error.type for error in task.info().errors] == ["ProcessDied"] * 2
+
+
+def test_many_crashes_in_a_row_do_not_end_the_worker(project, client):
+    killers = client.add_tasks("jobs", [step(die, name) for name in fast(20)])
+    following = client.add_task("jobs", "following")
+    project.drain()
+    assert {(task.status(), task.info().attempts) for task in killers} == {("failed", 4)}
+    assert following.status() == "succeeded"
 
 
 @pytest.mark.parametrize("start_method", ["fork", "fresh"])

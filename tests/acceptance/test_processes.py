@@ -1,29 +1,29 @@
 """How children start, and what handlers may do in them."""
 
+import re
+import textwrap
+
 import pytest
 
 from tests.acceptance.actions import leave_a_busy_pool
+from tests.support.project import ROOT
 from tests.support.steps import fast, step
-
-WORKER_SCRIPT = """
-import multiprocessing
-multiprocessing.set_start_method({default!r}, force=True)
-
-def count_words(data):
-    return len(data["text"].split())
-
-worker = Conqueue(Configuration).worker()
-worker.register_task("texts", count_words)
-worker.listen_tasks()
-"""
 
 
 @pytest.mark.parametrize("default", ["fork", "spawn", "forkserver"])
 @pytest.mark.parametrize("start_method", ["fork", "fresh"])
-def test_a_script_with_no_main_guard_works(project, client, start_method, default):
-    worker = project.start_script(WORKER_SCRIPT.format(default=default), START_METHOD=start_method)
-    tasks = client.add_tasks("texts", [{"text": "word " * count} for count in range(20)])
-    assert [task.result(timeout=20) for task in tasks] == list(range(20))
+def test_the_readme_scripts_give_the_same_results(project, redis_url, start_method, default):
+    scripts = readme_scripts()
+    scripts["settings.py"] += (
+        f"    REDIS_URL = {redis_url!r}\n"
+        f"    START_METHOD = {start_method!r}\n"
+        "import multiprocessing\n"
+        f"multiprocessing.set_start_method({default!r}, force=True)\n"
+    )
+    for name, source in scripts.items():
+        (project.folder / name).write_text(source)
+    worker, producer = project.start_python("worker.py"), project.start_python("producer.py")
+    assert (producer.wait(), producer.output) == (0, "6 words\n")
     assert worker.stop() == 0
     assert "Traceback" not in worker.output
 
@@ -122,3 +122,10 @@ def test_a_worker_whose_children_cannot_start_exits_with_the_cause(
     assert cause in worker.output
     assert 1 <= len(ledger.entries("child")) <= 20
     assert (task.status(), task.info().attempts) == ("queued", 0)
+
+
+def readme_scripts():
+    """The README's code blocks that open with a comment naming their file."""
+    readme = (ROOT / "README.rst").read_text(encoding="utf-8")
+    blocks = re.findall(r"(?m)^    # (\w+\.py)\n((?:    .*\n|\n)+)", readme)
+    return {name: textwrap.dedent(source) for name, source in blocks}

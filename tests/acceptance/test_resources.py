@@ -6,8 +6,8 @@ from fnmatch import fnmatch
 
 import psutil
 import pytest
-from conqueue.worker.cpus import usable_cpus
 
+from conqueue.worker.cpus import usable_cpus
 from tests.acceptance.actions import MIB, hold, leak, weigh
 from tests.support.steps import fast, step
 from tests.support.waiting import wait_until
@@ -45,7 +45,8 @@ def test_only_a_child_over_the_memory_cap_is_replaced(project, client, ledger):
     weights = ledger.entries("weight")
     assert [entry.name for entry in weights] == fast(30)
     assert 3 <= len({entry.pid for entry in weights}) <= 8
-    assert max(entry.mib for entry in weights) < 100 + 10 + 2
+    # The cap, the task that crosses it, and the lag in the kernel's count.
+    assert max(entry.mib for entry in weights) < 100 + 10 + 4
     client.add_tasks("jobs", [step(hold, "one"), step(hold, "two")])
     ledger.wait_for("holding", count=3)
     assert modest_pid in worker.children()
@@ -100,11 +101,12 @@ def test_keys_and_memory_return_to_the_baseline(project, ledger, redis_connectio
     ledger.wait_for("end", count=15_000)
     assert stopped.stop() == 0
     last = project.start_worker()
-    client.add_task("jobs", "last")
-    wait_until(lambda: len(ledger.counts("end")) == 50_101, timeout=60)
+    wait_until(lambda: len(ledger.counts("end")) == 50_100, timeout=60)
+    client.add_task("jobs", "the last worker is up")
+    ledger.wait_for("end", "the last worker is up")
     wait_until(lambda: redis_connection.info()["used_memory"] < baseline + MIB)
-    # A killed worker's lease must be reaped before the last one leaves.
-    wait_until(lambda: all(str(killed.pid) not in key for key in passing_keys(redis_connection)))
+    # Only a living worker clears up after a killed one.
+    wait_until(lambda: f":{killed.pid}:" not in str(redis_connection.hkeys("conqueue#workers")))
     assert last.stop() == 0
 
     wait_until(lambda: not passing_keys(redis_connection))

@@ -3,8 +3,8 @@
 from itertools import pairwise
 
 import pytest
-from conqueue.lib.exceptions import TaskFailed
 
+from conqueue.lib.exceptions import TaskFailed
 from tests.acceptance import actions
 from tests.acceptance.actions import fail, fail_at_first
 from tests.support.steps import step
@@ -83,8 +83,17 @@ def test_waits_double_up_to_the_longest(project, client, ledger):
     assert task.result(timeout=20) == "attempt 7"
     waits = [b.at - a.at for a, b in pairwise(ledger.entries("start"))]
     for wait, longest in zip(waits, [0.2, 0.4, 0.8, 0.8, 0.8, 0.8], strict=True):
-        # Jitter takes off up to half. The margin above is for a busy machine.
-        assert longest / 2 - 0.01 <= wait < longest + 2
+        # Jitter takes off up to a quarter. The margin above is for a busy machine.
+        assert longest * 0.75 - 0.01 <= wait < longest + 2
+
+
+def test_a_retry_on_an_idle_worker_does_not_wait_for_a_poll(project, client, ledger):
+    task = client.add_task("jobs", step(fail_at_first, "flaky", times=15))
+    project.start_worker(RETRY_BACKOFF=(0.1, 0.1))
+    task.result(timeout=20)
+    waits = sorted(b.at - a.at for a, b in pairwise(ledger.entries("start")))
+    # A busy machine delays some of them; a poll would delay nearly all.
+    assert 0.09 <= waits[0] <= waits[3] < 0.1 + 0.05
 
 
 def test_a_task_that_waits_to_retry_holds_no_child(project, client):

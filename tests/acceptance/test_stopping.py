@@ -7,6 +7,7 @@ import pytest
 from tests.acceptance.actions import hold, hold_first_attempt, swallow_everything
 from tests.support.process import Process
 from tests.support.steps import fast, step
+from tests.support.waiting import assert_stays
 
 STOPPING = r"(?i)stopping"
 
@@ -50,7 +51,7 @@ def test_a_second_ctrl_c_stops_at_once_and_hands_tasks_back(project, client, led
     ledger.wait_for("helper")
     worker.signal_group(SIGINT)
     worker.wait_for_output(STOPPING)
-    assert task.status() == "running"
+    assert_stays(lambda: task.status() == "running", seconds=0.3)
     worker.signal_group(SIGINT)
     worker.wait(timeout=5)
     assert (task.status(), list(task.info().errors)) == ("queued", [])
@@ -84,6 +85,7 @@ def test_a_second_ctrl_c_stops_a_worker_without_children(project, client, ledger
     ledger.wait_for("holding")
     worker.signal(SIGINT)
     worker.wait_for_output(STOPPING)
+    assert_stays(lambda: task.status() == "running", seconds=0.3)
     worker.signal(SIGINT)
     worker.wait(timeout=5)
     assert (task.status(), list(task.info().errors)) == ("queued", [])
