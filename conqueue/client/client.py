@@ -7,7 +7,7 @@ from typing import Any
 
 from conqueue.client.origin import Origin, Watchers
 from conqueue.client.queue import Queue
-from conqueue.client.task import Task
+from conqueue.client.task import Task, id_of
 from conqueue.lib import codec, layout
 from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.names import STARTING_CHILD, check_queue_name
@@ -42,9 +42,9 @@ class Client:
             )
         return self._add(queue, codec.encode_each(items, self._settings.max_payload_bytes))
 
-    def get_task(self, task_id: str) -> Task[Any]:
+    def get_task(self, task_id: str | Task[Any]) -> Task[Any]:
         """Raises TaskNotFound if the id is unknown or its result is no longer kept."""
-        task: Task[Any] = Task(str(task_id), self._origin)
+        task: Task[Any] = Task(id_of(task_id), self._origin)
         task.status()
         return task
 

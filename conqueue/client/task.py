@@ -2,7 +2,7 @@
 
 import threading
 from datetime import timedelta
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from conqueue.client.waiting import Wait
 from conqueue.lib.exceptions import TaskNotFound
@@ -58,3 +58,8 @@ class Task(Generic[R_co]):
 
     def __repr__(self) -> str:
         return f"Task({self.id!r})"
+
+
+def id_of(task: str | Task[Any]) -> str:
+    """Ids have no white space at their ends, so one that was read from a file works too."""
+    return task.id if isinstance(task, Task) else str(task).strip()

@@ -79,7 +79,9 @@ class Wait:
 
     def _why_not_yet(self) -> str:
         info = self._info
-        attempt = info.attempts + (info.status != "running")
-        state = f"it is {info.status} (attempt {attempt})"
+        state = f"it is running (attempt {info.attempts})"
+        if info.status != "running":
+            so_far = f"after attempt {info.attempts}" if info.attempts else "and has had no attempt"
+            state = f"it is {info.status} {so_far}"
         last = f" Its last error: {info.errors[-1]}" if info.errors else ""
         return f"Task {info.id} has no result after {self._seconds:g} s: {state}.{last}"

@@ -37,6 +37,7 @@ class Child:
                 self._wait()
         self._words[STATE] = DONE
         self._intake.close()
+        self._runner.close()
 
     def stop(self) -> None:
         """Let running tasks finish and start no other. Safe in a signal handler."""
@@ -75,7 +76,7 @@ class Child:
 
     def _worn_out(self) -> bool:
         if self._max_memory_mb is not None:
-            peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // _RSS_UNITS_PER_MB
+            peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_UNITS_PER_MB
             if peak_mb > self._max_memory_mb:
                 log.info("Replacing a child that reached %d MB (MAX_MEMORY_PER_CHILD_MB)", peak_mb)
                 return True

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import types
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
@@ -40,6 +41,7 @@ class FreshStarter:
             "module": spec and spec.name,
             "path": os.path.abspath(path),
             "argv": sys.argv,
+            "name": "__mp_main__",
             "recipe": _recipe(make_plan),
         }
 
@@ -61,8 +63,8 @@ def boot() -> NoReturn:
     die_with_supervisor(wiring.lifeline)
     sys.argv = orders["argv"]
     try:
-        _run_script(orders, "__mp_main__" if orders["recipe"] else "__main__")
-        if not orders["recipe"]:
+        _run_script(orders)
+        if orders["name"] == "__main__":
             raise ConfigError("The script ended in a fresh child without calling listen_tasks().")
         become_child(_cook(orders)())
     except BaseException:
@@ -86,15 +88,16 @@ def _recipe(make_plan: Callable[[], Plan]) -> str | None:
 
 
 def _cook(orders: dict[str, Any]) -> Any:
-    try:
-        return pickle.loads(bytes.fromhex(orders["recipe"]))
-    except (AttributeError, ImportError):
-        os.environ[STARTING_CHILD] = json.dumps({**orders, "recipe": None})
-        os.execv(sys.executable, sys.orig_argv)
+    with suppress(AttributeError, ImportError):
+        if orders["recipe"]:
+            return pickle.loads(bytes.fromhex(orders["recipe"]))
+    os.environ[STARTING_CHILD] = json.dumps({**orders, "name": "__main__"})
+    os.execv(sys.executable, sys.orig_argv)
 
 
-def _run_script(orders: dict[str, Any], name: str) -> None:
+def _run_script(orders: dict[str, Any]) -> None:
     """Run it in a module that stays, and that is `__main__` whatever its name."""
+    name = orders["name"]
     module = sys.modules["__main__"] = sys.modules[name] = types.ModuleType(name)
     module.__file__ = orders["path"]
     if orders["module"] and (spec := importlib.util.find_spec(orders["module"])):

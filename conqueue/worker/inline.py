@@ -1,7 +1,9 @@
 """A worker that runs handlers in the calling process, with a thread in the supervisor's place."""
 
+import io
 import logging
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,6 +80,8 @@ class InlineWorker:
 def _logging() -> Iterator[None]:
     handler = logging.NullHandler() if log.hasHandlers() else logs.stderr_handler()
     log.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
     try:
         yield
     finally:

@@ -2,7 +2,8 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 
 from conqueue.lib import codec, layout
@@ -11,6 +12,7 @@ from conqueue.lib.outcomes import Outcome, Report
 from conqueue.store.claiming import Batch
 from conqueue.worker import sizing
 from conqueue.worker.attempt import Attempt, HandBack, log
+from conqueue.worker.awaiting import Awaiter
 from conqueue.worker.journal import (
     CLOSES_AT,
     END,
@@ -30,6 +32,7 @@ class SerialRunner:
         self._journal = journal
         self._batches = batches
         self._sizes = dict.fromkeys(plan.queues, 1)
+        self._awaiter = Awaiter()
         self._in_handler = False
         self._stopped = False
         self._abandoned = False
@@ -60,6 +63,9 @@ class SerialRunner:
         """Start nothing more. Safe in a signal handler."""
         self._stopped = True
         self._close_batch()
+
+    def close(self) -> None:
+        self._awaiter.close()
 
     def abandon(self) -> None:
         """Have the next interrupt hand back the running task."""
@@ -109,7 +115,7 @@ class SerialRunner:
                 self._record(report, Attempt(self._plan, batch, index).failed(error))
                 continue
             if (result := b"null" if value is None else _small_result(value)) is None:
-                self._succeed(Attempt(self._plan, batch, index), value, report)
+                self._conclude(Attempt(self._plan, batch, index), partial(_same, value), report)
                 continue
             line = b"%b%.13b%b\n" % (entries[index], record, result)
             keep(line)
@@ -121,10 +127,14 @@ class SerialRunner:
         if refusal := attempt.prepare():
             return self._record(report, refusal)
         self._start_clock(attempt)
+        return self._conclude(attempt, attempt.call, report)
+
+    def _conclude(self, attempt: Attempt, call: Callable[[], object], report: Report) -> None:
         try:
             try:
                 self._in_handler = True
-                value = attempt.call()
+                if isinstance(value := call(), Awaitable):
+                    value = self._awaiter.finish(value)
             finally:
                 self._in_handler = False
                 self._journal.words[TIMEOUT_AT] = 0
@@ -159,6 +169,10 @@ class SerialRunner:
     def _close_batch(self) -> None:
         words = self._journal.words
         words[CLOSES_AT] = min(words[CLOSES_AT], time.monotonic_ns())
+
+
+def _same(value: object) -> object:
+    return value
 
 
 def _small_result(value: Any) -> bytes | None:
