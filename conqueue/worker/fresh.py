@@ -92,7 +92,7 @@ def _cook(orders: dict[str, Any]) -> Any:
         if orders["recipe"]:
             return pickle.loads(bytes.fromhex(orders["recipe"]))
     os.environ[STARTING_CHILD] = json.dumps({**orders, "name": "__main__"})
-    os.execv(sys.executable, sys.orig_argv)
+    return os.execv(sys.executable, sys.orig_argv)
 
 
 def _run_script(orders: dict[str, Any]) -> None:

@@ -69,6 +69,8 @@ fire_timers()
 local any_ready = wake_for_ready_tasks()
 local next_timer = redis.call("ZRANGE", key.timers, 0, 0, "WITHSCORES")[2]
 local next_timer_ms = next_timer and math.max(0, next_timer - now)
+local any_held = now <= number(redis.call("HGET", key.meta, "held_until"))
 return cjson.encode({
-  next_timer_ms = next_timer_ms, work_left = any_dead or any_ready or next_timer_ms == 0,
+  next_timer_ms = next_timer_ms,
+  work_left = any_dead or any_ready or any_held or next_timer_ms == 0,
 })

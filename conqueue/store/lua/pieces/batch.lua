@@ -30,6 +30,7 @@ local function admit(batch, task)
   if number(task.crashes) >= 2 then
     if worker_runs_a_repeat_crasher() then
       schedule(task, now + 250)
+      redis.call("HSET", key.meta, "held_until", now + 250) -- a burst must wait for it
       return true
     end
     batch.crasher = true
