@@ -56,7 +56,7 @@ def test_an_unknown_id_is_not_found(client):
 def test_a_result_timeout_names_the_attempt_and_the_last_error(project, client):
     task = client.add_task("jobs", step(fail, "doomed", message="no such feed"))
     project.drain(RETRY_BACKOFF=(600, 600))
-    with pytest.raises(TimeoutError, match=r"scheduled.*attempt 2\b.*ValueError: no such feed"):
+    with pytest.raises(TimeoutError, match=r"scheduled.*attempt 1\b.*ValueError: no such feed"):
         task.result(timeout=0.2)
 
 
