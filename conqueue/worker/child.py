@@ -1,26 +1,22 @@
 """A child's loop: exchange, run, and wait when there is nothing to claim."""
 
-import resource
-import sys
 from collections.abc import Mapping
 
-from conqueue.worker.attempt import log
 from conqueue.worker.intake import Intake
 from conqueue.worker.journal import BUSY, DONE, IDLE, ROUNDS, STATE, Journal
 from conqueue.worker.plan import Plan
 from conqueue.worker.serial import SerialRunner
 from conqueue.worker.signals import Bell
-
-_RSS_UNITS_PER_MB = 1024 * 1024 if sys.platform == "darwin" else 1024
+from conqueue.worker.wear import Wear
 
 
 class Child:
     def __init__(self, plan: Plan, lease: str, journal: Journal, *, replaceable: bool) -> None:
         settings = plan.topology.settings
-        self._max_tasks = settings.max_tasks_per_child if replaceable else None
-        self._max_memory_mb = settings.max_memory_per_child_mb if replaceable else None
+        caps = (settings.max_tasks_per_child, settings.max_memory_per_child_mb)
+        self._wear = Wear(*caps) if replaceable else Wear()
         self._words = journal.words
-        self._runner = SerialRunner(plan, journal, batches=replaceable)
+        self._runner = SerialRunner(plan, journal, self._wear, batches=replaceable)
         self._intake = Intake(plan, lease)
         self._stopping = False
         self._abandoned = False
@@ -32,7 +28,8 @@ class Child:
         while not self._is_done():
             if batch := self._intake.exchange(self._room()):
                 self._intake.report(self._runner.run(batch))
-                self._stopping |= self._worn_out()
+                if self._wear.worn_out:
+                    self.stop()
             elif not self._is_done():
                 self._wait()
         self._words[STATE] = DONE
@@ -58,12 +55,7 @@ class Child:
         return self._abandoned or (self._stopping and self._intake.delivered)
 
     def _room(self) -> Mapping[str, int]:
-        if self._stopping:
-            return {}
-        if self._max_tasks is None:
-            return self._runner.room()
-        left = self._max_tasks - self._runner.tasks_run
-        return {queue: min(size, left) for queue, size in self._runner.room().items()}
+        return {} if self._stopping else self._wear.limit(self._runner.room())
 
     def _wait(self) -> None:
         if self._intake.exhausted:
@@ -73,11 +65,3 @@ class Child:
         self._words[STATE] = BUSY
         if self._stopping:
             self.bell.silence()
-
-    def _worn_out(self) -> bool:
-        if self._max_memory_mb is not None:
-            peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _RSS_UNITS_PER_MB
-            if peak_mb > self._max_memory_mb:
-                log.info("Replacing a child that reached %d MB (MAX_MEMORY_PER_CHILD_MB)", peak_mb)
-                return True
-        return self._max_tasks is not None and self._runner.tasks_run >= self._max_tasks

@@ -24,10 +24,11 @@ from conqueue.worker.journal import (
     Journal,
 )
 from conqueue.worker.plan import Plan
+from conqueue.worker.wear import Wear
 
 
 class SerialRunner:
-    def __init__(self, plan: Plan, journal: Journal, *, batches: bool) -> None:
+    def __init__(self, plan: Plan, journal: Journal, wear: Wear, *, batches: bool) -> None:
         self._plan = plan
         self._journal = journal
         self._batches = batches
@@ -37,7 +38,7 @@ class SerialRunner:
         self._stopped = False
         self._abandoned = False
         self._timeout: float | None = None
-        self.tasks_run = 0
+        self._wear = wear
 
     def room(self) -> Mapping[str, int]:
         return self._sizes
@@ -53,7 +54,7 @@ class SerialRunner:
             self._record(report, Outcome(entry, "hand_back"))
         words[POSITION] = NOWHERE
 
-        self.tasks_run += ran
+        self._wear.count(ran)
         if self._batches:
             elapsed_ns = time.monotonic_ns() - words[STARTED_AT]
             self._sizes[batch.queue] = sizing.next_size(self._sizes[batch.queue], ran, elapsed_ns)
@@ -89,7 +90,8 @@ class SerialRunner:
         is handled in line, and everything else goes through an Attempt.
         """
         handler = self._plan.handlers[batch.queue]
-        quick = handler.policy.timeout is None and not log.isEnabledFor(logging.DEBUG)
+        watched = self._wear.watches_memory or log.isEnabledFor(logging.DEBUG)
+        quick = handler.policy.timeout is None and not watched
         function, details, entries = handler.function, batch.details, batch.entries
         offset = layout.payload_offset(batch.queue)
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
@@ -104,6 +106,8 @@ class SerialRunner:
                 return index
             if not quick or record[kind_at] != data_kind or index in details:
                 self._run_attempt(Attempt(self._plan, batch, index), report)
+                if self._wear.is_too_large():
+                    return index + 1
                 continue
             try:
                 try:
