@@ -52,6 +52,17 @@ def test_only_a_child_over_the_memory_cap_is_replaced(project, client, ledger):
     assert modest_pid in worker.children()
 
 
+def test_the_memory_cap_holds_within_a_run_of_fast_tasks(project, client, ledger):
+    client.add_task("jobs", step(weigh, "baseline"))
+    project.drain()
+    cap = round(ledger.wait_for("weight").mib) + 6
+    for name in fast(5, "leak"):
+        client.add_tasks("jobs", [*fast(100), step(leak, name, mib=10), f"after {name}"])
+    project.drain(POOLSIZE_PER_WORKER=1, MAX_MEMORY_PER_CHILD_MB=cap)
+    pids = {entry.name: entry.pid for entry in ledger.entries("start")}
+    assert [name for name in fast(5, "leak") if pids[name] == pids[f"after {name}"]] == []
+
+
 def test_a_child_is_replaced_after_its_share_of_tasks(project, client, ledger):
     client.add_tasks("jobs", fast(500))
     project.drain(POOLSIZE_PER_WORKER=1, MAX_TASKS_PER_CHILD=100)
