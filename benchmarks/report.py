@@ -40,7 +40,7 @@ def show_figures(results):
             print(f"  {workload}: {config}")
         for name, values in result["samples"].items():
             spread = f"  ({min(values):,.2f} to {max(values):,.2f})" if len(values) > 1 else ""
-            print(f"    {name:26}{result['median'][name]:12,.2f}{spread}")
+            print(f"    {name:34}{result['median'][name]:12,.2f}{spread}")
         for error in result["errors"]:
             print(f"  ERROR {error}")
 

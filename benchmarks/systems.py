@@ -28,6 +28,7 @@ PEERS = {
 VARIANTS = {
     "conqueue": System("conqueue"),
     "conqueue-no-results": System("conqueue", {"RESULT_TTL": "0"}),
+    "conqueue-decorated": System("conqueue", {"style": "decorated"}),
 }
 SYSTEMS = PEERS | VARIANTS
 GROUPS = {"peers": list(PEERS), "variants": list(VARIANTS)}

@@ -38,14 +38,14 @@ class Trial(ExitStack):
             "BENCHMARK_WORKLOAD": workload,
         }
 
-    def call(self, *argv):
+    def call(self, *argv, timeout=60):
         done = subprocess.run(
             [sys.executable, *map(str, argv)],
             env=self.env,
             cwd=self.directory,
             capture_output=True,
             text=True,
-            timeout=60,
+            timeout=timeout,
         )
         if done.returncode:
             raise RuntimeError(done.stderr[-2000:])

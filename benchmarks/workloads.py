@@ -106,8 +106,21 @@ def memory(trial, about):
     return figures
 
 
+def scenario(name):
+    """A workload that only conqueue runs: a script in scenarios/ that prints its own figures."""
+
+    def run(trial, about):
+        if about["package"] != "conqueue":
+            return {}
+        return trial.call("-m", f"scenarios.{name}", timeout=600)
+
+    return run
+
+
+SCENARIOS = ["fan_in"]
 WORKLOADS = {f.__name__: f for f in (drain, enqueue, latency, io, memory)}
+WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
 
 
-# `io` needs many tasks at once in each process, so it runs only when it is named.
+# The others run only when they are named.
 DEFAULT_WORKLOADS = ["drain", "enqueue", "latency", "memory"]

@@ -1,6 +1,10 @@
 """A task queue on Redis: simple, crash-safe and fast."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from conqueue.client.client import Client
+from conqueue.client.function import TaskFunction
 from conqueue.client.queue import Queue
 from conqueue.client.task import Task
 from conqueue.conqueue import Conqueue
@@ -8,35 +12,83 @@ from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import (
     ConfigError,
     ConqueueError,
+    GiveUp,
+    Later,
+    MissingExtra,
     PayloadError,
+    ProcessDied,
     QueueNameError,
     StoreError,
+    TaskCancelled,
     TaskFailed,
     TaskNotFound,
     TaskTimeout,
     WorkerError,
 )
-from conqueue.lib.records import QueueStats, Status, TaskError, TaskInfo
+from conqueue.lib.job import Job
+from conqueue.lib.records import (
+    ChildInfo,
+    Holding,
+    Progress,
+    QueueStats,
+    Status,
+    TaskError,
+    TaskInfo,
+    WorkerInfo,
+)
+from conqueue.worker.current import CurrentTask, current_task
 from conqueue.worker.worker import Worker
 
+if TYPE_CHECKING:
+    from conqueue import testing
+    from conqueue.client.awaited import AsyncClient, AsyncQueue, AsyncTask
+
 __all__ = [
+    "AsyncClient",
+    "AsyncQueue",
+    "AsyncTask",
     "BaseConfig",
+    "ChildInfo",
     "Client",
     "ConfigError",
     "Conqueue",
     "ConqueueError",
+    "CurrentTask",
+    "GiveUp",
+    "Holding",
+    "Job",
+    "Later",
+    "MissingExtra",
     "PayloadError",
+    "ProcessDied",
+    "Progress",
     "Queue",
     "QueueNameError",
     "QueueStats",
     "Status",
     "StoreError",
     "Task",
+    "TaskCancelled",
     "TaskError",
     "TaskFailed",
+    "TaskFunction",
     "TaskInfo",
     "TaskNotFound",
     "TaskTimeout",
     "Worker",
     "WorkerError",
+    "WorkerInfo",
+    "current_task",
+    "testing",
 ]
+
+
+if not TYPE_CHECKING:  # or type checkers would accept any name
+
+    def __getattr__(name: str) -> Any:
+        """Import the rarer parts on first use."""
+        if name == "testing":
+            return importlib.import_module("conqueue.testing")
+        if name in ("AsyncClient", "AsyncQueue", "AsyncTask"):
+            return getattr(importlib.import_module("conqueue.client.awaited"), name)
+        raise AttributeError(f"module 'conqueue' has no attribute {name!r}")

@@ -1,43 +1,141 @@
 """The one object that everything hangs off."""
 
-import pkgutil
 import sys
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Coroutine, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 from conqueue.client.client import Client
+from conqueue.client.function import TaskDecorator, TaskFunction
+from conqueue.lib import values
 from conqueue.lib.config import BaseConfig
-from conqueue.lib.settings import read_settings
+from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
+from conqueue.lib.options import DecoratorOptions, read_options
+from conqueue.lib.policy import POLICY_READERS, read_overrides
+from conqueue.lib.registry import Definition, Event, Registry, function_name
+from conqueue.lib.settings import Settings, read_settings
+from conqueue.lib.signature import Signature
+from conqueue.store.pool import Pool
 from conqueue.store.topology import find_topology
 from conqueue.worker.worker import Worker
+
+if TYPE_CHECKING:
+    from conqueue.client.awaited import AsyncClient
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Hook = TypeVar("Hook", bound=Callable[..., object])
+Config = type[BaseConfig] | BaseConfig
 
 
 class Conqueue:
     """An application. Making one checks its settings and opens no connection."""
 
-    def __init__(self, config: type[BaseConfig] | BaseConfig = BaseConfig) -> None:
+    def __init__(self, config: Config = BaseConfig) -> None:
         self.config = config
-        self.settings = read_settings(config)
-        self._topology = find_topology(self.settings)
-        self._client = Client(self._topology)
+        self.registry = Registry()
+        self._pool = Pool(find_topology(read_settings(config)))
+        self._client = Client(self._pool, self.registry)
+
+    @property
+    def settings(self) -> Settings:
+        return self._pool.settings
 
     def client(self) -> Client:
         return self._client
 
-    def worker(self) -> Worker:
-        return Worker(self, self._topology)
+    def async_client(self) -> "AsyncClient":
+        from conqueue.client.awaited import AsyncClient
+
+        return AsyncClient(self._client)
+
+    def worker(self, queues: Iterable[str] | None = None) -> Worker:
+        """`queues` is in order of priority; by default, every one that has a handler."""
+        return Worker(self, self._pool, queues)
+
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> TaskFunction[P, Coroutine[Any, Any, R], R]: ...
+    @overload
+    def task(self, function: Callable[P, R], /) -> TaskFunction[P, R, R]: ...
+    @overload
+    def task(
+        self, *, queue: str = ..., name: str | None = ..., **options: Unpack[DecoratorOptions]
+    ) -> TaskDecorator: ...
+    def task(  # type: ignore[misc]  # it cannot see that **options leaves out `function`
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        queue: str = DEFAULT_QUEUE,
+        name: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Make a function a task, with `enqueue`. `name` replaces "module.function" in Redis."""
+        values.check_names("option", options, ["queue", "name", *DecoratorOptions.__annotations__])
+        read_options(options)
+        queue = check_queue_name(queue)
+        # The worker applies a function's policy, so its tasks are stored as plain ones.
+        for_adds = {k: v for k, v in options.items() if k not in POLICY_READERS}
+
+        def decorate(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
+            if not callable(function):
+                raise ConfigError(f"Write @app.task(queue={function!r}); options take keywords.")
+            task_name = name or function_name(function)
+            definition = Definition(function, queue, read_overrides(options), Signature(function))
+            self.registry.add_function(task_name, definition)
+            return TaskFunction(self._client, task_name, definition, for_adds)
+
+        return decorate if function is None else decorate(function)
+
+    def on(self, event: Event) -> Callable[[Hook], Hook]:
+        """Run a function in each child: as it starts or stops, or when a task fails for good."""
+        values.check_names("event", [event], self.registry.hooks)
+
+        def decorate(hook: Hook) -> Hook:
+            self.registry.add_hook(event, hook)
+            return hook
+
+        return decorate
+
+    def around_task(self, hook: Hook) -> Hook:
+        """Run a generator around each attempt. It may take the current task, and yields once."""
+        self.registry.add_around(hook)
+        return hook
+
+    def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
+        """Change settings, also for the clients and tasks that this app has already made."""
+        base = self.config if config is None else config
+        if settings:
+            values.check_names("setting", settings, filter(str.isupper, vars(BaseConfig)))
+            own = {name: getattr(base, name) for name in dir(base) if name.isupper()}
+            base = type("Configuration", (BaseConfig,), own | settings)
+        self._pool.redirect(find_topology(read_settings(base)))
+        self.config = base
 
     def __reduce__(self) -> tuple[Callable[..., "Conqueue"], tuple[object, ...]]:
         """An app pickles by reference, like a function, so a fresh child finds its own copy."""
-        for module_name, module in list(sys.modules.items()):
-            for name, value in list(getattr(module, "__dict__", {}).items()):
-                if value is self:
-                    return _find_app, (f"{module_name}:{name}", self.config)
-        return Conqueue, (self.config,)
+        references = (
+            f"{module_name}:{name}"
+            for module_name, module in list(sys.modules.items())
+            for name, value in list(getattr(module, "__dict__", {}).items())
+            if value is self
+        )
+        return _find_app, (list(references), self.config, self.registry.summary())
 
 
-def _find_app(reference: str, config: type[BaseConfig] | BaseConfig) -> Conqueue:
-    try:
-        return cast(Conqueue, pkgutil.resolve_name(reference))
-    except AttributeError:
-        return Conqueue(config)  # it was made under the script's __main__ guard
+def _find_app(references: list[str], config: Config, summary: object) -> Conqueue:
+    import pkgutil
+
+    for reference in references:
+        try:
+            app = cast(Conqueue, pkgutil.resolve_name(reference))
+            break
+        except AttributeError:
+            continue  # it was made under the script's __main__ guard
+    else:
+        app = Conqueue(config)
+    if app.registry.summary() != summary:
+        raise AttributeError("Some of the app's tasks or hooks are under the __main__ guard.")
+    return app

@@ -3,7 +3,7 @@ from functools import partial
 
 import probe
 
-from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, URL, WORKLOAD
+from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, URL, WORKLOAD, option
 from conqueue.conqueue import Conqueue
 from conqueue.lib.config import BaseConfig
 
@@ -18,22 +18,27 @@ Configuration = type(
 app = Conqueue(Configuration)
 handler = probe.async_task(WORKLOAD) if WORKLOAD == "io" else probe.sync_task(WORKLOAD)
 
+STYLE = option("style", "plain")
+
+if STYLE == "decorated":
+    decorated = app.task(queue="q")(handler)
+
+
 PACKAGE = "conqueue"
 IMPORT = "from conqueue.conqueue import Conqueue"
 ACK = "after execution (a lease; another worker takes the task when it runs out)"
-CONFIG = ", ".join(f"{name}={value}" for name, value in SETTINGS.items()) or "defaults"
+CONFIG = ", ".join(f"{name}={value}" for name, value in (OPTIONS | SETTINGS).items()) or "defaults"
 TASKS = 300_000
-WORKERS = (
-    [["-m", "adapters.conqueue"]]
-    if WORKLOAD != "io" or hasattr(BaseConfig, "CONCURRENCY")
-    else None
-)
+WORKERS = [["-m", "adapters.conqueue"]]
 
 
 @contextmanager
 def producer():
     client = app.client()
-    yield partial(client.add_task, "q"), partial(client.add_tasks, "q")
+    if STYLE == "decorated":
+        yield decorated.enqueue, lambda payloads: decorated.enqueue_many(zip(payloads))
+    else:
+        yield partial(client.add_task, "q"), partial(client.add_tasks, "q")
 
 
 if __name__ == "__main__":

@@ -1,52 +1,105 @@
 """The producer's side."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Unpack
 
+from conqueue.client import calls
+from conqueue.client.function import TaskFunction
 from conqueue.client.origin import Origin, Watchers
 from conqueue.client.queue import Queue
-from conqueue.client.task import Task, id_of
+from conqueue.client.task import Task
 from conqueue.lib import codec, layout
 from conqueue.lib.exceptions import ConfigError, PayloadError
-from conqueue.lib.names import STARTING_CHILD, check_queue_name
-from conqueue.lib.records import QueueStats
+from conqueue.lib.job import Job
+from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
+from conqueue.lib.options import BulkOptions, HasId, TaskOptions, id_of, read_options
+from conqueue.lib.records import QueueStats, WorkerInfo
+from conqueue.lib.registry import Definition, Registry
+from conqueue.lib.signature import Arguments, Signature
 from conqueue.store import adding, keys, queries
 from conqueue.store.pool import Pool
-from conqueue.store.topology import Topology
 
 
 class Client:
     """Adds tasks and looks at them. Safe across threads and forks; connects on first use."""
 
-    def __init__(self, topology: Topology) -> None:
-        self._settings = topology.settings
-        self._pool = Pool(topology)
-        self._origin = Origin(self._pool, Watchers(self._pool))
-        self._added_origin = replace(
-            self._origin, keeps_result=self._settings.policy.result_ttl > 0
-        )
+    def __init__(self, pool: Pool, registry: Registry) -> None:
+        self._pool = pool
+        self._registry = registry
+        self._origin = Origin(pool, Watchers(pool), registry)
         self._in_fresh_child = STARTING_CHILD in os.environ
 
-    def add_task(self, queue: str, data: object = None) -> Task[Any]:
+    def add_task(
+        self, queue: str, data: object = None, **options: Unpack[TaskOptions]
+    ) -> Task[Any]:
         """Once this returns, the task runs or ends in a status that says why."""
-        return self._add(queue, [codec.encode(data, self._settings.max_payload_bytes)])[0]
+        return self._add(queue, layout.DATA, [codec.encode(data, self._max_bytes)], options)[0]
 
-    def add_tasks(self, queue: str, items: Iterable[object]) -> list[Task[Any]]:
+    def add_tasks(
+        self, queue: str, items: Iterable[object], **options: Unpack[BulkOptions]
+    ) -> list[Task[Any]]:
         """Add a task for each item, in order. All are checked before any is written."""
         if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
             raise PayloadError(
                 f"add_tasks takes an iterable of payloads, not one {type(items).__name__}; "
                 "use add_task for a single payload."
             )
-        return self._add(queue, codec.encode_each(items, self._settings.max_payload_bytes))
+        _check_bulk(options)
+        return self._add(queue, layout.DATA, codec.encode_each(items, self._max_bytes), options)
 
-    def get_task(self, task_id: str | Task[Any]) -> Task[Any]:
+    def enqueue(
+        self,
+        function: Callable[..., Any] | str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        queue: str | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Task[Any]:
+        """Call a function in a worker. Given its dotted name, the producer need not have it."""
+        if isinstance(function, TaskFunction):
+            changed = function.options(queue=queue, **options)
+            return self.add_calls(changed, [(args, kwargs or {})])[0]
+        name, signature = calls.identify(function)
+        known = self._registry.functions.get(name)
+        payload = calls.call_payload(name, signature, args, kwargs or {}, self._max_bytes)
+        if queue is None:
+            queue = known.queue if known else DEFAULT_QUEUE
+        return self._add(queue, layout.CALL, [payload], options, known, signature)[0]
+
+    def add_job(
+        self, job: Job, *, queue: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Task[Any]:
+        payload = calls.job_payload(job, self._max_bytes)
+        return self._add(job.queue if queue is None else queue, layout.CALL, [payload], options)[0]
+
+    def add_calls(
+        self,
+        function: TaskFunction[..., Any, Any],
+        arguments: Iterable[Arguments],
+        *,
+        bulk: bool = False,
+    ) -> list[Task[Any]]:
+        """What a decorated function's `enqueue` and `enqueue_many` come to."""
+        definition, options = function.definition, function.add_options
+        if bulk:
+            _check_bulk(options)
+        payloads = [
+            calls.call_payload(function.name, definition.signature, args, kwargs, self._max_bytes)
+            for args, kwargs in arguments
+        ]
+        return self._add(function.queue, layout.CALL, payloads, options, definition)
+
+    def get_task(self, task_id: str | HasId) -> Task[Any]:
         """Raises TaskNotFound if the id is unknown or its result is no longer kept."""
         task: Task[Any] = Task(id_of(task_id), self._origin)
         task.status()
         return task
+
+    def handle(self, task_id: str) -> Task[Any]:
+        """Like `get_task`, without asking Redis whether the task exists."""
+        return Task(id_of(task_id), self._origin)
 
     def queue(self, name: str) -> Queue:
         return Queue(name, self._origin)
@@ -59,11 +112,15 @@ class Client:
         """Counts for every queue that a client has added to or a worker has served."""
         return queries.count(self._pool, None)
 
+    def workers(self) -> list[WorkerInfo]:
+        """The workers whose leases are live, with what their children run."""
+        return queries.workers(self._pool)
+
     def list_lengths(self) -> dict[str, int]:
         """The length of each non-empty list `PREFIX:QUEUE` and `PREFIX:QUEUE:failed`, sorted."""
         lengths = {}
         for stats in queries.count(self._pool, queries.queue_names(self._pool)):
-            name = self._settings.prefix + keys.KEYS["ready"] + stats.name
+            name = self._pool.settings.prefix + keys.KEYS["ready"] + stats.name
             lengths.update({name: stats.queued, name + keys.FAILED_SUFFIX: stats.failed})
         return {name: length for name, length in sorted(lengths.items()) if length}
 
@@ -71,11 +128,42 @@ class Client:
         """Close idle connections. The client opens new ones if it is used again."""
         self._pool.close()
 
-    def _add(self, queue: str, payloads: list[bytes]) -> list[Task[Any]]:
+    @property
+    def _max_bytes(self) -> int:
+        return self._pool.settings.max_payload_bytes
+
+    def _add(
+        self,
+        queue: str,
+        kind: int,
+        payloads: list[bytes],
+        given: Mapping[str, Any],
+        definition: Definition | None = None,
+        signature: Signature | None = None,
+    ) -> list[Task[Any]]:
         if self._in_fresh_child and STARTING_CHILD in os.environ:
             raise ConfigError(
                 "A fresh child runs the worker's script again, and would add this task again. "
                 'Put the add under `if __name__ == "__main__":`, or in another script.'
             )
-        ids = adding.add(self._pool, check_queue_name(queue), layout.DATA, payloads)
-        return [Task(task_id, self._added_origin) for task_id in ids]
+        queue = check_queue_name(queue)
+        options = read_options(given) if given else None
+        ids = adding.add(self._pool, queue, kind, payloads, options)
+
+        if kind == layout.DATA:
+            definition = self._registry.handlers.get(queue)
+        result_ttl = self._pool.settings.policy_of(queue).result_ttl
+        if definition:
+            result_ttl = definition.overrides.get("result_ttl", result_ttl)
+        if options:
+            result_ttl = options.overrides.get("result_ttl", result_ttl)
+        origin = self._origin
+        if signature or not result_ttl:
+            origin = origin._replace(keeps_result=result_ttl > 0, signature=signature)
+        return [Task(task_id, origin) for task_id in ids]
+
+
+def _check_bulk(options: Mapping[str, object]) -> None:
+    for name in ("task_id", "unique"):
+        if options.get(name) is not None:
+            raise ConfigError(f"{name} names one task, so add such tasks one at a time.")

@@ -1,9 +1,11 @@
 """What the handles from one add have in common."""
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from conqueue.client.watcher import Watcher
+from conqueue.lib.registry import Registry
+from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
 
 
@@ -15,13 +17,14 @@ class Watchers:
         self._watcher = Watcher(pool.topology)
 
     def current(self) -> Watcher:
-        if self._watcher.pid != os.getpid():
+        if self._watcher.pid != os.getpid() or self._watcher.topology is not self._pool.topology:
             self._watcher = Watcher(self._pool.topology)
         return self._watcher
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     pool: Pool
     watchers: Watchers
+    registry: Registry
     keeps_result: bool = True
+    signature: Signature | None = None

@@ -8,7 +8,10 @@ from conqueue.client.task import Task
 from conqueue.lib import values
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.records import LISTED, QueueStats, Status
-from conqueue.store import queries
+from conqueue.store import control, queries
+
+# Dependents go before their parents, whose end would fail them.
+_PURGED: tuple[Status, ...] = ("waiting", "scheduled", "queued", "failed")
 
 
 class Queue:
@@ -29,6 +32,22 @@ class Queue:
 
     def tasks(self, status: Status = "queued") -> Iterator[Task[Any]]:
         return (Task(task_id, self._origin) for task_id in self.task_ids(status))
+
+    def retry_failed(self, *, error: str | None = None) -> int:
+        """Retry the failed tasks, or those with `error` in "Type: message". Returns how many."""
+        return control.sweep(self._pool, self.name, "retry", ["failed"], error=error)
+
+    def purge(self, status: Status | None = None) -> int:
+        """Delete the tasks in one status, or all that are not running. Returns how many."""
+        chosen = [cast(Status, values.choice("status", status, *_PURGED))] if status else _PURGED
+        return control.sweep(self._pool, self.name, "purge", chosen)
+
+    def pause(self) -> None:
+        """No worker claims from this queue until `resume`. Running tasks finish, and adds work."""
+        control.set_paused(self._pool, self.name, True)
+
+    def resume(self) -> None:
+        control.set_paused(self._pool, self.name, False)
 
     def __len__(self) -> int:
         """The number of queued tasks."""

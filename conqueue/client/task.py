@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from conqueue.client.waiting import Wait
 from conqueue.lib.exceptions import TaskNotFound
 from conqueue.lib.records import Status, TaskInfo
-from conqueue.store import queries
+from conqueue.store import control, queries
 
 if TYPE_CHECKING:
     from conqueue.client.origin import Origin
@@ -29,7 +29,7 @@ class Task(Generic[R_co]):
 
         Raises TaskFailed if the task ends without one, and TimeoutError if time runs out.
         """
-        wait = Wait(self.id, self._origin, timeout)
+        wait = self.wait(timeout)
         if not wait.look():
             woken = threading.Event()
             with wait.watching(woken.set):
@@ -37,6 +37,27 @@ class Task(Generic[R_co]):
                     woken.wait(wait.seconds_to_next_look())
                     woken.clear()
         return cast(R_co, wait.value())
+
+    def wait(self, timeout: float | timedelta | None) -> Wait:
+        """The steps of `result`, for a caller that sleeps in its own way."""
+        return Wait(self.id, self._origin, timeout)
+
+    def cancel(self) -> bool:
+        """Keep it from starting, or stop it. False if it had ended."""
+        return control.cancel(self._origin.pool, self.id)
+
+    def retry(self) -> bool:
+        """Run a failed task again, with fresh budgets. False if it is not failed."""
+        return control.retry(self._origin.pool, self.id)
+
+    def delete(self) -> bool:
+        """Remove a failed task for good. False if it is not failed."""
+        return control.delete_failed(self._origin.pool, self.id)
+
+    def dependencies(self) -> list["Task[Any]"]:
+        """The tasks in its `depends_on`, until it has succeeded, been cancelled or expired."""
+        origin = self._origin._replace(keeps_result=True, signature=None)
+        return [Task(parent, origin) for parent in queries.parents(origin.pool, self.id)]
 
     def status(self) -> Status:
         return self._look_up("data", "result").status
@@ -58,8 +79,3 @@ class Task(Generic[R_co]):
 
     def __repr__(self) -> str:
         return f"Task({self.id!r})"
-
-
-def id_of(task: str | Task[Any]) -> str:
-    """Ids have no white space at their ends, so one that was read from a file works too."""
-    return task.id if isinstance(task, Task) else str(task).strip()

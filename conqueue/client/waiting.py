@@ -58,7 +58,9 @@ class Wait:
             raise TaskFailed(info.id, info.status, info.errors[-1] if info.errors else None)
         if info.result_error:
             raise PayloadError(f"Task {info.id} succeeded, but {info.result_error}")
-        return info.result
+        known = self._origin.registry.find(info.type)
+        signature = self._origin.signature or (known and known.signature)
+        return signature.result_from_json(info.result) if signature else info.result
 
     def _look_up(self) -> TaskInfo:
         watcher = self._watcher.name if self._watching else None

@@ -21,7 +21,7 @@ class Watcher:
         self.pid = os.getpid()
         # Waiters take turns to look, so that a thousand of them need one connection.
         self.looking = threading.Lock()
-        self._topology = topology
+        self.topology = topology
         self._lock = threading.Lock()
         self._waiters: dict[str, list[Callable[[], object]]] = {}
         self._last_used = 0.0
@@ -45,8 +45,8 @@ class Watcher:
                     del self._waiters[task_id]
 
     def _listen(self) -> None:
-        channel = keys.channel(self._topology.settings.prefix, "ended", self.name)
-        subscription = Subscription(self._topology, channel)
+        channel = keys.channel(self.topology.settings.prefix, "ended", self.name)
+        subscription = Subscription(self.topology, channel)
         while self._listening_goes_on():
             messages = subscription.wait(1)
             with self._lock:

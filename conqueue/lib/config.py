@@ -1,6 +1,6 @@
 """The class that users subclass to configure conqueue."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -23,6 +23,8 @@ class BaseConfig:
     MAX_TASKS_PER_CHILD: int | None = None
     MAX_MEMORY_PER_CHILD_MB: int | None = None
 
+    TASK_MODULES: Sequence[str] = ()
+    QUEUES: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     RETRY_BEHAVIOUR: tuple[bool, int] = (True, 100)
     RETRY_BACKOFF: tuple[float, float] = (1, 300)
     CRASH_RETRIES: int = 3

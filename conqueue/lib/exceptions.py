@@ -1,6 +1,7 @@
 """Everything that conqueue raises, and what handlers raise to steer it."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -41,6 +42,14 @@ class WorkerError(ConqueueError):
     """A worker cannot go on, because its children fail to start."""
 
 
+class MissingExtra(ConfigError, ImportError):
+    """A feature needs one of the package's extras, which is not installed."""
+
+
+class ProcessDied(ConqueueError):
+    """What a task_failed hook is given for a task whose process kept dying."""
+
+
 class TaskNotFound(ConqueueError, LookupError):
     """No task has this id, or its result is no longer kept."""
 
@@ -63,3 +72,21 @@ class TaskFailed(ConqueueError):
 
 class TaskTimeout(BaseException):
     """Raised in a handler that has run out of time. `except Exception` does not catch it."""
+
+
+class TaskCancelled(BaseException):
+    """Raised in a handler whose task was cancelled. `except Exception` does not catch it."""
+
+
+class GiveUp(Exception):
+    """Raise it in a handler to fail the task now, whatever retries it has left."""
+
+
+class Later(Exception):
+    """Raise it in a handler to run the task again after `delay` seconds, spending no retry."""
+
+    def __init__(self, delay: float | timedelta = 0) -> None:
+        from conqueue.lib import values  # it imports this module
+
+        super().__init__(delay)
+        self.delay_ms = values.milliseconds(values.seconds("Later's delay", delay))

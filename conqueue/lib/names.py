@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from conqueue.lib.exceptions import QueueNameError
 
+DEFAULT_QUEUE = "default"
 MAX_QUEUE_NAME = 200
 # Set in the environment of a fresh child until its script reaches listen_tasks().
 STARTING_CHILD = "CONQUEUE_STARTING_CHILD"

@@ -9,7 +9,19 @@ from conqueue.lib.codec import dump
 MAX_ERROR_BYTES = 16 * 1024
 _MAX_MESSAGE_BYTES = 4 * 1024
 
-Verb = Literal["succeed", "succeed_unstored", "retry", "fail", "crash", "hand_back"]
+# Each names a function in store/lua/pieces/outcomes.lua.
+Verb = Literal[
+    "succeed",
+    "succeed_unstored",
+    "retry",
+    "fail",
+    "later",
+    "unhandled",
+    "crash",
+    "condemn",
+    "confirm",
+    "hand_back",
+]
 
 
 class Outcome(NamedTuple):

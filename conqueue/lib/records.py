@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 Status = Literal[
     "waiting", "scheduled", "queued", "running", "succeeded", "failed", "cancelled", "expired"
@@ -29,6 +29,11 @@ class TaskError:
         return f"{self.type}: {self.message}" if self.message else self.type
 
 
+class Progress(NamedTuple):
+    done: float
+    total: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class TaskInfo:
     """A task at one moment. `data` is gone once it has ended, unless it failed."""
@@ -36,7 +41,12 @@ class TaskInfo:
     id: str
     queue: str
     status: Status
+    waiting_for: str | None  # in words, if more than a free child is needed
+    type: str | None  # the name of its function or job
     data: Any
+    key: str | None
+    meta: dict[str, Any]
+    progress: Progress | None
     result: Any
     result_error: str | None
     attempts: int
@@ -58,3 +68,31 @@ class QueueStats:
     scheduled: int
     waiting: int
     failed: int
+    paused: bool
+    oldest_wait_seconds: float  # of the queued task that is next; 0 if there is none
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holding:
+    """Tasks that a child has claimed together, and has not finished."""
+
+    queue: str
+    task_ids: list[str]
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChildInfo:
+    pid: int
+    memory_bytes: int | None
+    running: list[Holding]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerInfo:
+    id: str
+    host: str
+    pid: int
+    queues: list[str]
+    started_at: datetime
+    children: list[ChildInfo]

@@ -11,6 +11,7 @@ from conqueue.lib import values
 from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.policy import Policy
+from conqueue.lib.queues import QueueSettings, read_queues
 
 T = TypeVar("T")
 _NAMES = [name for name in vars(BaseConfig) if name.isupper()]
@@ -29,9 +30,14 @@ class Settings:
     shutdown_grace: float
     max_tasks_per_child: int | None
     max_memory_per_child_mb: int | None
+    task_modules: tuple[str, ...]
     policy: Policy
+    queues: Mapping[str, QueueSettings]
     crash_retries: int
     max_payload_bytes: int
+
+    def policy_of(self, queue: str) -> Policy:
+        return self.queues[queue].policy if queue in self.queues else self.policy
 
 
 def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
@@ -46,6 +52,12 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
     def optional(name: str, reader: Callable[..., T], *bounds: object) -> T | None:
         return None if getattr(config, name) is None else read(name, reader, *bounds)
 
+    policy = Policy(
+        retries=read("RETRY_BEHAVIOUR", _retries),
+        backoff=read("RETRY_BACKOFF", values.backoff),
+        timeout=optional("TASK_TIMEOUT", values.positive_seconds),
+        result_ttl=read("RESULT_TTL", values.seconds),
+    )
     return Settings(
         redis_url=_redis_url(config),
         redis_server_info=read("REDIS_SERVER_INFO", _server_info),
@@ -59,12 +71,9 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
         shutdown_grace=read("SHUTDOWN_GRACE", values.seconds),
         max_tasks_per_child=optional("MAX_TASKS_PER_CHILD", values.whole, 1),
         max_memory_per_child_mb=optional("MAX_MEMORY_PER_CHILD_MB", values.whole, 1),
-        policy=Policy(
-            retries=read("RETRY_BEHAVIOUR", _retries),
-            backoff=read("RETRY_BACKOFF", values.backoff),
-            timeout=optional("TASK_TIMEOUT", values.positive_seconds),
-            result_ttl=read("RESULT_TTL", values.seconds),
-        ),
+        task_modules=read("TASK_MODULES", values.words, "['myapp.tasks']"),
+        policy=policy,
+        queues=read("QUEUES", read_queues, policy),
         crash_retries=read("CRASH_RETRIES", values.whole),
         max_payload_bytes=read("MAX_PAYLOAD_BYTES", values.whole, 1, 500 * 1024 * 1024),
     )

@@ -1,7 +1,7 @@
 """Readers for the values that settings and options take. Each error names the value and the fix."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from typing import NoReturn
 
@@ -47,6 +47,16 @@ def choice(name: str, value: object, *choices: str) -> str:
     if (word := str(value).strip().lower()) not in choices:
         refuse(name, value, " or ".join(map(repr, choices)))
     return word
+
+
+def words(name: str, value: object, example: str) -> tuple[str, ...]:
+    """A list of strings; or one string, as from the environment, with commas between them."""
+    items = value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(items, Collection) or not all(
+        isinstance(i, str) and i.strip() for i in items
+    ):
+        refuse(name, value, f"a list of strings, such as {example}")
+    return tuple(item.strip() for item in items)
 
 
 def pair(name: str, value: object, example: str) -> tuple[object, object]:

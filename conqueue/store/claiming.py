@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
 
 import msgspec
 
 from conqueue.lib import layout
 from conqueue.lib.outcomes import Report
 from conqueue.store.link import Argument, Link
+from conqueue.store.pool import Pool
 
 _ENTRY = itemgetter(slice(layout.ENTRY_BYTES))
 _BUCKET = itemgetter(slice(layout.BUCKET_BYTES))
@@ -24,11 +24,16 @@ class Details(msgspec.Struct, frozen=True):
     attempt: int = 1
     failures: int = 0
     options: str | None = None
+    key: str | None = None
+    meta: str | None = None
+    unhandled_since: str | None = None
+    verdict: str | None = None  # the error with which it fails, once the hooks have seen it
 
 
 @dataclass(frozen=True)
 class Batch:
     shard: int
+    lease: str
     claim: int
     queue: str
     joined_entries: bytes
@@ -49,6 +54,7 @@ class Answer:
 class Upkeep(msgspec.Struct, frozen=True):
     work_left: bool
     next_timer_ms: float | None = None
+    cancelled: dict[str, str] | None = None  # entries, with the names of the claims that hold them
 
 
 _read_details = msgspec.json.Decoder(Details).decode
@@ -66,7 +72,6 @@ def exchange(
         call=call,
         reports=headers,
         stem=layout.adoption_stem(shard),
-        **_budgets(link),
         **inputs,
     )
     if word != b"claimed":
@@ -74,26 +79,31 @@ def exchange(
     name, joined, records, details = rest
     queue = name.decode()
     by_index = {one.index: one for one in map(_read_details, details)}
-    batch = Batch(shard, call, queue, joined, layout.split_entries(joined), records, by_index)
+    batch = Batch(
+        shard, lease, call, queue, joined, layout.split_entries(joined), records, by_index
+    )
     return Answer("claimed", queue, batch)
 
 
-def settle(link: Link, lease: str, report: Report) -> None:
+def settle(link: Link, lease: str, report: Report, *, announce: bool = False) -> None:
     headers, arguments = _pack([report])
-    link.run(report.shard, "settle", *arguments, lease=lease, reports=headers, **_budgets(link))
+    link.run(report.shard, "settle", *arguments, lease=lease, reports=headers, announce=announce)
 
 
-def release(link: Link, shard: int, lease: str, death: bytes | None) -> None:
-    link.run(shard, "release", lease=lease, death=death and death.decode(), **_budgets(link))
+def release(
+    link: Link, shard: int, lease: str, death: bytes | None, *, announce: bool = False
+) -> None:
+    link.run(shard, "release", lease=lease, death=death and death.decode(), announce=announce)
 
 
 def upkeep(link: Link, shard: int, **inputs: object) -> Upkeep:
-    reply = link.run(shard, "upkeep", **_budgets(link), **inputs)
+    reply = link.run(shard, "upkeep", **inputs)
     return msgspec.json.decode(reply, type=Upkeep)
 
 
-def _budgets(link: Link) -> dict[str, Any]:
-    return {"crash_retries": link.topology.settings.crash_retries}
+def update(pool: Pool, batch: Batch, task_id: str, field: str, value: bytes) -> None:
+    claim = f"{batch.lease}/{batch.claim}"
+    pool.run(batch.shard, "update", value, id=task_id, claim=claim, field=field)
 
 
 def _pack(reports: Sequence[Report]) -> tuple[list[dict[str, int]], list[Argument]]:

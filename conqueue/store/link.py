@@ -8,7 +8,7 @@ from typing import Any
 import redis.exceptions as errors
 from hiredis import pack_command
 
-from conqueue.lib.codec import dump
+from conqueue.lib.codec import decode, dump
 from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.store import keys
 from conqueue.store.scripts import script
@@ -46,6 +46,11 @@ class Link:
         self._by_shard: dict[int, Connection] = {}
         self._keys = [keys.script_keys(base) for base in topology.bases]
         self._calls = 0
+        # Any script may end a task, or the dependent of one.
+        self._budgets: dict[str, object] = {
+            "crash_retries": topology.settings.crash_retries,
+            "result_ttl_ms": topology.settings.policy.result_ttl_ms,
+        }
 
     def next_call(self) -> int:
         """A number by which, with `name`, a script knows a call that it has seen before."""
@@ -55,8 +60,14 @@ class Link:
     def run(self, shard: int, name: str, /, *arguments: Argument, **inputs: object) -> Any:
         """Run a script. Named inputs travel as JSON in the first argument; None is left out."""
         if inputs or not arguments:
-            arguments = (dump({k: v for k, v in inputs.items() if v is not None}), *arguments)
+            named = {k: v for k, v in inputs.items() if v is not None}
+            arguments = (dump(self._budgets | named), *arguments)
         return self._persist(shard, lambda to: self._evaluate(to, shard, name, arguments))
+
+    def run_once(self, shard: int, name: str, /, *arguments: Argument, **inputs: object) -> Any:
+        """Run a script that uses once.lua, and decode its reply."""
+        inputs.update(sender=self.name, call=self.next_call())
+        return decode(self.run(shard, name, *arguments, **inputs))
 
     def command(self, shard: int, *words: Argument) -> Any:
         """Send a command that only reads to the node that has the shard."""

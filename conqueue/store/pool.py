@@ -1,16 +1,18 @@
 """Links for a client that threads share, and that may cross a fork."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from conqueue.lib.layout import IdSource
-from conqueue.store.link import Argument, Link
+from conqueue.store.link import PATIENCE_SECONDS, Argument, Link
 from conqueue.store.topology import Topology
 
 
 class ClientLink(Link):
-    def __init__(self, topology: Topology) -> None:
-        super().__init__(topology)
+    def __init__(self, topology: Topology, patience: float) -> None:
+        super().__init__(topology, patience=patience)
         self.pid = os.getpid()
         self.ids = [IdSource(shard) for shard in range(len(topology.bases))]
 
@@ -18,10 +20,16 @@ class ClientLink(Link):
 class Pool:
     """Holds as many links as there have been calls at once."""
 
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
-        self.shards = range(len(topology.bases))
+    def __init__(self, topology: Topology, *, patience: float = PATIENCE_SECONDS) -> None:
+        self._patience = patience
         self._idle: list[ClientLink] = []
+        self.redirect(topology)
+
+    def redirect(self, topology: Topology) -> None:
+        self.topology = topology
+        self.settings = topology.settings
+        self.shards = range(len(topology.bases))
+        self.close()
 
     def take(self) -> ClientLink:
         # No lock: pop and append are atomic, and a lock could be held across a fork.
@@ -29,26 +37,32 @@ class Pool:
             try:
                 link = self._idle.pop()
             except IndexError:
-                return ClientLink(self.topology)
-            if link.pid == os.getpid():
+                return ClientLink(self.topology, self._patience)
+            if link.pid == os.getpid() and link.topology is self.topology:
                 return link
 
     def give_back(self, link: ClientLink) -> None:
         self._idle.append(link)
 
-    def run(self, shard: int, name: str, /, *arguments: Argument, **inputs: object) -> Any:
+    @contextmanager
+    def link(self) -> Iterator[ClientLink]:
         link = self.take()
         try:
-            return link.run(shard, name, *arguments, **inputs)
+            yield link
         finally:
             self.give_back(link)
 
+    def run(self, shard: int, name: str, /, *arguments: Argument, **inputs: object) -> Any:
+        with self.link() as link:
+            return link.run(shard, name, *arguments, **inputs)
+
+    def run_once(self, shard: int, name: str, /, *arguments: Argument, **inputs: object) -> Any:
+        with self.link() as link:
+            return link.run_once(shard, name, *arguments, **inputs)
+
     def command(self, shard: int, *words: Argument) -> Any:
-        link = self.take()
-        try:
+        with self.link() as link:
             return link.command(shard, *words)
-        finally:
-            self.give_back(link)
 
     def close(self) -> None:
         idle, self._idle = self._idle, []

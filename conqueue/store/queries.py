@@ -1,26 +1,32 @@
 """Reads tasks and queues, adding the shards up."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime, timedelta
-from typing import Any, cast
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import PayloadError, QueueNameError
+from conqueue.lib.exceptions import QueueNameError
 from conqueue.lib.names import check_queue_name
-from conqueue.lib.payloads import read_raw
-from conqueue.lib.records import QueueStats, Status, TaskError, TaskInfo
-from conqueue.store import keys
+from conqueue.lib.records import (
+    LISTED,
+    ChildInfo,
+    Holding,
+    QueueStats,
+    Status,
+    TaskInfo,
+    WorkerInfo,
+)
+from conqueue.store import dependencies, keys
 from conqueue.store.pool import Pool
+from conqueue.store.reading import moment, read_info
 
 _PAGE = 250
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_PLACES: Mapping[Status, tuple[str, ...]] = {
+PLACES: Mapping[Status, tuple[str, ...]] = {
     "queued": ("ready",),
     "running": ("running",),
     "scheduled": ("scheduled",),
-    "waiting": (),
+    "waiting": ("waiting",),
     "failed": ("failed",),
 }
 
@@ -29,17 +35,29 @@ def look_up(
     pool: Pool, task_id: str, *, skip: tuple[str, ...] = (), watcher: str | None = None
 ) -> TaskInfo | None:
     """`skip` names large fields that the caller has no use for."""
-    for shard in pool.shards:
+    for shard in shards_for(pool, task_id):
         reply = pool.run(shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), watcher=watcher)
         if reply:
             fields = {k.decode(): v for k, v in zip(reply[::2], reply[1::2], strict=True)}
-            return _read_info(task_id, fields, pool.topology.settings.max_payload_bytes)
+            return read_info(task_id, fields, pool.settings.max_payload_bytes)
     return None
+
+
+def shards_for(pool: Pool, task_id: str) -> Iterable[int]:
+    """Where a task may be, the likeliest first."""
+    return pool.shards
+
+
+def parents(pool: Pool, task_id: str) -> list[str]:
+    for shard in shards_for(pool, task_id):
+        if lines := pool.run(shard, "parents", id=task_id):
+            return dependencies.read_parents(lines)
+    return []
 
 
 def task_ids(pool: Pool, queue: str, status: Status) -> Iterator[str]:
     for shard in pool.shards:
-        for place in _PLACES[status]:
+        for place in PLACES[status]:
             offset, anchor = 0, None
             while True:
                 ids, offset, *following = pool.run(
@@ -59,11 +77,47 @@ def task_ids(pool: Pool, queue: str, status: Status) -> Iterator[str]:
 
 
 def count(pool: Pool, queues: list[str] | None) -> list[QueueStats]:
-    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    by_queue: dict[str, list[dict[str, Any]]] = defaultdict(list)
     for shard in pool.shards:
         for counts in map(codec.decode, pool.run(shard, "count", queues=queues)):
-            totals[counts.pop("name")].update(counts)
-    return [QueueStats(name=name, **counts) for name, counts in sorted(totals.items())]
+            by_queue[counts["name"]].append(counts)
+    return [
+        QueueStats(
+            name=name,
+            paused=any(part["paused"] for part in parts),
+            oldest_wait_seconds=max(0, *(part["oldest_wait_ms"] for part in parts)) / 1000,
+            **{str(status): sum(int(part[status]) for part in parts) for status in LISTED},
+        )
+        for name, parts in sorted(by_queue.items())
+    ]
+
+
+def workers(pool: Pool) -> list[WorkerInfo]:
+    found: dict[str, dict[str, Any]] = {}
+    running: dict[str, list[Holding]] = defaultdict(list)
+    for shard in pool.shards:
+        now, abouts, claims = pool.run(shard, "workers")
+        found.update((about["id"], about) for about in map(codec.decode, filter(None, abouts)))
+        for claim in map(codec.decode, claims):
+            ids = claim["entries"].split(layout.MARK.decode())[1:]
+            seconds = (now - int(claim["started"])) / 1000
+            running[claim["lease"]].append(
+                Holding(queue=claim["queue"], task_ids=ids, seconds=seconds)
+            )
+    return [
+        WorkerInfo(
+            id=worker,
+            host=about["host"],
+            pid=about["pid"],
+            queues=about["queues"],
+            started_at=moment(about["started_ms"]),
+            children=[
+                ChildInfo(pid=pid, memory_bytes=memory, running=running[lease])
+                for lease, (pid, memory) in about["children"].items()
+            ],
+        )
+        for worker, about in sorted(found.items())
+    ]
 
 
 def queue_names(pool: Pool) -> list[str]:
@@ -87,58 +141,3 @@ def _is_queue_name(name: str) -> bool:
         return bool(check_queue_name(name))
     except QueueNameError:
         return False
-
-
-def _read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> TaskInfo:
-    def text(name: str) -> str | None:
-        return fields[name].decode() if name in fields else None
-
-    def time(name: str) -> datetime | None:
-        return moment(fields[name]) if name in fields else None
-
-    status = cast(Status, text("status"))
-    errors = sorted(_read_error(v) for k, v in fields.items() if re.fullmatch(r"error\d", k))
-    return TaskInfo(
-        id=task_id,
-        queue=fields["queue"].decode(),
-        status=status,
-        data=_read_data(fields, max_bytes),
-        result=codec.decode(fields.get("result", b"null")),
-        result_error=codec.decode(fields.get("result_error", b"null")),
-        attempts=int(fields.get("attempts", 0)) + (status == "running"),
-        errors=[error for _, error in errors],
-        added_at=moment(fields["added"]),
-        due_at=time("due"),
-        started_at=time("started"),
-        ended_at=time("ended"),
-        worker=text("worker"),
-    )
-
-
-def _read_data(fields: Mapping[str, bytes], max_bytes: int) -> Any:
-    if "data" not in fields:
-        return None
-    if fields["kind"][0] != layout.RAW:
-        return codec.decode(fields["data"])
-    try:
-        return read_raw(fields["data"], max_bytes)[1]
-    except PayloadError:
-        return fields["data"]
-
-
-def _read_error(stored: bytes) -> tuple[int, TaskError]:
-    number, attempt, at, worker, body = stored.split(b" ", 4)
-    error = codec.decode(body)
-    return int(number), TaskError(
-        type=error["type"],
-        message=error["message"],
-        traceback=error.get("traceback", ""),
-        class_path=f"{error.get('module', 'conqueue')}.{error['type']}",
-        attempt=int(attempt),
-        at=moment(at),
-        worker=worker.decode() or None,
-    )
-
-
-def moment(ms: bytes | float) -> datetime:
-    return _EPOCH + timedelta(milliseconds=float(ms))

@@ -75,7 +75,9 @@ class Subscription:
         poller = select.poll()
         for descriptor in descriptors:
             poller.register(descriptor, select.POLLIN)
-        if connection:
+        if self._topology.in_process:
+            seconds = min(seconds, 0.005)  # it has no socket to wait on
+        elif connection:
             poller.register(connection._sock, select.POLLIN)  # type: ignore[arg-type]
         if not (connection and connection.can_read()):
             poller.poll(seconds * 1000)

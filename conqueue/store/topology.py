@@ -27,6 +27,8 @@ FIXED_OPTIONS: Mapping[str, Any] = {
 class Topology:
     """A single Redis. Making one opens no connection."""
 
+    in_process = False
+
     def __init__(self, settings: Settings, options: Mapping[str, Any]) -> None:
         self.settings = settings
         self.bases = [settings.prefix]
@@ -55,6 +57,10 @@ class Topology:
 def find_topology(settings: Settings) -> Topology:
     """Raises ConfigError, without the password, if the address or an option is wrong."""
     url = settings.redis_url
+    if url and url.lower().startswith("memory://"):
+        from conqueue.store.memory import Memory
+
+        return Memory(settings, url.partition("://")[2])
     try:
         topology = Topology(settings, settings.redis_server_info if url is None else _read(url))
         topology.connection(("localhost", 0), 1)

@@ -1,17 +1,28 @@
 """One run of one task: from its record to its outcome."""
 
 import logging
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property, partial
 from types import TracebackType
 from typing import Any
 
 from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import PayloadError, TaskTimeout
-from conqueue.lib.outcomes import Outcome, after_failure, describe_exception
-from conqueue.lib.payloads import read_raw
+from conqueue.lib.exceptions import (
+    GiveUp,
+    Later,
+    PayloadError,
+    ProcessDied,
+    TaskCancelled,
+    TaskTimeout,
+)
+from conqueue.lib.outcomes import Outcome, after_failure, describe_error, describe_exception
+from conqueue.lib.payloads import Call, read_call, read_raw
+from conqueue.lib.registry import Definition
 from conqueue.store.claiming import Batch, Details
+from conqueue.worker.current import CurrentTask, log
 from conqueue.worker.plan import Plan
 
-log = logging.getLogger("conqueue")
 _FIRST_ATTEMPT = Details()
 
 
@@ -20,33 +31,50 @@ class HandBack(BaseException):
 
 
 class Attempt:
+    """`prepare`, then `call` within `hooks`, then `succeeded` or `failed`."""
+
     def __init__(self, plan: Plan, batch: Batch, index: int) -> None:
         self.entry = batch.entries[index]
         self.id = self.entry[1:].decode()
-        self.queue = batch.queue
+        self.batch = batch
         self.details = batch.details.get(index, _FIRST_ATTEMPT)
-        self.plain = index not in batch.details
+        self.policy = plan.policy(batch.queue, None)
+        self.definition: Definition | None = None
+        self.call: Callable[[], Any]
+        self._plan = plan
         self._record = batch.records[index]
-        self._max_bytes = plan.topology.settings.max_payload_bytes
-        self._handler = plan.handlers[batch.queue]
+        self._type: str | None = None
         self._data: Any = None
-        self.policy = self._handler.policy
+
+    @cached_property
+    def task(self) -> CurrentTask:
+        task = CurrentTask(self._plan, self.batch, self.id, self.details)
+        task.type, task.data = self._type, self._data
+        return task
 
     def prepare(self) -> Outcome | None:
-        """Read the payload. Returns an outcome if the task cannot run."""
-        payload = self._record[layout.payload_offset(self.queue) :]
+        """Read the payload and find its function. Returns an outcome if the task cannot run."""
+        if self.details.verdict:
+            return self._announce(self.details.verdict.encode())
         try:
-            if self._record[layout.KIND_AT] == layout.RAW:
-                _, self._data = read_raw(payload, self._max_bytes)
-            else:
-                self._data = codec.decode(payload)
-        except PayloadError as error:
+            call = self._read()
+            if self.definition is None:
+                return self._unhandled()
+            self.call = self._bind(self.definition, call)
+        except (PayloadError, TypeError) as error:
             log.error("%s cannot be read, so it has failed: %s", self, error)
+            self._run_failure_hooks(error)
             return Outcome(self.entry, "fail", 0, describe_exception(error.with_traceback(None)))
+        self.policy = self._plan.policy(self.batch.queue, self.definition)
+        if self.details.options:
+            self.policy = self.policy.overridden(codec.decode(self.details.options))
         return None
 
-    def call(self) -> Any:
-        return self._handler.function(self._data)
+    def hooks(self) -> AbstractContextManager[object]:
+        with ExitStack() as stack:
+            for hook in self._plan.registry.around:
+                stack.enter_context(hook(self.task))
+            return stack.pop_all()
 
     def retry_delay_ms(self) -> int | None:
         return self.policy.retry_delay_ms(self.details.failures)
@@ -55,36 +83,103 @@ class Attempt:
         log.debug("%s succeeded", self)
         ttl_ms = self.policy.result_ttl_ms
         try:
-            result = codec.encode(value, self._max_bytes, "result")
-        except Exception as error:  # comparing it can run the user's code
+            result = self._encode_result(value)
+        except Exception as error:  # converting and comparing it can run the user's code
             if ttl_ms:
                 log.warning("%s succeeded, but its result was not stored: %s", self, error)
-            reason = codec.dump(
-                f"its result was not stored: {error}".encode(errors="replace").decode()
-            )
-            return Outcome(self.entry, "succeed_unstored", ttl_ms, reason)
+            reason = f"its result was not stored: {error}".encode(errors="replace").decode()
+            return Outcome(self.entry, "succeed_unstored", ttl_ms, codec.dump(reason))
         return Outcome(self.entry, "succeed", ttl_ms, result)
 
     def failed(self, error: BaseException) -> Outcome:
-        if isinstance(error, HandBack):
+        # Redis knows that a task was cancelled, and ends it whatever its outcome.
+        if isinstance(error, HandBack | TaskCancelled):
             return Outcome(self.entry, "hand_back")
+        if isinstance(error, Later):
+            log.debug("%s runs again in %g s", self, error.delay_ms / 1000)
+            return Outcome(self.entry, "later", error.delay_ms)
         _drop_our_frames(error)
-        delay_ms = self.retry_delay_ms()
-        then = "no retry is left" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
+        delay_ms = None if isinstance(error, GiveUp) else self.retry_delay_ms()
+        then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
         level = logging.ERROR if delay_ms is None else logging.WARNING
         attempt = self.details.attempt
         log.log(level, "%s failed on attempt %d; %s", self, attempt, then, exc_info=error)
+        if delay_ms is None:
+            self._run_failure_hooks(error)
         return after_failure(self.entry, delay_ms, describe_exception(error))
 
     def as_line(self, outcome: Outcome, batch_ttl_ms: int) -> bytes | None:
         """The outcome as a result line, if it can be one."""
-        small = len(outcome.body) <= layout.MAX_LINE_RESULT_BYTES
-        if self.plain and outcome.verb == "succeed" and small and outcome.ms == batch_ttl_ms:
+        plain = self.details is _FIRST_ATTEMPT and outcome.verb == "succeed"
+        if (
+            plain
+            and len(outcome.body) <= layout.MAX_LINE_RESULT_BYTES
+            and outcome.ms == batch_ttl_ms
+        ):
             return b"%b%.13b%b\n" % (self.entry, self._record, outcome.body)
         return None
 
     def __str__(self) -> str:
-        return f"Task {self.id} in {self.queue}"
+        what = f" ({self._type!s:.200})" if self._type else ""
+        return f"Task {self.id}{what} in {self.batch.queue}"
+
+    def _encode_result(self, value: object) -> bytes:
+        max_bytes = self._plan.settings.max_payload_bytes
+        signature = self.definition and self.definition.signature
+        if not (signature and signature.converts_result):
+            return codec.encode(value, max_bytes, "result")
+        # The payload goes, so the function's name stays with the result, to convert it back.
+        result = codec.encode(signature.result_to_json(value), max_bytes, "result")
+        return b"%b\t%b" % (result, codec.dump(self._type))
+
+    def _read(self) -> Call | None:
+        kind = self._record[layout.KIND_AT]
+        payload = self._record[layout.payload_offset(self.batch.queue) :]
+        if kind == layout.RAW:
+            kind, self._data = read_raw(payload, self._plan.settings.max_payload_bytes)
+        else:
+            self._data = codec.decode(payload)
+        if kind == layout.DATA:
+            self.definition = self._plan.handlers.get(self.batch.queue)
+            return None
+        call = read_call(self._data)
+        self._type, self.definition = call.type, self._plan.functions.get(call.type)
+        return call
+
+    def _bind(self, definition: Definition, call: Call | None) -> Callable[[], Any]:
+        if call is None:
+            return partial(definition.function, self._data)
+        if definition.signature is None:
+            return lambda: definition.function(call.name, call.params).run()  # a Job
+        args, kwargs = definition.signature.arguments_from_json(call.args, call.params)
+        return partial(definition.function, *args, **kwargs)
+
+    def _unhandled(self) -> Outcome:
+        wanted = (
+            f"the type {self._type!r:.200}" if self._type else f"a handler for {self.batch.queue}"
+        )
+        if not self.details.unhandled_since:
+            hint = " Decorate it, or list its module in TASK_MODULES." if self._type else ""
+            log.warning("%s waits for a worker that has %s.%s", self, wanted, hint)
+        message = f"For an hour, no worker that took it had {wanted}."
+        return Outcome(self.entry, "unhandled", 0, describe_error("NoHandler", message))
+
+    def _announce(self, verdict: bytes) -> Outcome:
+        """Its last attempt killed its child, and it has come back only for the hooks."""
+        error = codec.decode(verdict)
+        if self._record[layout.KIND_AT] != layout.RAW:
+            self._read()
+        kind = TaskTimeout if error["type"] == "TaskTimeout" else ProcessDied
+        self.task.attempt -= 1
+        self._run_failure_hooks(kind(error["message"]))
+        return Outcome(self.entry, "confirm")
+
+    def _run_failure_hooks(self, error: BaseException) -> None:
+        for hook in self._plan.registry.hooks["task_failed"]:
+            try:
+                hook(self.task, error)
+            except BaseException:
+                log.exception("A task_failed hook failed")
 
 
 def _drop_our_frames(error: BaseException) -> None:
@@ -100,4 +195,4 @@ def _drop_our_frames(error: BaseException) -> None:
 
 
 def _is_ours(frames: TracebackType) -> bool:
-    return bool(frames.tb_frame.f_globals.get("__package__") == __package__)
+    return str(frames.tb_frame.f_globals.get("__name__")).startswith("conqueue.worker.")

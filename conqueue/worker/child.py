@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from conqueue.worker import hooks
 from conqueue.worker.intake import Intake
 from conqueue.worker.journal import BUSY, DONE, IDLE, ROUNDS, STATE, Journal
 from conqueue.worker.plan import Plan
@@ -15,6 +16,7 @@ class Child:
         settings = plan.topology.settings
         caps = (settings.max_tasks_per_child, settings.max_memory_per_child_mb)
         self._wear = Wear(*caps) if replaceable else Wear()
+        self._plan = plan
         self._words = journal.words
         self._runner = SerialRunner(plan, journal, self._wear, batches=replaceable)
         self._intake = Intake(plan, lease)
@@ -24,6 +26,12 @@ class Child:
 
     def run(self) -> None:
         """Returns when told to stop or worn out, once every outcome is recorded."""
+        with hooks.child_lifetime(self._plan):
+            self._serve()
+        self._intake.close()
+        self._runner.close()
+
+    def _serve(self) -> None:
         self._words[STATE] = BUSY
         while not self._is_done():
             if batch := self._intake.exchange(self._room()):
@@ -33,8 +41,6 @@ class Child:
             elif not self._is_done():
                 self._wait()
         self._words[STATE] = DONE
-        self._intake.close()
-        self._runner.close()
 
     def stop(self) -> None:
         """Let running tasks finish and start no other. Safe in a signal handler."""
@@ -58,10 +64,11 @@ class Child:
         return {} if self._stopping else self._wear.limit(self._runner.room())
 
     def _wait(self) -> None:
-        if self._intake.exhausted:
+        if self._intake.exhausted and self._words[STATE] != IDLE:
             self._words[ROUNDS] += 1
             self._words[STATE] = IDLE
         self._intake.wait([self.bell.descriptor])
-        self._words[STATE] = BUSY
+        if not self._intake.exhausted:
+            self._words[STATE] = BUSY
         if self._stopping:
             self.bell.silence()

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import signal
 import sys
 import threading
@@ -9,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from conqueue.worker import logs, signals
-from conqueue.worker.attempt import log
 from conqueue.worker.child import Child
+from conqueue.worker.current import log
 from conqueue.worker.journal import Journal
 from conqueue.worker.keeper import Keeper
 from conqueue.worker.lifetime import Lifetime
@@ -24,6 +25,7 @@ class InlineWorker:
         self._keeper = Keeper(plan, log)
         self._lifetime = Lifetime(plan, self._keeper, log, burst=burst)
         self._monitor = Monitor(self._journal, self._keeper, log, self._interrupt)
+        self._keeper.introduce(self._monitor.lease, os.getpid())
         self._child = Child(plan, self._monitor.lease, self._journal, replaceable=False)
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         self._done = threading.Event()

@@ -52,6 +52,10 @@ class Intake:
     def report(self, report: Report) -> None:
         self._shard.reports.append(report)
 
+    def look_everywhere(self) -> None:
+        self._shard.promising.update(self._queues)
+        self._look_at = time.monotonic() + _SAFETY_SECONDS
+
     def exchange(self, room: Mapping[str, int]) -> Batch | None:
         """Deliver the reports and claim a batch: at most `room[queue]` tasks of one queue."""
         shard = self._shard
@@ -67,8 +71,7 @@ class Intake:
         until = min(self._look_at, shard.retry_at if shard.retry_at > now else self._look_at)
         messages = self._wake_ups.wait(min(seconds, until - now), descriptors)
         if messages is None or messages or time.monotonic() >= self._look_at:
-            shard.promising.update(self._queues)
-            self._look_at = time.monotonic() + _SAFETY_SECONDS
+            self.look_everywhere()
 
     def close(self) -> None:
         self._link.close()

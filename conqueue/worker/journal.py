@@ -7,6 +7,8 @@ aligned store so that no read is torn, and then a log of lines:
     #[shard, claim, result ttl, queue, entries]     the lines below belong to this claim
     MARK ...                                        a result line (see lib/layout.py)
     VERB <tab> ENTRY <tab> MS <tab> BODY            any other outcome
+
+The supervisor writes only the last part: the claim and entry of each cancelled task.
 """
 
 import mmap
@@ -14,6 +16,7 @@ import os
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import cast, get_args
 
@@ -33,11 +36,13 @@ CLOSES_AT = 5  # after this, no further task of the batch starts
 TIMEOUT_AT = 6  # of the running task; 0 if it has no limit
 RETRY_MS = 7  # the wait if it times out; -1 if that is its last attempt
 ROUNDS = 8  # rises each time the child goes idle
+CANCELLED_BYTES = 9
 
 STARTING, BUSY, IDLE, DONE = range(4)
 NOWHERE = -1
 _HEADER_BYTES = 128
 SIZE = 2 * 1024 * 1024  # only the pages that are written take memory
+_CANCELLED_AT = SIZE - 256 * 1024
 
 _read_heading = msgspec.json.Decoder(tuple[int, int, int, str, str]).decode
 _VERBS = {verb.encode(): cast(Verb, verb) for verb in get_args(Verb)}
@@ -101,12 +106,23 @@ class Journal:
         return self.write_line(b"%b\t%b\t%d\t%b\n" % (verb.encode(), entry, ms, body))
 
     def write_line(self, line: bytes) -> bool:
-        """False if it does not fit. Half the log is kept for result lines, which always do."""
+        """False if it does not fit. The rest is kept for the hot loop, which does not check."""
         if self.log.tell() + len(line) > SIZE // 2:
             return False
         self.log.write(line)
         self.words[END] = self.log.tell()
         return True
+
+    def write_cancelled(self, tasks: Iterable[tuple[int, bytes]]) -> None:
+        text = b"".join(b"%d%b\n" % task for task in tasks)[: SIZE - _CANCELLED_AT]
+        self.words[CANCELLED_BYTES] = 0
+        self.log[_CANCELLED_AT : _CANCELLED_AT + len(text)] = text
+        self.words[CANCELLED_BYTES] = len(text)
+
+    def is_cancelled(self, claim: int, entry: bytes = b"") -> bool:
+        """Whether that task, or any of the claim, is. The supervisor signals until it ends."""
+        text = self.log[_CANCELLED_AT : _CANCELLED_AT + self.words[CANCELLED_BYTES]]
+        return b"\n%d%b" % (claim, entry + b"\n" if entry else layout.MARK) in b"\n" + text
 
     def last_words(self) -> str:
         """What a child that could not start wrote in place of a log."""

@@ -7,18 +7,18 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
 from conqueue.lib import values
-from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store import claiming, keys
 from conqueue.store.link import TIMEOUT_SECONDS, Link
 from conqueue.store.subscription import Subscription
 from conqueue.worker.plan import Plan
+from conqueue.worker.presence import Presence
 from conqueue.worker.signals import Bell
 
 _UPKEEP_SECONDS = 0.5  # also how soon a raw push is noticed
@@ -34,6 +34,7 @@ class _Shard:
     upkeep_at: float = 0.0
     last_upkeep_at: float = 0.0
     retry_at: float = 0.0
+    cancelled: Mapping[str, str] | None = None
     quiet_since: float = 0.0  # when its last upkeep began, if that found no work left
 
 
@@ -57,7 +58,10 @@ class Keeper:
         channel = partial(keys.channel, topology.settings.prefix, "upkeep")
         self._requests = Subscription(topology, channel(), channel(self.worker), timeout=timeout)
         self._shards = [_Shard(number) for number in range(len(topology.bases))]
-        self._leases: frozenset[str] = frozenset()
+        # Pids by lease. It is replaced, never changed, since two threads read it.
+        self._leases: Mapping[str, int] = {}
+        self._presence = Presence(plan, self.worker)
+        self._announce = bool(plan.registry.hooks["task_failed"])
         self._children = 0
         self._complained_at: float | None = None
         self._closing = False
@@ -68,20 +72,33 @@ class Keeper:
     def new_lease(self) -> str:
         self._children += 1
         lease = f"{self.worker}.{self._children}"
-        self._leases |= {lease}
+        self._leases = {**self._leases, lease: 0}
         for shard in self._shards:
             self._send(shard, partial(setattr, shard, "upkeep_at", 0.0))
         return lease
 
+    def introduce(self, lease: str, pid: int) -> None:
+        self._leases = {**self._leases, lease: pid}
+
+    def cancelled(self, lease: str) -> set[tuple[int, bytes]]:
+        """The claim and entry of each cancelled task under that lease, as of the last upkeep."""
+        return {
+            (int(claim.rpartition("/")[2]), entry.encode())
+            for shard in self._shards
+            for entry, claim in (shard.cancelled or {}).items()
+            if claim.startswith(f"{lease}/")
+        }
+
     def settle(self, lease: str, report: Report) -> None:
         if 0 <= report.shard < len(self._shards):
-            errand = partial(claiming.settle, self._link, lease, report)
+            errand = partial(claiming.settle, self._link, lease, report, announce=self._announce)
             self._send(self._shards[report.shard], errand)
 
     def release(self, lease: str, death: bytes | None = None) -> None:
-        self._leases -= {lease}
+        self._leases = {name: pid for name, pid in self._leases.items() if name != lease}
         for shard in self._shards:
-            self._send(shard, partial(claiming.release, self._link, shard.number, lease, death))
+            release = partial(claiming.release, self._link, shard.number, lease, death)
+            self._send(shard, partial(release, announce=self._announce))
 
     def found_nothing_since(self, moment: float) -> bool:
         """Whether every shard has had an upkeep since then that left nothing for a burst to do."""
@@ -146,12 +163,13 @@ class Keeper:
             self._link,
             shard.number,
             worker=self.worker,
-            about=dump({"queues": self._plan.queues}).decode(),
-            leases=self._leases,
+            about=self._presence.describe(self._leases),
+            leases=list(self._leases),
+            announce=self._announce,
             lease_ms=values.milliseconds(self._lease_seconds),
             queues=self._plan.queues,
         )
-        shard.last_upkeep_at = started
+        shard.last_upkeep_at, shard.cancelled = started, upkeep.cancelled
         shard.quiet_since = 0.0 if upkeep.work_left else started
         shard.upkeep_at = started + self._interval
         if upkeep.next_timer_ms is not None:

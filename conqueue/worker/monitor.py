@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from conqueue.lib.outcomes import Outcome, after_failure, describe_error
+from conqueue.lib.outcomes import Outcome, describe_error
 from conqueue.worker.journal import (
     CLOSES_AT,
     DONE,
@@ -41,8 +41,9 @@ class Monitor:
         self._log = log
         self._interrupt = interrupt
         self._rescued_epoch = 0
-        self._interrupted_for = 0
         self._mentioned = (0, 0)
+        self._cancelled: set[tuple[int, bytes]] = set()
+        self._must_stop: tuple[int, int, int] | None = None  # epoch, position and since when
 
     @property
     def started(self) -> bool:
@@ -60,12 +61,17 @@ class Monitor:
             if now > self._words[CLOSES_AT] + _OVERRUN_MARGIN_NS and epoch != self._rescued_epoch:
                 self._rescue(epoch)
             self._mention_long_task(epoch, (now - self._words[STARTED_AT]) // _LONG_TASK_NS)
-        timeout_at = self._words[TIMEOUT_AT]
-        if 0 < timeout_at <= now and timeout_at != self._interrupted_for:
-            self._interrupted_for = timeout_at
+        self._note_cancels(now)
+        # At every check, since a signal does nothing if it comes just before the handler starts.
+        if self._cancelled or 0 < self._words[TIMEOUT_AT] <= now:
             self._interrupt()
 
     def ignores_interrupt(self) -> bool:
+        if self._must_stop and self._must_stop[:2] == self._place():
+            return time.monotonic_ns() > self._must_stop[2] + KILL_AFTER_NS
+        return self._ignores_timeout()
+
+    def _ignores_timeout(self) -> bool:
         return 0 < self._words[TIMEOUT_AT] < time.monotonic_ns() - KILL_AFTER_NS
 
     def bury(self, exit_code: int, *, killed_by_us: bool) -> None:
@@ -81,15 +87,29 @@ class Monitor:
         if crashed and self.started:
             self._log.error("A child %s%s", ending(exit_code), _while_running(running))
         elif self.ignores_interrupt():
-            self._log.error("Killed a child past its timeout%s", _while_running(running))
+            self._log.error(
+                "Killed a child that ignored a timeout or cancel%s", _while_running(running)
+            )
         self._keeper.release(self.lease, death if crashed else None)
 
     def _verdict(self, entry: bytes, crashed: bool, death: bytes) -> Outcome:
-        if self.ignores_interrupt():
+        if self._ignores_timeout():
             error = describe_error("TaskTimeout", "It ran past its timeout, and was killed.")
             delay_ms = self._words[RETRY_MS]
-            return after_failure(entry, None if delay_ms < 0 else delay_ms, error)
+            return Outcome(entry, "condemn" if delay_ms < 0 else "retry", max(0, delay_ms), error)
         return Outcome(entry, "crash", 0, death) if crashed else Outcome(entry, "hand_back")
+
+    def _note_cancels(self, now: int) -> None:
+        if (cancelled := self._keeper.cancelled(self.lease)) != self._cancelled:
+            self._journal.write_cancelled(cancelled)
+            self._cancelled = cancelled
+        place = self._place()
+        if cancelled and not (self._must_stop and self._must_stop[:2] == place):
+            running = any((s.report.claim, s.current) in cancelled for s in self._journal.read())
+            self._must_stop = (*place, now) if running and place == self._place() else None
+
+    def _place(self) -> tuple[int, int]:
+        return self._words[EPOCH], self._words[POSITION]
 
     def _rescue(self, epoch: int) -> None:
         """Settle what is finished and hand back what has not started: one task is slow."""

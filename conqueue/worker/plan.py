@@ -1,23 +1,40 @@
 """What a worker runs, as its children need to know it."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from conqueue.lib.policy import Policy
+from conqueue.lib.registry import Definition, Registry
+from conqueue.lib.settings import Settings
+from conqueue.store.pool import Pool
 from conqueue.store.topology import Topology
 
-
-@dataclass(frozen=True)
-class Handler:
-    function: Callable[..., Any]
-    policy: Policy
+if TYPE_CHECKING:
+    from conqueue.client.client import Client
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`queues` is in order of priority."""
+    """`queues` is in order of priority. `handlers` is by queue, and `functions` by type."""
 
     topology: Topology
     queues: tuple[str, ...]
-    handlers: Mapping[str, Handler]
+    handlers: Mapping[str, Definition]
+    functions: Mapping[str, Definition]
+    registry: Registry
+    client: "Client"
+    # For what handlers store about themselves. It does not wait for Redis to come back.
+    updates: Pool
+    _policies: dict[tuple[str, int], Policy] = field(default_factory=dict)
+
+    @property
+    def settings(self) -> Settings:
+        return self.topology.settings
+
+    def policy(self, queue: str, definition: Definition | None) -> Policy:
+        key = (queue, id(definition))
+        if key not in self._policies:
+            overrides = definition.overrides if definition else {}
+            self._policies[key] = self.settings.policy_of(queue).overridden(overrides)
+        return self._policies[key]

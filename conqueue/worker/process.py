@@ -80,6 +80,7 @@ class ChildProcess:
             for descriptor in wiring.descriptors:
                 os.close(descriptor)
         self.pid = self._process.pid
+        keeper.introduce(self.monitor.lease, self.pid)
 
     def has_exited(self) -> bool:
         return self._process.poll() is not None

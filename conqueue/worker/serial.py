@@ -1,17 +1,17 @@
 """Runs a batch in order, on the child's main thread."""
 
-import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import TaskTimeout
+from conqueue.lib.exceptions import TaskCancelled, TaskTimeout
 from conqueue.lib.outcomes import Outcome, Report
+from conqueue.lib.payloads import decode_call
 from conqueue.store.claiming import Batch
-from conqueue.worker import sizing
-from conqueue.worker.attempt import Attempt, HandBack, log
+from conqueue.worker import current, sizing
+from conqueue.worker.attempt import Attempt, HandBack
 from conqueue.worker.awaiting import Awaiter
 from conqueue.worker.journal import (
     CLOSES_AT,
@@ -24,6 +24,7 @@ from conqueue.worker.journal import (
     Journal,
 )
 from conqueue.worker.plan import Plan
+from conqueue.worker.shortcuts import Shortcuts, find_shortcuts
 from conqueue.worker.wear import Wear
 
 
@@ -31,28 +32,39 @@ class SerialRunner:
     def __init__(self, plan: Plan, journal: Journal, wear: Wear, *, batches: bool) -> None:
         self._plan = plan
         self._journal = journal
+        self._wear = wear
         self._batches = batches
         self._sizes = dict.fromkeys(plan.queues, 1)
+        self._shortcuts = {
+            queue: find_shortcuts(plan, queue, allowed=not wear.watches_memory)
+            for queue in plan.queues
+        }
         self._awaiter = Awaiter()
+        self._batch: Batch
+        self._attempt: Attempt | None = None
+        self._claim = 0
         self._in_handler = False
         self._stopped = False
         self._abandoned = False
-        self._timeout: float | None = None
-        self._wear = wear
 
     def room(self) -> Mapping[str, int]:
         return self._sizes
 
     def run(self, batch: Batch) -> Report:
         """An outcome for every task: those that did not start in time are handed back."""
-        policy = self._plan.handlers[batch.queue].policy
-        report = Report(batch.shard, batch.claim, policy.result_ttl_ms)
+        shortcuts = self._shortcuts[batch.queue]
+        report = Report(batch.shard, batch.claim, shortcuts.result_ttl_ms)
         words = self._journal.words
+        self._batch, self._claim = batch, batch.claim
         self._journal.begin(report, batch.queue, batch.joined_entries, 2 * sizing.TARGET_NS)
-        ran = 0 if self._stopped else self._run_until_closed(batch, report)
+        token = current.running.set(self._current_task)
+        ran = 0 if self._stopped else self._run_until_closed(batch, shortcuts, report)
+        current.running.reset(token)
         for entry in batch.entries[ran:]:
             self._record(report, Outcome(entry, "hand_back"))
         words[POSITION] = NOWHERE
+        self._attempt = None
+        del self._batch  # its payloads may be large
 
         self._wear.count(ran)
         if self._batches:
@@ -65,38 +77,33 @@ class SerialRunner:
         self._stopped = True
         self._close_batch()
 
-    def close(self) -> None:
-        self._awaiter.close()
-
     def abandon(self) -> None:
         """Have the next interrupt hand back the running task."""
         self._abandoned = True
 
     def interrupt(self) -> None:
         """Called in a signal handler: raises in the running handler if it must end."""
+        if self._journal.is_cancelled(self._claim):
+            self._close_batch()  # Redis ends a cancelled task when it is handed back
         if self._in_handler and (reason := self._reason_to_interrupt()):
-            self._in_handler = False
+            self._in_handler = False  # only once, so that the handler can clean up
             raise reason
 
-    def _reason_to_interrupt(self) -> BaseException | None:
-        if 0 < self._journal.words[TIMEOUT_AT] <= time.monotonic_ns():
-            return TaskTimeout(f"The task ran for over {self._timeout:g} s.")
-        return HandBack() if self._abandoned else None
+    def close(self) -> None:
+        self._awaiter.close()
 
-    def _run_until_closed(self, batch: Batch, report: Report) -> int:
+    def _run_until_closed(self, batch: Batch, shortcuts: Shortcuts, report: Report) -> int:
         """Returns how many tasks ran.
 
         This is the hot loop, so it trades tidiness for speed: a plain task that simply returns
         is handled in line, and everything else goes through an Attempt.
         """
-        handler = self._plan.handlers[batch.queue]
-        watched = self._wear.watches_memory or log.isEnabledFor(logging.DEBUG)
-        quick = handler.policy.timeout is None and not watched
-        function, details, entries = handler.function, batch.details, batch.entries
+        _, handler, functions = shortcuts
+        details, entries = batch.details, batch.entries
         offset = layout.payload_offset(batch.queue)
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
         clock, decode, keep = time.monotonic_ns, codec.decode, report.results.append
-        data_kind, kind_at = layout.DATA, layout.KIND_AT
+        data_kind, call_kind, kind_at = layout.DATA, layout.CALL, layout.KIND_AT
 
         for index, record in enumerate(batch.records):
             # In this order: a supervisor that sees the batch closed, and then this position,
@@ -104,22 +111,35 @@ class SerialRunner:
             words[POSITION] = index
             if clock() > words[CLOSES_AT] and index:
                 return index
-            if not quick or record[kind_at] != data_kind or index in details:
+            function = call = None
+            if index not in details:
+                if (kind := record[kind_at]) == data_kind:
+                    function = handler
+                elif kind == call_kind:
+                    call = decode_call(record[offset:])
+                    function = functions.get(call.type)
+            if function is None:
                 self._run_attempt(Attempt(self._plan, batch, index), report)
                 if self._wear.is_too_large():
                     return index + 1
                 continue
+
             try:
                 try:
                     self._in_handler = True
-                    value = function(decode(record[offset:]))
+                    if call is None:
+                        value = function(decode(record[offset:]))
+                    else:
+                        value = function(*call.args, **call.params)
                 finally:
                     self._in_handler = False
             except BaseException as error:
-                self._record(report, Attempt(self._plan, batch, index).failed(error))
+                attempt = self._attempt_at_position()
+                # Arguments that do not fit raised this, before the function's body ran.
+                self._record(report, attempt.prepare() or attempt.failed(error))
                 continue
             if (result := b"null" if value is None else _small_result(value)) is None:
-                self._conclude(Attempt(self._plan, batch, index), partial(_same, value), report)
+                self._conclude(self._prepared_attempt(), partial(_same, value), report)
                 continue
             line = b"%b%.13b%b\n" % (entries[index], record, result)
             keep(line)
@@ -128,39 +148,63 @@ class SerialRunner:
         return len(entries)
 
     def _run_attempt(self, attempt: Attempt, report: Report) -> None:
+        self._attempt = attempt
         if refusal := attempt.prepare():
             return self._record(report, refusal)
-        self._start_clock(attempt)
-        return self._conclude(attempt, attempt.call, report)
+        if (timeout := attempt.policy.timeout) is not None:
+            delay_ms = attempt.retry_delay_ms()
+            self._journal.words[RETRY_MS] = -1 if delay_ms is None else delay_ms
+            self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + int(timeout * 1e9)
+        call = partial(self._call_in_hooks, attempt) if self._plan.registry.around else attempt.call
+        return self._conclude(attempt, call, report)
+
+    def _call_in_hooks(self, attempt: Attempt) -> object:
+        with attempt.hooks():
+            return self._awaited(attempt.call())
+        return None  # a hook swallowed the exception
+
+    def _awaited(self, value: object) -> object:
+        return self._awaiter.finish(value) if isinstance(value, Awaitable) else value
 
     def _conclude(self, attempt: Attempt, call: Callable[[], object], report: Report) -> None:
         try:
             try:
                 self._in_handler = True
-                if isinstance(value := call(), Awaitable):
-                    value = self._awaiter.finish(value)
+                value = self._awaited(call())
             finally:
                 self._in_handler = False
                 self._journal.words[TIMEOUT_AT] = 0
         except BaseException as error:
             self._journal.words[TIMEOUT_AT] = 0  # the interrupt may have hit the line above
             return self._record(report, attempt.failed(error))
-        return self._succeed(attempt, value, report)
-
-    def _start_clock(self, attempt: Attempt) -> None:
-        self._timeout = attempt.policy.timeout
-        if self._timeout is not None:
-            delay_ms = attempt.retry_delay_ms()
-            self._journal.words[RETRY_MS] = -1 if delay_ms is None else delay_ms
-            self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + int(self._timeout * 1e9)
-
-    def _succeed(self, attempt: Attempt, value: object, report: Report) -> None:
         outcome = attempt.succeeded(value)
-        if line := attempt.as_line(outcome, report.result_ttl_ms):
-            report.results.append(line)
-            self._close_unless(self._journal.write_line(line))
-        else:
-            self._record(report, outcome)
+        if not (line := attempt.as_line(outcome, report.result_ttl_ms)):
+            return self._record(report, outcome)
+        report.results.append(line)
+        return self._close_unless(self._journal.write_line(line))
+
+    def _current_task(self) -> current.CurrentTask:
+        return self._prepared_attempt().task
+
+    def _prepared_attempt(self) -> Attempt:
+        attempt = self._attempt_at_position()
+        if attempt.definition is None:
+            attempt.prepare()
+        return attempt
+
+    def _attempt_at_position(self) -> Attempt:
+        index = self._journal.words[POSITION]
+        if self._attempt is None or self._attempt.entry != self._batch.entries[index]:
+            self._attempt = Attempt(self._plan, self._batch, index)
+        return self._attempt
+
+    def _reason_to_interrupt(self) -> BaseException | None:
+        attempt = self._attempt_at_position()
+        if self._journal.is_cancelled(self._claim, attempt.entry):
+            return TaskCancelled()
+        if 0 < self._journal.words[TIMEOUT_AT] <= time.monotonic_ns():
+            return TaskTimeout(f"The task ran for over {attempt.policy.timeout:g} s.")
+        return HandBack() if self._abandoned else None
 
     def _record(self, report: Report, outcome: Outcome) -> None:
         report.outcomes.append(outcome)

@@ -4,7 +4,7 @@ import resource
 import sys
 from collections.abc import Mapping
 
-from conqueue.worker.attempt import log
+from conqueue.worker.current import log
 
 _RSS_UNITS_PER_MB = 1024 * 1024 if sys.platform == "darwin" else 1024
 

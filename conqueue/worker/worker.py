@@ -1,26 +1,30 @@
 """The consumer's side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Protocol, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
-from conqueue.store.topology import Topology
-from conqueue.worker.plan import Handler, Plan
+from conqueue.lib.registry import Definition
+from conqueue.store.pool import Pool
+from conqueue.worker.plan import Plan
 
-
-class App(Protocol):
-    def worker(self) -> "Worker": ...
+if TYPE_CHECKING:
+    from conqueue.conqueue import Conqueue
 
 
 class Worker:
-    def __init__(self, app: App, topology: Topology) -> None:
+    """Runs the app's tasks, and those of the handlers that are registered here."""
+
+    def __init__(self, app: "Conqueue", pool: Pool, queues: Iterable[str] | None) -> None:
         self._app = app
-        self._topology = topology
-        self._handlers: dict[str, Handler] = {}
+        self._pool = pool
+        self._chosen = None if queues is None else _read_queues(queues)
+        self._handlers: dict[str, Definition] = {}
+        self._registered: list[str] = []
 
     def register_task(
         self, queue: str, handler: Callable[[Any], object], **options: Unpack[PolicyOptions]
@@ -32,22 +36,53 @@ class Worker:
             raise ConfigError(f"The handler for {queue!r} is {handler!r}; pass a function.")
         if queue in self._handlers:
             raise ConfigError(f"The queue {queue!r} has a handler already; a queue has only one.")
-        policy = self._topology.settings.policy.overridden(read_overrides(options))
-        self._handlers[queue] = Handler(handler, policy)
+        definition = Definition(handler, queue, read_overrides(options))
+        self._handlers[queue] = self._app.registry.handlers[queue] = definition
+        self._registered += [*(one.queue for one in self._app.registry.functions.values()), queue]
 
     def listen_tasks(self, *, burst: bool = False) -> None:
         """Run tasks until TERM or INT; with `burst`, until nothing is ready."""
         from conqueue.worker.launch import launch  # producers need not pay for this import
 
-        launch(self._plan(), partial(_plan_again, self._app, self._handlers), burst=burst)
+        plan = self.plan()
+        if not plan.queues:
+            raise ConfigError(
+                "This worker has nothing to run; call register_task(), decorate a function with "
+                "@app.task, or set TASK_MODULES."
+            )
+        launch(plan, partial(_plan_again, self._app, plan.queues, self._handlers), burst=burst)
 
-    def _plan(self) -> Plan:
-        if not self._handlers:
-            raise ConfigError("This worker has no handler; call register_task() first.")
-        return Plan(self._topology, tuple(self._handlers), dict(self._handlers))
+    def adopt_handlers(self) -> None:
+        """Take over the handlers that were registered on the app's other workers."""
+        for queue, definition in list(self._app.registry.handlers.items()):
+            if queue not in self._handlers:
+                self.register_task(queue, definition.function, **definition.overrides)
+
+    def plan(self) -> Plan:
+        """What this worker would run. It imports TASK_MODULES."""
+        from conqueue.worker.catalog import find_definitions
+
+        registry, topology = self._app.registry, self._pool.topology
+        found = registry.found = find_definitions(topology.settings.task_modules)
+        functions = {**found, **registry.functions}
+        by_name = (one.queue for one in (*registry.functions.values(), *found.values()))
+        return Plan(
+            topology=topology,
+            queues=self._chosen or tuple(dict.fromkeys([*self._registered, *by_name])),
+            handlers=dict(self._handlers),
+            functions=functions,
+            registry=registry,
+            client=self._app.client(),
+            updates=Pool(topology, patience=0),
+        )
 
 
-def _plan_again(app: App, handlers: dict[str, Handler]) -> Plan:
-    worker = app.worker()
+def _read_queues(queues: Iterable[str]) -> tuple[str, ...]:
+    names = [queues] if isinstance(queues, str) else queues
+    return tuple(dict.fromkeys(map(check_queue_name, names)))
+
+
+def _plan_again(app: "Conqueue", queues: tuple[str, ...], handlers: dict[str, Definition]) -> Plan:
+    worker = app.worker(queues=queues)
     worker._handlers = handlers
-    return worker._plan()
+    return worker.plan()

@@ -3,8 +3,8 @@
 import time
 
 import pytest
-from conqueue.lib.exceptions import ConqueueError, StoreError
 
+from conqueue.lib.exceptions import ConqueueError, StoreError
 from tests.acceptance.actions import hold, weigh
 from tests.support.steps import fast, step
 from tests.support.waiting import assert_stays, wait_until

@@ -2,8 +2,8 @@
 
 import psutil
 import pytest
-from conqueue.lib.exceptions import TaskFailed
 
+from conqueue.lib.exceptions import TaskFailed
 from tests.acceptance.actions import deadlock_in_c, note_what_interrupts, sleep, swallow_everything
 from tests.support.process import is_alive
 from tests.support.steps import fast, step

@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 import pytest
 
 from conqueue import Conqueue
@@ -5,9 +7,12 @@ from tests.store.driver import Driver
 from tests.support.settings import configuration
 
 
-@pytest.fixture
-def app(redis_server):
-    return Conqueue(configuration(REDIS_URL=redis_server.url, CRASH_RETRIES=1))
+@pytest.fixture(params=["redis", "memory"])
+def app(request):
+    """Every test here runs on both stores, so that test mode cannot drift from Redis."""
+    in_memory = request.param == "memory"
+    url = f"memory://{uuid4()}" if in_memory else request.getfixturevalue("redis_server").url
+    return Conqueue(configuration(REDIS_URL=url, CRASH_RETRIES=1))
 
 
 @pytest.fixture

@@ -6,12 +6,13 @@ from conqueue.store import claiming
 from conqueue.store.link import Link
 
 ERROR = describe_error("ValueError", "it broke")
+DEATH = describe_error("ProcessDied", "killed")
 TTL_MS = 60_000
 
 
 class Driver:
     def __init__(self, app, lease, queues=("jobs",)):
-        self.link = Link(app._topology)
+        self.link = Link(app._pool.topology)
         self.lease = lease
         self.queues = queues
         self.call = self.answered = 0
@@ -22,7 +23,7 @@ class Driver:
 
     def upkeep(self, **inputs):
         worker = self.lease.rpartition(".")[0]
-        usual = {"about": "{}", "leases": [self.lease], "lease_ms": 60_000, "queues": self.queues}
+        usual = {"about": "", "leases": [self.lease], "lease_ms": 60_000, "queues": self.queues}
         return claiming.upkeep(self.link, 0, worker=worker, **usual | inputs)
 
     def exchange(self, *reports, count=0, repeat=False, heard=True, **inputs):

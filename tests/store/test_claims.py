@@ -3,12 +3,9 @@
 import pytest
 
 from conqueue import ConfigError, TaskFailed, TaskNotFound
-from conqueue.lib.outcomes import describe_error
 from conqueue.store import claiming
-from tests.store.driver import payloads, successes
+from tests.store.driver import DEATH, payloads, successes
 from tests.support.waiting import wait_until
-
-DEATH = describe_error("ProcessDied", "killed")
 
 
 def test_a_task_goes_from_queued_to_running_to_succeeded(client, child):

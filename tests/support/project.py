@@ -9,7 +9,6 @@ import textwrap
 from pathlib import Path
 
 from conqueue.conqueue import Conqueue
-
 from tests.support import steps
 from tests.support.ledger import FOLDER_VARIABLE, Ledger
 from tests.support.process import Process

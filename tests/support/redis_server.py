@@ -3,6 +3,7 @@
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import redis
 from redis.backoff import NoBackoff
@@ -52,6 +53,11 @@ class RedisServer:
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
+
+    def scheduled_seconds(self):
+        """How long the server has had a CPU, and how long it has waited for one."""
+        ran, waited, _ = Path(f"/proc/{self._process.pid}/schedstat").read_text().split()
+        return int(ran) / 1e9, int(waited) / 1e9
 
     def _answers(self):
         assert self._process.poll() is None, f"redis-server exited; see {self.folder}/redis.log"

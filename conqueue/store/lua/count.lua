@@ -1,10 +1,19 @@
 -- Count tasks by status. Inputs: queues, or nothing for all that this shard knows.
 -- Replies with a JSON object for each queue.
---use inputs, claims
+--use inputs, clock, claims, ready
 local running = {}
 for _, claim in ipairs(find_claims("")) do
   local _, count = claim.entries:gsub(MARK, MARK)
   running[claim.queue] = (running[claim.queue] or 0) + count
+end
+
+-- A raw push has no time, so its wait is not known.
+local function wait_of(item)
+  if not item or not is_entry(item) then return 0 end
+  local record = redis.call("HGET", key.tasks, item)
+  if record then return now - record:sub(1, 13) end
+  local times = redis.call("HMGET", key.task .. item:sub(2), "queued", "added")
+  return now - (times[1] or times[2] or now)
 end
 
 local reply = {}
@@ -14,8 +23,10 @@ for i, queue in ipairs(args.queues or redis.call("SMEMBERS", key.queues)) do
     queued = redis.call("LLEN", key.ready .. queue),
     running = running[queue] or 0,
     scheduled = redis.call("ZCARD", key.scheduled .. queue),
-    waiting = 0,
+    waiting = redis.call("ZCARD", key.waiting .. queue),
     failed = redis.call("LLEN", key.ready .. queue .. FAILED_SUFFIX),
+    paused = is_paused(queue),
+    oldest_wait_ms = wait_of(redis.call("LINDEX", key.ready .. queue, 0)),
   })
 end
 return reply

@@ -1,10 +1,10 @@
 -- A child's one call: settle its outcomes, then claim from the first queue that has tasks.
 -- Inputs: lease; call, a number that rises with each try; answered, the last call that the child
 --   heard back from; holding, what it still runs; reports; wants, pairs of queue and count;
---   slept_on, queues whose wake-ups it no longer needs; stem; crash_retries.
+--   slept_on, queues whose wake-ups it no longer needs; stem.
 -- Replies {"claimed", queue, entries, records, details}, {"empty"}, {"again", queue} if it only
 --   cleared stale entries, {"unleased"}, or {"repeated"} if this call or a later one has run.
---use even_when_full, inputs, settle, batch, ready
+--use even_when_full, inputs, settle, batch, ready, dependencies
 
 -- The child missed a reply, or Redis lost a write: whatever it does not know that it holds
 -- would otherwise stay claimed for as long as it lives.
@@ -22,6 +22,7 @@ local function hand_back_strays()
     write_claim(claim)
   end
   return_to_front()
+  follow_up()
 end
 
 local function sleep_on(first, last)
@@ -49,14 +50,16 @@ end
 local last_call = number(redis.call("HGET", key.calls, args.lease))
 if args.call <= last_call then return {"repeated"} end
 settle()
+follow_up()
 if not redis.call("ZSCORE", key.leases, args.lease) then return {"unleased"} end
 redis.call("HSET", key.calls, args.lease, args.call)
 if last_call ~= args.answered then hand_back_strays() end
 
 for i, want in ipairs(args.wants) do
   local batch = new_batch(want[1], want[2])
-  take_ready(batch)
+  if not is_paused(batch.queue) then take_ready(batch) end
   if batch.looked then
+    follow_up() -- some may have expired
     -- With several shards a busy child, too, must hear of more urgent work.
     if tag then sleep_on(1, i - 1) end
     return #batch.entries > 0 and claim(batch) or {"again", batch.queue}

@@ -1,6 +1,6 @@
 -- Read one task. Inputs: id; skip, fields to leave out; watcher, who is told when it ends.
 -- Replies with names and values, of which later ones win; nothing if there is no such task.
---use inputs, task, claims, results
+--use inputs, task, claims, results, ready
 local function watch()
   redis.call("HDEL", key.meta, "") -- see even_when_full.lua
   local task = load_to_change(args.id)
@@ -13,7 +13,7 @@ local function read()
   local record = redis.call("HGET", key.tasks, MARK .. args.id)
   if record then
     local added, kind, queue, data = read_record(record)
-    return {"queue", queue, "status", "queued", "kind", kind, "added", added, "data", data}, "queued"
+    return {"queue", queue, "status", "queued", "kind", kind, "added", added, "data", data}, "queued", queue
   end
   local task = load(args.id)
   if not task then return find_result(args.id) or {} end
@@ -24,7 +24,7 @@ local function read()
       fields[#fields + 1] = redis.call("HGET", task.hash, name)
     end
   end
-  return fields, task.status
+  return fields, task.status, task.queue
 end
 
 local function extend(fields, ...)
@@ -32,7 +32,8 @@ local function extend(fields, ...)
 end
 
 if args.watcher then watch() end
-local fields, status = read()
+local fields, status, queue = read()
 local claim = (status == "queued" or status == "running") and claim_holding(MARK .. args.id)
 if claim then extend(fields, "status", "running", "started", claim.started, "worker", claim.worker) end
+if status == "queued" and not claim and is_paused(queue) then extend(fields, "paused", "1") end
 return fields

@@ -36,6 +36,8 @@ function PLACES.scheduled()
   return from_sorted_set(key.scheduled .. queue, ticket and ticket .. anchor or "")
 end
 
+function PLACES.waiting() return from_sorted_set(key.waiting .. queue, anchor) end
+
 -- Claims change by the millisecond and are bounded by the fleet, so they come in one page.
 function PLACES.running()
   local entries = {}

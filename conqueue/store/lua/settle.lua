@@ -1,5 +1,6 @@
 -- Record outcomes that a supervisor read in a child's journal.
--- Inputs: lease, reports, crash_retries. Replies "settled".
---use even_when_full, settle
+-- Inputs: lease, reports, announce. Replies "settled".
+--use even_when_full, settle, dependencies
 settle()
+follow_up()
 return "settled"

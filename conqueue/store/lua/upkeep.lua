@@ -1,7 +1,9 @@
 -- A supervisor's regular call: renew its leases, reap dead ones, fire timers, wake sleepers.
--- Inputs: worker, about (JSON), leases, lease_ms, queues, crash_retries.
--- Replies with JSON: next_timer_ms, if there is one; work_left, whether a burst must go on.
---use even_when_full, inputs, release, ready
+-- Inputs: worker, about (JSON), leases, lease_ms, queues, announce; skip_ms, by which a test
+--   fires timers early.
+-- Replies with JSON: next_timer_ms, if there is one; work_left, whether a burst must go on;
+--   cancelled, the entries that children must stop, with their claims.
+--use even_when_full, inputs, release, ready, withdraw, dependencies
 local QUIET_MS, STEPS = 3000, 250
 
 local function renew()
@@ -39,16 +41,16 @@ local function reap()
   return #dead > 0
 end
 
-local TIMERS = {promote = promote}
+local TIMERS = {promote = promote, expire = expire}
 
 local function fire_timers()
-  local steps = 0
+  local steps, limit = 0, now + (args.skip_ms or 0)
   while steps < STEPS do
-    local name = redis.call("ZRANGEBYSCORE", key.timers, "-inf", now, "LIMIT", 0, 1)[1]
+    local name = redis.call("ZRANGEBYSCORE", key.timers, "-inf", limit, "LIMIT", 0, 1)[1]
     if not name then return end
     redis.call("ZREM", key.timers, name)
     local kind, space = name:match("^(%S+) ()")
-    steps = steps + 1 + (TIMERS[kind](name:sub(space), now) or 0)
+    steps = steps + 1 + (TIMERS[kind](name:sub(space), limit) or 0)
   end
 end
 
@@ -63,14 +65,26 @@ local function wake_for_ready_tasks()
   return any
 end
 
+local function find_cancelled()
+  local found, ours = redis.call("HGETALL", key.cancelling), nil
+  for i = 1, #found, 2 do
+    if worker_of(found[i + 1]:match("^(.*)/")) == args.worker then
+      ours = ours or {}
+      ours[found[i]] = found[i + 1]
+    end
+  end
+  return ours
+end
+
 renew()
 local any_dead = reap()
 fire_timers()
+local chores_done = run_chores()
 local any_ready = wake_for_ready_tasks()
 local next_timer = redis.call("ZRANGE", key.timers, 0, 0, "WITHSCORES")[2]
-local next_timer_ms = next_timer and math.max(0, next_timer - now)
+local next_timer_ms = not chores_done and 0 or next_timer and math.max(0, next_timer - now)
 local any_held = now <= number(redis.call("HGET", key.meta, "held_until"))
 return cjson.encode({
-  next_timer_ms = next_timer_ms,
+  next_timer_ms = next_timer_ms, cancelled = find_cancelled(),
   work_left = any_dead or any_ready or any_held or next_timer_ms == 0,
 })

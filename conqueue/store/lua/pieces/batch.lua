@@ -1,11 +1,10 @@
---use inputs, task, adopt, enqueue, claims
+--use inputs, task, adopt, enqueue, finish, claims
 -- Gathers one queue's tasks into a batch.
 local BATCH_BYTES, LARGE_BYTES = 256 * 1024, 64 * 1024
--- Loading a task's own hash takes about as long as copying this many bytes.
-local STATE_COST = 1024
+local MAX_STEPS = 250 -- for entries that are not plain, which each cost several commands
 
 local function new_batch(queue, room)
-  return {queue = queue, room = room, bytes = 0, entries = {}, records = {}, details = {}}
+  return {queue = queue, room = room, bytes = 0, steps = 0, entries = {}, records = {}, details = {}}
 end
 
 local function push(batch, entry, record)
@@ -24,6 +23,10 @@ end
 
 -- Returns false if the task must stay at the head of its list for a later batch.
 local function admit(batch, task)
+  if task.expires and tonumber(task.expires) <= now then
+    finish_unrun(task, "expired")
+    return true
+  end
   local size = redis.call("HSTRLEN", task.hash, "data")
   local suspect = task.crashes or task.suspicion
   if (suspect or size > LARGE_BYTES) and #batch.entries > 0 then return false end
@@ -40,10 +43,11 @@ local function admit(batch, task)
   local data = redis.call("HGET", task.hash, "data")
   batch.details[#batch.details + 1] = cjson.encode({
     index = #batch.entries, attempt = number(task.attempts) + 1, failures = number(task.failures),
-    options = task.options,
+    options = task.options, key = task.key, meta = task.meta,
+    unhandled_since = task.unhandled_since, verdict = task.verdict,
   })
   push(batch, task.entry, make_record(task.added, task.kind, task.queue, data))
-  batch.bytes = batch.bytes + size + STATE_COST
+  batch.bytes = batch.bytes + size
   batch.alone = suspect and true or false
   if suspect or size > LARGE_BYTES or batch.bytes > BATCH_BYTES then batch.room = 0 end
   return true
@@ -64,7 +68,8 @@ local function take_ready(batch)
   end
 
   for i = 1, #items do
-    local record, taken = records[i], batch.room > 0
+    local record, taken = records[i], batch.room > 0 and batch.steps < MAX_STEPS
+    if not record then batch.steps = batch.steps + 1 end
     if taken and not record and not is_entry(items[i]) then
       items[i], record = adopt(batch.queue, items[i])
     end

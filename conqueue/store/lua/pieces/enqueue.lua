@@ -1,15 +1,18 @@
 --use task, timers, wake
 -- The ways into a queue: now, or at a time.
 local function enqueue(task, at_front)
-  save(task, "status", "queued")
+  save(task, "status", "queued", "queued", now)
   redis.call(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry)
   wake(key.sleepers .. task.queue, 1)
 end
 
 -- A sorted set orders equal times by member, so a ticket keeps them first in, first out.
 local function schedule(task, due)
-  if due <= now then return enqueue(task, task.front) end
-  local ticket = string.format("%012x", redis.call("HINCRBY", key.meta, "tickets", 1))
+  if due <= now then
+    if task.due then unset(task, "due") end
+    return enqueue(task, task.front)
+  end
+  local ticket = new_ticket()
   save(task, "status", "scheduled", "due", due, "ticket", ticket)
   redis.call("ZADD", key.scheduled .. task.queue, due, ticket .. task.entry)
   set_timer("promote " .. task.queue, due)

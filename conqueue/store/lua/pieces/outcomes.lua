@@ -19,6 +19,8 @@ end
 
 local function end_attempt(task, claim)
   save(task, "attempts", number(task.attempts) + 1, "started", claim.started, "worker", claim.worker)
+  stop_expiry(task)
+  if task.unhandled_since then unset(task, "unhandled_since") end
 end
 
 local OUTCOMES = {}
@@ -51,11 +53,38 @@ function OUTCOMES.hand_back(task)
   returning[#returning + 1] = task
 end
 
-function OUTCOMES.crash(task, claim, _, error_json)
+function OUTCOMES.later(task, claim, delay_ms)
   end_attempt(task, claim)
+  schedule(task, now + delay_ms)
+end
+
+-- This worker lacks its handler. It is offered again, less and less often, for an hour.
+function OUTCOMES.unhandled(task, claim, _, error_json)
+  if not task.unhandled_since then save(task, "unhandled_since", now) end
+  local waited = now - task.unhandled_since
+  if waited >= 3600000 then return fail(task, error_json, claim.worker) end
+  schedule(task, now + math.min(500 + math.floor(waited / 10), 15000))
+end
+
+-- Its last attempt took its process with it. If there are task_failed hooks (args.announce), it
+-- goes to a child once more, which calls them, runs nothing, and confirms.
+function OUTCOMES.condemn(task, claim, _, error_json)
+  end_attempt(task, claim)
+  if not args.announce then return fail(task, error_json, claim.worker) end
+  save(task, "verdict", error_json)
+  OUTCOMES.hand_back(task)
+end
+
+function OUTCOMES.confirm(task)
+  fail(task, task.verdict, redis.call("HGET", task.hash, "worker"))
+end
+
+function OUTCOMES.crash(task, claim, _, error_json)
+  if task.verdict then return OUTCOMES.confirm(task) end
   if increase(task, "crashes") > args.crash_retries then
-    return fail(task, error_json, claim.worker)
+    return OUTCOMES.condemn(task, claim, 0, error_json)
   end
+  end_attempt(task, claim)
   record_error(task, error_json, claim.worker)
   OUTCOMES.hand_back(task)
 end
@@ -71,5 +100,10 @@ local function apply(verb, entry, claim, ms, body)
     return OUTCOMES.hand_back({entry = entry, queue = claim.queue}) -- it stays plain
   end
   local task = load_to_change(entry:sub(2))
-  if task then OUTCOMES[verb](task, claim, ms, body) end
+  if task and task.cancelled then
+    redis.call("HDEL", key.cancelling, entry)
+    finish_unrun(task, "cancelled")
+  elseif task then
+    OUTCOMES[verb](task, claim, ms, body)
+  end
 end

@@ -3,7 +3,10 @@
 -- its own, so the plain path never looks for options, errors, watchers or dependents.
 local STATE = {
   "queue", "status", "kind", "added", "attempts", "failures", "crashes", "suspicion", "options",
-  "ticket", "front", "watchers",
+  "ticket", "due", "front", "watchers", "key", "unique", "meta", "expires", "cancelled",
+  "unhandled_since", "verdict", "keep_until",
+  "parents", "pending", "round", "allow_failure", -- as a dependent
+  "holds", "expected", "expected_until", -- as a parent
 }
 
 -- The task's state, without its payload; nil if it has no hash of its own.
@@ -35,6 +38,11 @@ end
 
 local function number(field)
   return tonumber(field or 0)
+end
+
+-- A number that no other in this shard has, as text that sorts in order of issue.
+local function new_ticket()
+  return string.format("%012x", redis.call("HINCRBY", key.meta, "tickets", 1))
 end
 
 local function create(id, added, kind, queue, data)

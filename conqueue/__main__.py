@@ -1,0 +1,3 @@
+from conqueue.cli.main import main
+
+main(prog_name="conqueue")

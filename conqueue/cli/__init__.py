@@ -1,0 +1,1 @@
+"""The `conqueue` command. It uses the public API and nothing below it."""

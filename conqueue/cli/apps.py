@@ -1,0 +1,91 @@
+"""Finds the application that `--app`, `--url` and `--prefix` describe."""
+
+import functools
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import click
+
+from conqueue import BaseConfig, ConfigError, Conqueue
+
+
+def with_app(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Gives a command the three options, and passes it the app."""
+
+    @click.option(
+        "--app",
+        "reference",
+        envvar="CONQUEUE_APP",
+        metavar="MODULE[:NAME]",
+        help="A Conqueue or a configuration class. Default: $CONQUEUE_APP.",
+    )
+    @click.option("--url", help="Redis's URL, in place of the app's or $CONQUEUE_REDIS_URL.")
+    @click.option("--prefix", help="The start of every key, in place of the app's.")
+    @functools.wraps(command)
+    def run(reference: str | None, url: str | None, prefix: str | None, **given: Any) -> Any:
+        if os.getcwd() not in sys.path:
+            sys.path.insert(0, os.getcwd())
+        app = load_app(reference) if reference else Conqueue()
+        override(app, REDIS_URL=url, PREFIX=prefix)
+        return command(app, **given)
+
+    return run
+
+
+def override(app: Conqueue, **settings: object) -> None:
+    """Apply the settings that are not None."""
+    if given := {name: value for name, value in settings.items() if value is not None}:
+        app.reconfigure(**given)
+
+
+def load_app(reference: str) -> Conqueue:
+    path, _, name = reference.strip().partition(":")
+    module = import_user_module(path)
+    if name and not hasattr(module, name):
+        raise ConfigError(f"The module {module.__name__} has nothing named {name!r}.")
+    found = getattr(module, name) if name else _only_app(module)
+    if not isinstance(found, Conqueue) and not _is_configuration(found):
+        raise ConfigError(f"{reference} is neither a Conqueue nor a subclass of BaseConfig.")
+    return found if isinstance(found, Conqueue) else Conqueue(found)
+
+
+def import_user_module(path: str) -> ModuleType:
+    """`path` is a dotted name, or a file as the shell completes it."""
+    name = os.path.normpath(path).removesuffix(".py").replace(os.sep, ".")
+    if not name or name.startswith("."):
+        raise ConfigError(f"Cannot import {path!r}; name a module below the current folder.")
+    try:
+        return importlib.import_module(name)
+    except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise ConfigError(
+                f"There is no module {name!r} in {os.getcwd()} or installed."
+            ) from None
+        raise ConfigError(f"Importing {name} failed.\n{_own_traceback(error)}") from None
+
+
+def _own_traceback(error: Exception) -> str:
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack[1:] if "importlib" not in frame.filename]
+    return "".join(report.format()).rstrip()
+
+
+def _only_app(module: ModuleType) -> Any:
+    everything = vars(module)
+    apps = {name: value for name, value in everything.items() if isinstance(value, Conqueue)}
+    found = apps or {name: value for name, value in everything.items() if _is_configuration(value)}
+    if "app" in found or len(set(found.values())) == 1:
+        return found.get("app") or next(iter(found.values()))
+    if not found:
+        raise ConfigError(f"The module {module.__name__} has no Conqueue or configuration class.")
+    choices = " or ".join(f"{module.__name__}:{name}" for name in found)
+    raise ConfigError(f"Say which app you mean: --app {choices}.")
+
+
+def _is_configuration(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseConfig) and value is not BaseConfig

@@ -1,0 +1,42 @@
+"""`conqueue worker`."""
+
+import click
+
+from conqueue import Conqueue
+from conqueue.cli.apps import import_user_module, override, with_app
+
+
+@click.command()
+@click.argument("queues", nargs=-1)
+@click.option("--module", "modules", multiple=True, help="Allow this module's functions and jobs.")
+@click.option("--burst", is_flag=True, help="Stop when nothing is ready.")
+@click.option(
+    "--processes",
+    type=click.IntRange(min=0),
+    help="How many children. 0 runs handlers in this process, so that breakpoint() works.",
+)
+@with_app
+def worker(
+    app: Conqueue,
+    queues: tuple[str, ...],
+    modules: tuple[str, ...],
+    burst: bool,
+    processes: int | None,
+) -> None:
+    """Run tasks from QUEUES, in order of priority; by default, from all that have a handler.
+
+    \b
+    conqueue worker --app myapp
+    conqueue worker --app myapp:app --processes 4 high low
+    conqueue worker --module count --burst
+    """
+    added = [import_user_module(module).__name__ for module in modules]
+    override(
+        app,
+        TASK_MODULES=[*app.settings.task_modules, *added] if added else None,
+        POOLSIZE_PER_WORKER=processes or None,
+        USE_MULTI_PROCESSING=None if processes is None else processes > 0,
+    )
+    chosen = app.worker(queues or None)
+    chosen.adopt_handlers()
+    chosen.listen_tasks(burst=burst)

@@ -1,0 +1,134 @@
+"""The client for asyncio: the same methods, run on a thread so that the loop never blocks."""
+
+import asyncio
+import functools
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from contextlib import suppress
+from datetime import timedelta
+from itertools import islice
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+
+from conqueue.client.client import Client
+from conqueue.client.queue import Queue
+from conqueue.client.task import Task
+from conqueue.lib.records import Status
+
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+Method = Callable[Concatenate[Any, P], R]
+Awaited = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
+
+
+def _awaited(method: Method[P, R]) -> Awaited[P, R]:
+    @functools.wraps(method)
+    async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return await asyncio.to_thread(lambda: _wrap(method(self.sync, *args, **kwargs)))
+
+    return call
+
+
+def _awaited_as(_: type[R], method: Method[P, Any]) -> Awaited[P, R]:
+    """For a method that returns handles, which come back as their async kind."""
+    return _awaited(method)
+
+
+def _wrap(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_wrap(item) for item in value]
+    if isinstance(value, Task):
+        return AsyncTask(value)
+    return AsyncQueue(value) if isinstance(value, Queue) else value
+
+
+async def _in_pages(items: Iterator[Any]) -> AsyncIterator[Any]:
+    while page := await asyncio.to_thread(list, islice(items, 250)):
+        for item in _wrap(page):
+            yield item
+
+
+class AsyncTask(Generic[R_co]):
+    def __init__(self, sync: Task[R_co]) -> None:
+        self.sync = sync
+        self.id = sync.id
+
+    async def result(self, timeout: float | timedelta | None = None) -> R_co:
+        """Like `Task.result`. While it waits, it holds no thread."""
+        wait = self.sync.wait(timeout)
+        if not await asyncio.to_thread(wait.look):
+            loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+            def wake() -> None:
+                with suppress(RuntimeError):  # the loop was closed under us
+                    loop.call_soon_threadsafe(woken.set)
+
+            with wait.watching(wake):
+                while not await asyncio.to_thread(wait.look):
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(woken.wait(), wait.seconds_to_next_look())
+                    woken.clear()
+        return cast(R_co, wait.value())
+
+    async def dependencies(self) -> list["AsyncTask[Any]"]:
+        return [AsyncTask(task) for task in await asyncio.to_thread(self.sync.dependencies)]
+
+    status = _awaited(Task.status)
+    info = _awaited(Task.info)
+    cancel = _awaited(Task.cancel)
+    retry = _awaited(Task.retry)
+    delete = _awaited(Task.delete)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AsyncTask) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"AsyncTask({self.id!r})"
+
+
+class AsyncQueue:
+    def __init__(self, sync: Queue) -> None:
+        self.sync = sync
+        self.name = sync.name
+
+    def task_ids(self, status: Status = "queued") -> AsyncIterator[str]:
+        return _in_pages(self.sync.task_ids(status))
+
+    def tasks(self, status: Status = "queued") -> AsyncIterator[AsyncTask[Any]]:
+        return _in_pages(self.sync.tasks(status))
+
+    length = _awaited(Queue.__len__)
+    stats = _awaited(Queue.stats)
+    retry_failed = _awaited(Queue.retry_failed)
+    purge = _awaited(Queue.purge)
+    pause = _awaited(Queue.pause)
+    resume = _awaited(Queue.resume)
+
+    def __await__(self) -> Generator[None, None, Self]:
+        """`client.queue(name)` does no I/O, but may be awaited like the other methods."""
+        yield from ()
+        return self
+
+
+class AsyncClient:
+    def __init__(self, sync: Client) -> None:
+        self.sync = sync
+
+    def queue(self, name: str) -> AsyncQueue:
+        return AsyncQueue(self.sync.queue(name))
+
+    def handle(self, task_id: str) -> AsyncTask[Any]:
+        return AsyncTask(self.sync.handle(task_id))
+
+    add_task = _awaited_as(AsyncTask[Any], Client.add_task)
+    add_tasks = _awaited_as(list[AsyncTask[Any]], Client.add_tasks)
+    add_job = _awaited_as(AsyncTask[Any], Client.add_job)
+    enqueue = _awaited_as(AsyncTask[Any], Client.enqueue)
+    get_task = _awaited_as(AsyncTask[Any], Client.get_task)
+    queues = _awaited_as(list[AsyncQueue], Client.queues)
+    stats = _awaited(Client.stats)
+    workers = _awaited(Client.workers)
+    list_lengths = _awaited(Client.list_lengths)
+    close = _awaited(Client.close)

@@ -1,0 +1,60 @@
+"""Turns a function, a name or a job, with its arguments, into a payload."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from conqueue.lib import codec
+from conqueue.lib.exceptions import ConfigError, PayloadError
+from conqueue.lib.job import Job, job_type
+from conqueue.lib.registry import function_name
+from conqueue.lib.signature import Signature
+
+
+def call_payload(
+    name: str,
+    signature: Signature | None,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    max_bytes: int,
+) -> bytes:
+    if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
+        raise PayloadError("args is a list and kwargs is a dict, as in args=[url].")
+    if signature:
+        args, kwargs = signature.arguments_to_json(args, kwargs)
+    return codec.encode(
+        {"type": name, "args": list(args), "params": dict(kwargs)}, max_bytes, "call"
+    )
+
+
+def job_payload(job: Job, max_bytes: int) -> bytes:
+    if not isinstance(job, Job):
+        raise ConfigError(f"add_job takes an instance of a Job class, not {job!r:.100}.")
+    if not isinstance(job.name, str):
+        raise PayloadError(
+            f"A job's name is a string, not {job.name!r:.100}; the params come second."
+        )
+    payload = {"type": job_type(type(job)), "name": job.name, "params": job.params}
+    return codec.encode(payload, max_bytes, "job")
+
+
+def identify(function: Callable[..., Any] | str) -> tuple[str, Signature | None]:
+    """The name by which a worker finds an undecorated function."""
+    if not isinstance(function, str):
+        function_name(function)  # refuses what could not even be looked up in the cache
+        return _identify(function)
+    if not function.strip() or not function.strip().isprintable():
+        raise ConfigError(f"{function!r} is no function's name; write it as 'module.function'.")
+    return function.strip(), None
+
+
+@lru_cache(maxsize=256)
+def _identify(function: Callable[..., Any]) -> tuple[str, Signature]:
+    name = function_name(function)
+    module = sys.modules.get(function.__module__)
+    if isinstance(function, type) or getattr(module, function.__qualname__, None) is not function:
+        raise ConfigError(
+            f"A worker could not find {name}; use a function at the top level of a module."
+        )
+    return name, Signature(function)

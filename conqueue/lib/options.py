@@ -1,0 +1,146 @@
+"""The options that an add takes, checked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Protocol
+
+from conqueue.lib import codec, values
+from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.policy import PolicyOptions, read_overrides
+
+MAX_ID_CHARACTERS = 256
+MAX_LABEL_CHARACTERS = 4096
+MAX_META_BYTES = 64 * 1024
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+class DecoratorOptions(PolicyOptions, total=False):
+    delay: float | timedelta | None
+    expires: float | timedelta | datetime | None
+    at_front: bool | None
+    key: str | None
+    meta: Mapping[str, Any] | None
+
+
+class BulkOptions(DecoratorOptions, total=False):
+    at: datetime | None
+    depends_on: str | HasId | Iterable[str | HasId] | None
+    allow_failure: bool | None
+
+
+class TaskOptions(BulkOptions, total=False):
+    task_id: str | None
+    unique: str | None
+
+
+OPTION_NAMES = tuple(TaskOptions.__annotations__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """`fields` are add.lua's inputs of the same names."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    overrides: dict[str, Any] = field(default_factory=dict)
+    task_id: str | None = None
+    parents: tuple[str, ...] = ()
+
+
+def read_options(given: Mapping[str, Any]) -> Options | None:
+    """None if the options ask for nothing, so that the task can be stored as a plain one."""
+    values.check_names("option", given, OPTION_NAMES)
+    given = {name: value for name, value in given.items() if value is not None}
+    if "delay" in given and "at" in given:
+        raise ConfigError("Give either delay or at, not both.")
+    if given.get("allow_failure") and "depends_on" not in given:
+        raise ConfigError("allow_failure is about the tasks in depends_on; give those too.")
+
+    overrides = read_overrides(given)
+    fields: dict[str, Any] = {"options": codec.dump(overrides).decode()} if overrides else {}
+    for name, value in given.items():
+        fields.update(_read_field(name, value))
+    if parents := _parents(given.get("depends_on", ())):
+        fields["parent_count"] = len(parents)
+    options = Options(
+        fields=fields,
+        overrides=overrides,
+        task_id=_task_id(given["task_id"]) if "task_id" in given else None,
+        parents=parents,
+    )
+    return options if fields else None
+
+
+def encode_meta(meta: object) -> str:
+    if not isinstance(meta, Mapping):
+        values.refuse("meta", meta, "a dict, such as {'user': 7}")
+    if len(encoded := codec.encode(dict(meta), 2**40, "meta")) > MAX_META_BYTES:
+        raise ConfigError(f"meta is {len(encoded):,} bytes; keep it under {MAX_META_BYTES:,}.")
+    return encoded.decode()
+
+
+def id_of(task: str | HasId) -> str:
+    """Ids have no white space at their ends, so one that was read from a file works too."""
+    return str(getattr(task, "id", task)).strip().encode(errors="replace").decode()
+
+
+def _read_field(name: str, value: Any) -> dict[str, Any]:
+    match name:
+        case "delay":
+            delay_ms = values.milliseconds(values.seconds(name, value))
+            return {"delay_ms": delay_ms} if delay_ms else {}
+        case "at":
+            return {"at_ms": _epoch_ms(name, value)}
+        case "expires" if isinstance(value, datetime):
+            return {"expires_at_ms": _epoch_ms(name, value)}
+        case "expires":
+            return {"expires_in_ms": values.milliseconds(values.positive_seconds(name, value))}
+        case "at_front" | "allow_failure":
+            return {name: True} if values.flag(name, value) else {}
+        case "key" | "unique":
+            return {name: _label(name, value)}
+        case "task_id":
+            return {"own_id": True}
+        case "meta":
+            return {name: encode_meta(value)}
+    return {}
+
+
+def _epoch_ms(name: str, value: object) -> int:
+    if not isinstance(value, datetime):
+        values.refuse(name, value, "a datetime with a time zone; for seconds from now, use delay")
+    if value.utcoffset() is None:
+        raise ConfigError(
+            f"{name} is the naive datetime {value}; give it a time zone, as in datetime.now(UTC)."
+        )
+    if value.year > 2250:
+        values.refuse(name, value, "a time before the year 2250")
+    return max(0, values.milliseconds(value.timestamp()))
+
+
+def _label(name: str, value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= MAX_LABEL_CHARACTERS:
+        values.refuse(name, value, f"a string of 1 to {MAX_LABEL_CHARACTERS} characters")
+    codec.encode(value, 2**40, name)
+    return str.__str__(value)
+
+
+def _task_id(value: object) -> str:
+    fits = isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARACTERS
+    if not (fits and str(value).isprintable() and str(value) == str(value).strip()):
+        fix = f"1 to {MAX_ID_CHARACTERS} printable characters, with no space at either end"
+        values.refuse("task_id", value, fix)
+    return str(value)
+
+
+def _parents(value: Any) -> tuple[str, ...]:
+    single = isinstance(value, str) or not isinstance(value, Iterable)
+    parents = [value] if single else list(value)
+    for parent in parents:
+        if not isinstance(getattr(parent, "id", parent), str):
+            values.refuse("A task in depends_on", parent, "a Task or an id")
+    return tuple(map(id_of, parents))

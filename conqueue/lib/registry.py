@@ -1,0 +1,99 @@
+"""What an app has been told to run: functions, queue handlers and hooks."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from conqueue.lib import values
+from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.signature import Signature
+
+Event = Literal["child_start", "child_stop", "task_failed"]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A function that runs tasks, and how its tasks differ from their queue's policy."""
+
+    function: Callable[..., Any]
+    queue: str
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    signature: Signature | None = None
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.functions: dict[str, Definition] = {}
+        self.found: dict[str, Definition] = {}  # in TASK_MODULES, once a worker has looked
+        self.handlers: dict[str, Definition] = {}  # by queue, from all of the app's workers
+        self.hooks: dict[str, list[Callable[..., object]]] = {e: [] for e in get_args(Event)}
+        self.around: list[Callable[..., AbstractContextManager[object]]] = []
+
+    def find(self, name: str | None) -> Definition | None:
+        return self.functions.get(name or "") or self.found.get(name or "")
+
+    def add_function(self, name: str, definition: Definition) -> None:
+        known = self.functions.get(name)
+        # A script that another module imports defines its functions twice.
+        if known and _place(known.function) != _place(definition.function):
+            raise ConfigError(f"Two functions are named {name!r}; give one another name=.")
+        self.functions[name] = definition
+
+    def add_hook(self, event: str, hook: Callable[..., object]) -> None:
+        values.check_names("event", [event], self.hooks)
+        self.hooks[event].append(_lenient(hook, 2 if event == "task_failed" else 0))
+
+    def add_around(self, hook: Callable[..., Any]) -> None:
+        if not inspect.isgeneratorfunction(hook):
+            raise ConfigError(f"{hook.__name__} must be a generator that yields once.")
+        self.around.append(_lenient(contextmanager(hook), 1))
+
+    def summary(self) -> tuple[object, ...]:
+        """Equal for two registries that the same code filled."""
+        return *sorted(self.functions), *map(len, self.hooks.values()), len(self.around)
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    if getattr(function, "__name__", "<lambda>") == "<lambda>" or inspect.ismethod(function):
+        raise ConfigError(
+            f"{function!r} has no name by which a worker could find it: it is a lambda, a method "
+            "or an object. Define a function at the top level of a module."
+        )
+    return f"{module_name(function.__module__)}.{function.__qualname__}"
+
+
+def module_name(name: str) -> str:
+    """The script that is being run gets the name under which it would be imported."""
+    if name not in ("__main__", "__mp_main__"):
+        return name
+    main = sys.modules["__main__"]
+    if spec := getattr(main, "__spec__", None):
+        return str(spec.name)
+    if not (file := getattr(main, "__file__", None)):
+        return "__main__"
+    parts = [Path(file).stem]
+    for folder in Path(file).absolute().parents:
+        if not (folder / "__init__.py").exists():
+            break
+        parts.insert(0, folder.name)
+    return ".".join(parts)
+
+
+def _place(function: Callable[..., Any]) -> tuple[str, str]:
+    return module_name(function.__module__), function.__qualname__
+
+
+def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:
+    """A hook may leave out the last of the arguments that it is offered."""
+    signature = inspect.signature(hook)
+    for count in range(offered, -1, -1):
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            continue
+        return lambda *arguments: hook(*arguments[:count])
+    raise ConfigError(f"The hook {hook.__name__}{signature} may take at most {offered} arguments.")

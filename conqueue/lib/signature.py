@@ -1,0 +1,104 @@
+"""Checks a call against its function, and carries its arguments and result through JSON."""
+
+import inspect
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from conqueue.lib.carriers import Carrier, carrier_for
+
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+
+
+class Signature:
+    """Reads annotations on first use, when the names in them exist."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._signature = inspect.signature(function)
+        self._valid_shapes: set[tuple[object, ...]] = set()
+
+    @property
+    def converts(self) -> bool:
+        return bool(self._carriers)
+
+    @property
+    def converts_result(self) -> bool:
+        return "return" in self._carriers
+
+    def arguments_to_json(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        """Raises TypeError if the call is wrong, and PayloadError if a value is."""
+        return self._convert(args, kwargs, Carrier.to_json)
+
+    def arguments_from_json(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+        return self._convert(args, kwargs, Carrier.from_json)
+
+    def result_to_json(self, value: object) -> Any:
+        carrier = self._carriers.get("return")
+        return carrier.to_json(value, "result") if carrier else value
+
+    def result_from_json(self, plain: object) -> Any:
+        carrier = self._carriers.get("return")
+        return carrier.from_json(plain, "result") if carrier else plain
+
+    def _convert(
+        self,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        convert: Callable[[Carrier, Any, str], Any],
+    ) -> Arguments:
+        self._check_shape(args, kwargs)
+        if not self._carriers:
+            return args, kwargs
+
+        def one(parameter: str, label: str, value: Any) -> Any:
+            carrier = self._carriers.get(parameter)
+            return convert(carrier, value, f"The argument {label}") if carrier else value
+
+        positional, keywords, rest = self._parameters
+        names = [positional[min(i, len(positional) - 1)] for i in range(len(args))]
+        return (
+            [one(name, name, value) for name, value in zip(names, args, strict=True)],
+            {k: one(k if k in keywords else rest, k, value) for k, value in kwargs.items()},
+        )
+
+    def _check_shape(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        shape = (len(args), *kwargs)
+        if shape in self._valid_shapes:
+            return
+        try:
+            self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self._function.__name__}(): {error}") from None
+        if len(self._valid_shapes) < 64:
+            self._valid_shapes.add(shape)
+
+    @cached_property
+    def _parameters(self) -> tuple[list[str], set[str], str]:
+        """The names that take positional arguments, keywords, and any other keyword."""
+        every = self._signature.parameters.values()
+        return (
+            [p.name for p in every if p.kind <= p.VAR_POSITIONAL],
+            {p.name for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)},
+            next((p.name for p in every if p.kind == p.VAR_KEYWORD), ""),
+        )
+
+    @cached_property
+    def _carriers(self) -> dict[str, Carrier]:
+        scope = getattr(inspect.unwrap(self._function), "__globals__", {})
+        annotations = {name: p.annotation for name, p in self._signature.parameters.items()}
+        annotations["return"] = self._signature.return_annotation
+        found = {name: carrier_for(_resolve(hint, scope)) for name, hint in annotations.items()}
+        return {name: carrier for name, carrier in found.items() if carrier}
+
+
+def _resolve(annotation: object, scope: dict[str, Any]) -> Any:
+    """One at a time, so that a name imported only for type checkers costs only its own."""
+    if annotation is inspect.Signature.empty:
+        return Any
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    try:
+        return typing.get_type_hints(holder, scope)["it"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Any

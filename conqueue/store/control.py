@@ -1,0 +1,53 @@
+"""What a client can do to tasks that are already stored."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from conqueue.lib import layout
+from conqueue.lib.records import Status
+from conqueue.store.pool import Pool
+from conqueue.store.queries import PLACES, shards_for
+
+
+def cancel(pool: Pool, task_id: str) -> bool:
+    return _change(pool, "cancel", task_id)
+
+
+def retry(pool: Pool, task_id: str) -> bool:
+    return _change(pool, "retry", task_id)
+
+
+def delete_failed(pool: Pool, task_id: str) -> bool:
+    return _change(pool, "delete", task_id)
+
+
+def set_paused(pool: Pool, queue: str, paused: bool) -> None:
+    for shard in pool.shards:
+        pool.run(shard, "pause", queue=queue, paused=paused)
+
+
+def sweep(
+    pool: Pool,
+    queue: str,
+    action: Literal["retry", "purge"],
+    statuses: Iterable[Status],
+    **matching: str | None,
+) -> int:
+    """Act on the tasks that are there when it starts, a few at a time. Returns how many."""
+    done = 0
+    for place in (place for status in statuses for place in PLACES[status]):
+        for shard in pool.shards:
+            left = None
+            while left is None or left > 0:
+                inputs = {"queue": queue, "place": place, "action": action, "left": left}
+                stem = layout.adoption_stem(shard)
+                count, left = pool.run_once(shard, "sweep", stem=stem, **inputs, **matching)
+                done += count
+    return done
+
+
+def _change(pool: Pool, script: str, task_id: str) -> bool:
+    for shard in shards_for(pool, task_id):
+        if (reply := pool.run_once(shard, script, id=task_id)) != "unknown":
+            return bool(reply == "done")
+    return False

@@ -1,0 +1,70 @@
+-- Retry or purge some of the tasks in one place.
+-- Inputs: queue, place, action; left, how many are still to be looked at (at first, all);
+--   error, text that a failed task's error must hold.
+-- Replies {how many it acted on, left}.
+--use even_when_full, once, failed, withdraw
+local STEPS = 250
+local ready = key.ready .. args.queue
+local failed = ready .. FAILED_SUFFIX
+
+local function matches(task)
+  if not args.error then return true end
+  return redis.call("HGET", task.hash, "cause"):lower():find(args.error:lower(), 1, true)
+end
+
+local function sweep_failed(count)
+  local done = 0
+  for _, entry in ipairs(redis.call("LPOP", failed, count) or {}) do
+    local task = load(entry:sub(2))
+    if task and matches(task) then
+      done = done + 1
+      if args.action == "retry" then retry(task) else purge(task) end
+    elseif task then
+      redis.call("RPUSH", failed, entry) -- after a whole round the order is as it was
+    end
+  end
+  return done
+end
+
+local function sweep_ready(count)
+  local done = 0
+  for _, item in ipairs(redis.call("LPOP", ready, count) or {}) do
+    if not is_entry(item) or redis.call("HDEL", key.tasks, item) == 1 then
+      done = done + 1
+    else
+      local task = load(item:sub(2))
+      if task and task.status == "queued" and task.queue == args.queue then
+        done = done + 1
+        purge(task)
+      end
+    end
+  end
+  return done
+end
+
+local function sweep_set(set, count)
+  local members = redis.call("ZRANGE", set, 0, count - 1)
+  for _, member in ipairs(members) do
+    local task = load(member:match("\1(.*)"))
+    if task then
+      withdraw(task)
+      purge(task)
+    end
+    redis.call("ZREM", set, member)
+  end
+  return #members
+end
+
+return once(function()
+  local list = ({ready = ready, failed = failed})[args.place]
+  local set = ({scheduled = key.scheduled, waiting = key.waiting})[args.place]
+  set = set and set .. args.queue
+  local size = list and redis.call("LLEN", list) or redis.call("ZCARD", set)
+  local left = math.min(args.left or size, size)
+  local count = math.min(left, STEPS)
+  if count == 0 then return {0, 0} end
+  local done = set and sweep_set(set, count) or list == ready and sweep_ready(count)
+    or sweep_failed(count)
+  follow_up()
+  return {done, left - count}
+end)

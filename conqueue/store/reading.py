@@ -1,0 +1,85 @@
+"""Turns what Redis holds into records."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, cast
+
+from conqueue.lib import codec, layout
+from conqueue.lib.exceptions import PayloadError
+from conqueue.lib.payloads import read_raw
+from conqueue.lib.records import Progress, Status, TaskError, TaskInfo
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> TaskInfo:
+    def text(name: str) -> str | None:
+        return fields[name].decode() if name in fields else None
+
+    def time(name: str) -> datetime | None:
+        return moment(fields[name]) if name in fields else None
+
+    status = cast(Status, "cancelled" if "cancelled" in fields else text("status"))
+    result, _, result_type = fields.get("result", b"null").partition(b"\t")
+    kind, data = _read_data(fields, max_bytes)
+    errors = sorted(_read_error(v) for k, v in fields.items() if re.fullmatch(r"error\d", k))
+    return TaskInfo(
+        id=task_id,
+        queue=fields["queue"].decode(),
+        status=status,
+        waiting_for=_waiting_for(status, fields),
+        type=data["type"] if kind == layout.CALL else codec.decode(result_type or b"null"),
+        data=data,
+        key=text("key"),
+        meta=codec.decode(fields.get("meta", b"{}")),
+        progress=Progress(*codec.decode(fields["progress"])) if "progress" in fields else None,
+        result=codec.decode(result),
+        result_error=codec.decode(fields.get("result_error", b"null")),
+        attempts=int(fields.get("attempts", 0)) + (status == "running"),
+        errors=[error for _, error in errors],
+        added_at=moment(fields["added"]),
+        due_at=time("due"),
+        started_at=time("started"),
+        ended_at=time("ended"),
+        worker=text("worker"),
+    )
+
+
+def _read_data(fields: Mapping[str, bytes], max_bytes: int) -> tuple[int | None, Any]:
+    if "data" not in fields:
+        return None, None
+    if (kind := fields["kind"][0]) != layout.RAW:
+        return kind, codec.decode(fields["data"])
+    try:
+        return read_raw(fields["data"], max_bytes)
+    except PayloadError:
+        return kind, fields["data"]
+
+
+def _waiting_for(status: Status, fields: Mapping[str, bytes]) -> str | None:
+    if status == "waiting":
+        return f"{int(fields['pending'])} of its {int(fields['parent_count'])} parents"
+    if status == "scheduled":
+        if "unhandled_since" in fields:
+            return "a worker that has its handler"
+        return "its next attempt" if "attempts" in fields else "its time"
+    return "its paused queue" if "paused" in fields else None
+
+
+def _read_error(stored: bytes) -> tuple[int, TaskError]:
+    number, attempt, at, worker, body = stored.split(b" ", 4)
+    error = codec.decode(body)
+    return int(number), TaskError(
+        type=error["type"],
+        message=error["message"],
+        traceback=error.get("traceback", ""),
+        class_path=f"{error.get('module', 'conqueue')}.{error['type']}",
+        attempt=int(attempt),
+        at=moment(at),
+        worker=worker.decode() or None,
+    )
+
+
+def moment(ms: bytes | float) -> datetime:
+    return _EPOCH + timedelta(milliseconds=float(ms))

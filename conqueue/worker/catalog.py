@@ -1,0 +1,65 @@
+"""Finds the functions and jobs that TASK_MODULES allows.
+
+Only what is found here, or decorated, can be called by name. Nothing that Redis holds is ever
+imported or looked up as an attribute: write access to Redis must not mean `os.system`.
+"""
+
+import importlib
+import inspect
+import pkgutil
+import sys
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any
+
+from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.job import Job, job_type
+from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
+from conqueue.lib.registry import Definition, module_name
+from conqueue.lib.signature import Signature
+
+
+def find_definitions(names: Iterable[str]) -> dict[str, Definition]:
+    found: dict[str, Definition] = {}
+    for module in dict.fromkeys(module for name in names for module in _import_tree(name)):
+        for attribute, value in list(vars(module).items()):
+            if _is_own_function(value, module):
+                name = f"{module_name(module.__name__)}.{attribute}"
+                found[name] = Definition(value, DEFAULT_QUEUE, signature=Signature(value))
+            elif _is_own_job(value, module):
+                known = found.setdefault(
+                    job_type(value), Definition(value, check_queue_name(value.queue))
+                )
+                if known.function is not value:
+                    raise ConfigError(
+                        f"{known.function.__name__} and {value.__name__} both have the type "
+                        f"{value.type!r}; give each its own."
+                    )
+    return found
+
+
+def _is_own_function(value: Any, module: ModuleType) -> bool:
+    # Decorators such as lru_cache return objects. So does @app.task, which has its own rules.
+    wrapper = callable(value) and "__wrapped__" in dir(value) and not hasattr(value, "enqueue")
+    return (inspect.isfunction(value) or wrapper) and value.__module__ == module.__name__
+
+
+def _is_own_job(value: Any, module: ModuleType) -> bool:
+    is_job = inspect.isclass(value) and issubclass(value, Job)
+    return is_job and value.__module__ == module.__name__ and "type" in vars(value)
+
+
+def _import_tree(name: str) -> Iterator[ModuleType]:
+    if name in ("__main__", module_name("__main__")):
+        yield sys.modules["__main__"]  # importing the running script would run it again
+        return
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise ConfigError(f"TASK_MODULES names {name!r}, which cannot be found.") from None
+    yield module
+    for below in pkgutil.iter_modules(getattr(module, "__path__", [])):
+        if below.name != "__main__":
+            yield from _import_tree(f"{name}.{below.name}")

@@ -1,0 +1,69 @@
+"""What a handler can learn, and say, about the task that it is running."""
+
+import logging
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from conqueue.lib import codec, values
+from conqueue.lib.exceptions import ConqueueError, StoreError
+from conqueue.lib.options import encode_meta
+from conqueue.store import claiming
+from conqueue.store.claiming import Batch, Details
+from conqueue.worker.plan import Plan
+
+if TYPE_CHECKING:
+    from conqueue.client.task import Task
+
+log = logging.getLogger("conqueue")
+
+# It holds a function, so that tasks that never ask cost nothing.
+running: ContextVar[Callable[[], "CurrentTask"]] = ContextVar("conqueue.running")
+
+
+def current_task() -> "CurrentTask":
+    find = running.get(None)
+    if find is None:
+        raise ConqueueError("current_task() works only in a handler that a worker has called.")
+    return find()
+
+
+class CurrentTask:
+    """`attempt` counts from 1. `type` is the function's or job's name, if the task has one."""
+
+    def __init__(self, plan: Plan, batch: Batch, task_id: str, details: Details) -> None:
+        self.id = task_id
+        self.queue = batch.queue
+        self.attempt = details.attempt
+        self.key = details.key
+        self.meta: dict[str, Any] = codec.decode(details.meta) if details.meta else {}
+        self.type: str | None = None
+        self.data: Any = None
+        self._plan = plan
+        self._batch = batch
+
+    def set_progress(self, done: float, total: float | None = None) -> None:
+        for name, number in (("done", done), ("total", 0 if total is None else total)):
+            if not isinstance(number, int | float) or not math.isfinite(number):
+                values.refuse(name, number, "a number")
+        self._store("progress", codec.dump([done, total]))
+
+    def update_meta(self, **changes: Any) -> None:
+        encoded = encode_meta({**self.meta, **changes})
+        self.meta.update(changes)
+        self._store("meta", encoded.encode())
+
+    def dependencies(self) -> "list[Task[Any]]":
+        """The tasks in `depends_on`, in order. All have ended, so `result()` does not wait."""
+        return self._plan.client.handle(self.id).dependencies()
+
+    def _store(self, field: str, value: bytes) -> None:
+        try:
+            claiming.update(self._plan.updates, self._batch, self.id, field, value)
+        except StoreError as error:
+            # An outage must not fail the task, or it would run again.
+            log.warning("The %s of task %s was not stored: %s", field, self.id, error)
+
+    def __repr__(self) -> str:
+        return f"CurrentTask({self.id!r})"

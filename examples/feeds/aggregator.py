@@ -1,0 +1,84 @@
+"""The tasks of a feed aggregator. digest.py runs them; test_aggregator.py tests them."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from io import BytesIO
+from pathlib import Path
+
+import feedparser
+import httpx
+
+from conqueue import BaseConfig, Conqueue, GiveUp, Task, TaskFailed, current_task
+
+SAMPLES = Path(__file__).resolve().with_name("samples")
+
+
+class Configuration(BaseConfig):
+    POOLSIZE_PER_WORKER = 2
+
+
+app = Conqueue(Configuration)
+
+
+@dataclass
+class Entry:
+    title: str
+    link: str
+    published: datetime | None
+
+
+@dataclass
+class Digest:
+    entries: list[Entry]
+    problems: list[str]
+
+
+def start_round(urls: list[str]) -> Task[Digest]:
+    """A feed that is still being fetched for an earlier round is not fetched twice."""
+    feeds = [fetch.options(unique=url, meta={"url": url}).enqueue(url) for url in urls]
+    return build_digest.options(depends_on=feeds, allow_failure=True).enqueue()
+
+
+@app.task(queue="feeds", retries=3, backoff=(0.5, 10), timeout=30)
+def fetch(url: str) -> list[Entry]:
+    # Given a string, feedparser would treat an answer that looks like a path as a file to read.
+    feed = feedparser.parse(BytesIO(download(url)))
+    if not feed.get("version"):
+        raise GiveUp("This is not an RSS or Atom feed.")
+    return [read_entry(item) for item in feed.entries if item.get("link")]
+
+
+@app.task(queue="digests")
+def build_digest() -> Digest:
+    """The newest first, and each link once. A dead feed is named, and stays listed as failed."""
+    by_link: dict[str, Entry] = {}
+    problems = []
+    for feed in current_task().dependencies():
+        try:
+            for entry in feed.result():
+                by_link.setdefault(entry.link, entry)
+        except TaskFailed as failure:
+            problems.append(f"{feed.info().meta['url']}: {failure.error or failure.status}")
+    undated = datetime.min.replace(tzinfo=UTC)
+    entries = sorted(by_link.values(), key=lambda entry: entry.published or undated, reverse=True)
+    return Digest(entries, problems)
+
+
+def download(url: str) -> bytes:
+    if url.startswith("sample:"):
+        return (SAMPLES / Path(url.removeprefix("sample:")).name).read_bytes()
+    try:
+        answer = httpx.get(url, follow_redirects=True)
+    except (httpx.UnsupportedProtocol, httpx.InvalidURL) as error:
+        raise GiveUp(str(error)) from None
+    if answer.is_client_error and answer.status_code not in (408, 429):
+        raise GiveUp(f"{answer.status_code} {answer.reason_phrase}")
+    if answer.is_error:
+        raise ConnectionError(f"{answer.status_code} {answer.reason_phrase}")
+    return answer.content
+
+
+def read_entry(item: feedparser.FeedParserDict) -> Entry:
+    when = item.get("published_parsed") or item.get("updated_parsed")
+    published = datetime(*when[:6], tzinfo=UTC) if when else None
+    return Entry(item.get("title", item.link), item.link, published)

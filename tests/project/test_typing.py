@@ -1,0 +1,53 @@
+"""Type checkers see through `@app.task`."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+SOURCE = """\
+from typing import assert_type
+from conqueue import Conqueue, Task
+
+app = Conqueue()
+
+@app.task(queue="feeds", retries=3)
+def fetch(url: str, limit: int = 1) -> list[str]: return [url] * limit
+
+@app.task
+async def size(url: str) -> int: return len(url)
+
+assert_type(fetch("a"), list[str])
+assert_type(fetch.options(delay=1).enqueue("a", limit=2), Task[list[str]])
+assert_type(size.enqueue("a").result(), int)
+fetch.enqueue(1)  # wrong
+fetch.options(delay=1).enqueue("a", lmit=2)  # wrong
+fetch.options(dealy=1)  # wrong
+size.enqueue()  # wrong
+
+async def main() -> None:
+    assert_type(await (await fetch.aenqueue("a")).result(), list[str])
+    task = await app.async_client().add_task("feeds", 1, delay=2)
+    assert_type(await task.cancel(), bool)
+    await app.async_client().add_task(1)  # wrong
+"""
+
+
+@pytest.mark.parametrize(
+    "checker",
+    [["mypy", "--cache-dir=cache"], ["pyright", "--pythonpath", sys.executable]],
+    ids=lambda c: c[0],
+)
+def test_exactly_the_wrong_calls_are_reported(tmp_path, checker):
+    (tmp_path / "calls.py").write_text(SOURCE)
+    (tmp_path / "conqueue").symlink_to(ROOT / "conqueue")
+    command = [sys.executable, "-m", *checker, "calls.py"]
+    if checker[0] == "mypy":
+        command.append("--follow-imports=silent")
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    reported = {int(line) for line in re.findall(r"calls.py:(\d+):(?:\d+ -)? error", output)}
+    wrong = {number for number, line in enumerate(SOURCE.splitlines(), 1) if "# wrong" in line}
+    assert reported == wrong, output

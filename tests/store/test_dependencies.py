@@ -1,0 +1,80 @@
+import pytest
+
+from conqueue import TaskFailed, TaskNotFound
+from tests.store.driver import payloads
+
+
+def finish_chores(child):
+    while child.upkeep().next_timer_ms == 0:
+        pass
+
+
+def test_a_dependent_starts_when_its_last_parent_succeeds(client, child):
+    done, running, queued = client.add_tasks("jobs", range(3))
+    child.succeed(child.claim(), "a")
+    batch = child.claim()
+    dependent = client.add_task("jobs", "sum", depends_on=[queued, running.id, done])
+    assert dependent.info().waiting_for == "2 of its 3 parents"
+    assert list(client.queue("jobs").tasks("waiting")) == [dependent]
+    child.succeed(batch, "b")
+    child.succeed(child.claim(9), "c")
+    assert [parent.result() for parent in dependent.dependencies()] == ["c", "b", "a"]
+    child.succeed(child.claim())
+    child.leave()
+    assert (dependent.status(), child.leftovers()) == ("succeeded", [])
+
+
+def test_a_parents_result_outlasts_its_ttl_until_the_dependent_ends(client, child):
+    parent = client.add_task("jobs", 1)
+    client.add_task("jobs", 2, depends_on=parent)
+    child.succeed(child.claim(), "kept", ttl_ms=0)
+    assert parent.result() == "kept"
+    child.succeed(child.claim())
+    with pytest.raises(TaskNotFound):
+        parent.status()
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [("fail", "failed: ValueError: it broke"), ("cancel", "was cancelled"), ("expire", "expired")],
+)
+def test_one_bad_parent_fails_a_dependent_unless_that_is_allowed(client, child, ending, reason):
+    bad = client.add_task("jobs", "bad", expires=60)
+    parents = [*client.add_tasks("jobs", range(300)), bad]
+    strict = client.add_task("digests", 1, depends_on=parents)
+    lenient = client.add_task("digests", 2, depends_on=parents, allow_failure=True)
+    if ending == "fail":
+        child.settle(child.claim(), "fail")
+    elif ending == "cancel":
+        bad.cancel()
+    child.upkeep(skip_ms=120_000)
+    with pytest.raises(TaskFailed, match=f"DependencyFailed: Its parent {bad.id} {reason}"):
+        strict.result(timeout=0)
+    assert lenient.status() == "waiting"
+    while batch := child.claim(1000):
+        child.succeed(batch)
+    finish_chores(child)
+    assert lenient.status() == "queued"
+
+
+def test_retrying_a_parent_and_its_dependent_runs_them_in_order(client, child):
+    parent = client.add_task("jobs", "parent")
+    dependent = client.add_task("jobs", "dependent", depends_on=parent)
+    child.settle(child.claim(), "fail")
+    assert client.queue("jobs").retry_failed() == 2
+    assert dependent.status() == "waiting"
+    child.succeed(child.claim(9))
+    assert payloads(child.claim(9)) == ["dependent"]
+
+
+def test_a_failure_runs_down_a_long_chain(client, child):
+    last = client.add_task("jobs", 0)
+    for number in range(300):
+        last = client.add_task("jobs", number, depends_on=last)
+    child.settle(child.claim(), "fail")
+    finish_chores(child)
+    assert len(last.info().errors[0].message) < 200
+    assert client.queue("jobs").purge() == 301
+    finish_chores(child)
+    child.leave()
+    assert child.leftovers() == []
