@@ -4,6 +4,7 @@ from setuptools import find_packages, setup
 
 EXTRAS = {
     "testing": ["fakeredis[lua]>=2.42"],
+    "gevent": ["gevent>=24.2"],
 }
 EVERY_EXTRA = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
 DEVELOPMENT = [

@@ -29,6 +29,12 @@ VARIANTS = {
     "conqueue": System("conqueue"),
     "conqueue-no-results": System("conqueue", {"RESULT_TTL": "0"}),
     "conqueue-decorated": System("conqueue", {"style": "decorated"}),
+    "conqueue-async": System("conqueue", {"style": "async", "CONCURRENCY": "100"}),
+    "conqueue-threads": System("conqueue", {"style": "sync", "CONCURRENCY": "100"}),
+    "conqueue-gevent": System(
+        "conqueue", {"style": "sync", "CONCURRENCY": "100", "POOL": "gevent"}
+    ),
+    "conqueue-keyed": System("conqueue", {"style": "keyed"}),
 }
 SYSTEMS = PEERS | VARIANTS
 GROUPS = {"peers": list(PEERS), "variants": list(VARIANTS)}

@@ -36,6 +36,7 @@ from conqueue.lib.records import (
     TaskInfo,
     WorkerInfo,
 )
+from conqueue.lib.retry_after import retry_after_seconds
 from conqueue.worker.current import CurrentTask, current_task
 from conqueue.worker.worker import Worker
 
@@ -79,6 +80,7 @@ __all__ = [
     "WorkerError",
     "WorkerInfo",
     "current_task",
+    "retry_after_seconds",
     "testing",
 ]
 

@@ -17,6 +17,8 @@ class BaseConfig:
 
     USE_MULTI_PROCESSING: bool = True
     POOLSIZE_PER_WORKER: int | None = None
+    CONCURRENCY: int = 1
+    POOL: str = "threads"
     START_METHOD: str | None = None
     LEASE_SECONDS: float = 10
     SHUTDOWN_GRACE: float = 25

@@ -83,10 +83,14 @@ class GiveUp(Exception):
 
 
 class Later(Exception):
-    """Raise it in a handler to run the task again after `delay` seconds, spending no retry."""
+    """Raise it in a handler to run the task again after `delay` seconds, spending no retry.
 
-    def __init__(self, delay: float | timedelta = 0) -> None:
+    With `whole_key`, no other task of its key starts in that time either.
+    """
+
+    def __init__(self, delay: float | timedelta = 0, *, whole_key: bool = False) -> None:
         from conqueue.lib import values  # it imports this module
 
         super().__init__(delay)
+        self.whole_key = whole_key
         self.delay_ms = values.milliseconds(values.seconds("Later's delay", delay))

@@ -66,6 +66,8 @@ def read_options(given: Mapping[str, Any]) -> Options | None:
         fields.update(_read_field(name, value))
     if parents := _parents(given.get("depends_on", ())):
         fields["parent_count"] = len(parents)
+    if list(fields) == ["key"]:
+        fields["only_key"] = True
     options = Options(
         fields=fields,
         overrides=overrides,

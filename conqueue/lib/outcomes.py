@@ -16,6 +16,7 @@ Verb = Literal[
     "retry",
     "fail",
     "later",
+    "later_key",
     "unhandled",
     "crash",
     "condemn",

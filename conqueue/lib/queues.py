@@ -1,17 +1,29 @@
 """The setting QUEUES: what differs from one queue to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError, QueueNameError
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.policy import POLICY_READERS, Policy, read_overrides
+from conqueue.lib.rates import read_rate
+
+_LIMIT_READERS: Mapping[str, Callable[[str, object], object]] = {
+    "rate": read_rate,
+    "rate_per_key": read_rate,
+    "max_running": partial(values.whole, least=1),
+    "max_running_per_key": partial(values.whole, least=1),
+    "ordered": values.flag,
+}
 
 
 @dataclass(frozen=True)
 class QueueSettings:
     policy: Policy
+    limits: Mapping[str, object]  # as Redis records them
+    weight: float | None
 
 
 def read_queues(name: str, value: object, policy: Policy) -> dict[str, QueueSettings]:
@@ -27,5 +39,15 @@ def read_queues(name: str, value: object, policy: Policy) -> dict[str, QueueSett
 
 
 def _read_queue(options: Mapping[str, object], policy: Policy) -> QueueSettings:
-    values.check_names("option", options, POLICY_READERS)
-    return QueueSettings(policy.overridden(read_overrides(options)))
+    values.check_names("option", options, [*POLICY_READERS, *_LIMIT_READERS, "weight"])
+    given = {name: value for name, value in options.items() if value is not None}
+    limits = {
+        name: read(name, given[name]) for name, read in _LIMIT_READERS.items() if name in given
+    }
+    if limits.get("ordered") and limits.get("max_running_per_key", 1) != 1:
+        raise ConfigError("ordered runs one task of a key at a time; drop max_running_per_key.")
+    return QueueSettings(
+        policy=policy.overridden(read_overrides(options)),
+        limits={name: limit for name, limit in limits.items() if limit},
+        weight=values.positive("weight", given["weight"]) if "weight" in given else None,
+    )

@@ -25,6 +25,8 @@ class Settings:
     allow_eviction: bool
     use_multi_processing: bool
     pool_size: int | None
+    concurrency: int
+    pool: str
     start_method: str
     lease_seconds: float
     shutdown_grace: float
@@ -35,6 +37,10 @@ class Settings:
     queues: Mapping[str, QueueSettings]
     crash_retries: int
     max_payload_bytes: int
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {name: queue.weight for name, queue in self.queues.items() if queue.weight}
 
     def policy_of(self, queue: str) -> Policy:
         return self.queues[queue].policy if queue in self.queues else self.policy
@@ -58,6 +64,7 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
         timeout=optional("TASK_TIMEOUT", values.positive_seconds),
         result_ttl=read("RESULT_TTL", values.seconds),
     )
+    pool = read("POOL", values.choice, "threads", "gevent")
     return Settings(
         redis_url=_redis_url(config),
         redis_server_info=read("REDIS_SERVER_INFO", _server_info),
@@ -65,8 +72,9 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
         allow_eviction=read("ALLOW_EVICTION", values.flag),
         use_multi_processing=read("USE_MULTI_PROCESSING", values.flag),
         pool_size=optional("POOLSIZE_PER_WORKER", values.whole, 1),
-        start_method=optional("START_METHOD", values.choice, "fork", "fresh")
-        or ("fork" if sys.platform == "linux" else "fresh"),
+        concurrency=read("CONCURRENCY", values.whole, 1, 10_000),
+        pool=pool,
+        start_method=_start_method(optional("START_METHOD", values.choice, "fork", "fresh"), pool),
         lease_seconds=read("LEASE_SECONDS", values.positive_seconds),
         shutdown_grace=read("SHUTDOWN_GRACE", values.seconds),
         max_tasks_per_child=optional("MAX_TASKS_PER_CHILD", values.whole, 1),
@@ -112,6 +120,12 @@ def _server_info(name: str, value: object) -> dict[str, Any]:
         if (timeout := info.pop(key, None)) is not None:
             info[key] = values.positive_seconds(f"{name}[{key!r}]", timeout)
     return info
+
+
+def _start_method(chosen: str | None, pool: str) -> str:
+    if pool == "gevent" and chosen == "fork":
+        values.refuse("START_METHOD", chosen, "'fresh', since gevent must patch before any import")
+    return chosen or ("fork" if sys.platform == "linux" and pool != "gevent" else "fresh")
 
 
 def _prefix(name: str, value: object) -> str:

@@ -37,6 +37,12 @@ def positive_seconds(name: str, value: object) -> float:
     return number
 
 
+def positive(name: str, value: object) -> float:
+    if (number := _number(value)) is None or number <= 0:
+        refuse(name, value, "a positive number, such as 3")
+    return number
+
+
 def flag(name: str, value: object) -> bool:
     if (word := str(value).strip().lower()) not in _FLAGS:
         refuse(name, value, "True or False")

@@ -26,6 +26,7 @@ class Details(msgspec.Struct, frozen=True):
     options: str | None = None
     key: str | None = None
     meta: str | None = None
+    alone: bool = False
     unhandled_since: str | None = None
     verdict: str | None = None  # the error with which it fails, once the hooks have seen it
 
@@ -40,6 +41,11 @@ class Batch:
     entries: list[bytes]
     records: list[bytes]
     details: Mapping[int, Details]
+    plain_keys: list[bytes]  # the entry and key, in turn, of each plain task that has a key
+
+    def key_of(self, entry: bytes) -> str | None:
+        keys = dict(zip(self.plain_keys[::2], self.plain_keys[1::2], strict=True))
+        return keys[entry].decode() if entry in keys else None
 
 
 @dataclass(frozen=True)
@@ -76,13 +82,16 @@ def exchange(
     )
     if word != b"claimed":
         return Answer(word.decode(), rest[0].decode() if rest else "")
-    name, joined, records, details = rest
+    name, joined, records, details, keys = rest
     queue = name.decode()
     by_index = {one.index: one for one in map(_read_details, details)}
-    batch = Batch(
-        shard, lease, call, queue, joined, layout.split_entries(joined), records, by_index
-    )
+    entries = layout.split_entries(joined)
+    batch = Batch(shard, lease, call, queue, joined, entries, records, by_index, keys)
     return Answer("claimed", queue, batch)
+
+
+def permit(link: Link, queue: str, **inputs: object) -> int:
+    return int(link.run(link.topology.shard_of(queue), "permit", queue=queue, **inputs))
 
 
 def settle(link: Link, lease: str, report: Report, *, announce: bool = False) -> None:

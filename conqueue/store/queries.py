@@ -23,7 +23,7 @@ from conqueue.store.reading import moment, read_info
 
 _PAGE = 250
 PLACES: Mapping[Status, tuple[str, ...]] = {
-    "queued": ("ready",),
+    "queued": ("ready", "keyed"),
     "running": ("running",),
     "scheduled": ("scheduled",),
     "waiting": ("waiting",),
@@ -39,8 +39,19 @@ def look_up(
         reply = pool.run(shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), watcher=watcher)
         if reply:
             fields = {k.decode(): v for k, v in zip(reply[::2], reply[1::2], strict=True)}
+            if not skip and fields["status"] == b"queued" and "blocker" not in fields:
+                fields["blocker"] = _find_blocker(pool, shard, fields)
             return read_info(task_id, fields, pool.settings.max_payload_bytes)
     return None
+
+
+def _find_blocker(pool: Pool, shard: int, fields: Mapping[str, bytes]) -> bytes:
+    queue, key = fields["queue"].decode(), fields.get("key", b"").decode() or None
+    home = pool.topology.shard_of(queue)
+    found = pool.run(shard, "blocker", queue=queue, task_key=key, home=shard == home)
+    if not found and shard != home:
+        found = pool.run(home, "blocker", queue=queue, home=True)
+    return found or b""
 
 
 def shards_for(pool: Pool, task_id: str) -> Iterable[int]:

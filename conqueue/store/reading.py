@@ -11,6 +11,11 @@ from conqueue.lib.payloads import read_raw
 from conqueue.lib.records import Progress, Status, TaskError, TaskInfo
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
+_BLOCKERS = {
+    "paused": "its paused queue",
+    "held": "its key, which a handler put off with Later(whole_key=True)",
+    "ordered": "an earlier task of its ordered key",
+}
 
 
 def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> TaskInfo:
@@ -64,7 +69,8 @@ def _waiting_for(status: Status, fields: Mapping[str, bytes]) -> str | None:
         if "unhandled_since" in fields:
             return "a worker that has its handler"
         return "its next attempt" if "attempts" in fields else "its time"
-    return "its paused queue" if "paused" in fields else None
+    blocker = fields.get("blocker", b"").decode()
+    return _BLOCKERS.get(blocker, f"the limit {blocker}") if blocker else None
 
 
 def _read_error(stored: bytes) -> tuple[int, TaskError]:

@@ -1,4 +1,8 @@
-"""Assembles a script from its file in lua/ and the pieces that it names with `--use`."""
+"""Assembles a script from its file in lua/.
+
+A line `--use a, b` becomes those files of lua/pieces, unless they came earlier. `key.NAME` and
+`channel.NAME` become the names that keys.py gives.
+"""
 
 import hashlib
 import re
@@ -9,6 +13,11 @@ from typing import NamedTuple
 from conqueue.store.keys import CHANNELS, FAILED_SUFFIX, KEYS
 
 _FOLDER = Path(__file__).with_name("lua")
+_PRELUDE = f"""\
+local base = KEYS[1]:sub(1, {-len(KEYS["meta"]) - 1})
+local prefix = base:match("^[^{{]*")
+local FAILED_SUFFIX = "{FAILED_SUFFIX}"
+"""
 
 
 class Script(NamedTuple):
@@ -18,17 +27,8 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str) -> Script:
-    body = _with_pieces(name, set())
-    # Only the names that the script uses are built, since that happens on every call.
-    source = "\n".join(
-        [
-            f"local base = KEYS[1]:sub(1, {-len(KEYS['meta']) - 1})",
-            _table("key", "base", KEYS, body),
-            _table("channel", 'base:match("^[^{]*")', CHANNELS, body),
-            f'local FAILED_SUFFIX = "{FAILED_SUFFIX}"',
-            body,
-        ]
-    ).encode()
+    text = re.sub(r"(?<![\w.])(key|channel)\.(\w+)", _spell_out, _with_pieces(name, set()))
+    source = (_PRELUDE + text).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
 
 
@@ -39,17 +39,19 @@ def load_all() -> None:
 
 
 def _with_pieces(name: str, included: set[str]) -> str:
-    text = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
-    parts = []
-    for line in re.findall(r"^--use (.+)$", text, re.MULTILINE):
-        for piece in line.split(", "):
+    def expand(line: re.Match[str]) -> str:
+        parts = []
+        for piece in line[1].split(", "):
             if piece not in included:
                 included.add(piece)
                 parts.append(_with_pieces(f"pieces/{piece}", included))
-    return "\n".join([*parts, text])
+        return "".join(parts)
+
+    text = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
+    return re.sub(r"^ *--use (.+)$", expand, text, flags=re.MULTILINE)
 
 
-def _table(table: str, start: str, names: dict[str, str], body: str) -> str:
-    used = sorted(set(re.findall(rf"(?<![\w.]){table}\.(\w+)", body)))
-    fields = ", ".join(f'{name} = {start} .. "{names[name]}"' for name in used)
-    return f"local {table} = {{{fields}}}"
+def _spell_out(name: re.Match[str]) -> str:
+    if name[1] == "key":
+        return f'base .. "{KEYS[name[2]]}"'
+    return f'prefix .. "{CHANNELS[name[2]]}"'

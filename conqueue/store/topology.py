@@ -1,5 +1,6 @@
 """Where the shards are, and how to open a connection to each."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -35,6 +36,10 @@ class Topology:
         self._options = {**options, **FIXED_OPTIONS}
         host, port = options.get("host", "localhost"), options.get("port", 6379)
         self.address = str(options.get("unix_socket_path") or f"{host}:{port}")
+
+    def shard_of(self, text: str) -> int:
+        """Where a key's tasks, or a queue's permits, belong."""
+        return zlib.crc32(text.encode()) % len(self.bases)
 
     def node_of(self, shard: int, timeout: float) -> Node:
         return "", 0

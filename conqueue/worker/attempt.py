@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property, partial
 from types import TracebackType
 from typing import Any
@@ -24,6 +24,7 @@ from conqueue.worker.current import CurrentTask, log
 from conqueue.worker.plan import Plan
 
 _FIRST_ATTEMPT = Details()
+_NO_HOOKS = nullcontext()
 
 
 class HandBack(BaseException):
@@ -71,6 +72,8 @@ class Attempt:
         return None
 
     def hooks(self) -> AbstractContextManager[object]:
+        if not self._plan.registry.around:
+            return _NO_HOOKS
         with ExitStack() as stack:
             for hook in self._plan.registry.around:
                 stack.enter_context(hook(self.task))
@@ -78,6 +81,9 @@ class Attempt:
 
     def retry_delay_ms(self) -> int | None:
         return self.policy.retry_delay_ms(self.details.failures)
+
+    def timeout_error(self) -> TaskTimeout:
+        return TaskTimeout(f"The task ran for over {self.policy.timeout:g} s.")
 
     def succeeded(self, value: object) -> Outcome:
         log.debug("%s succeeded", self)
@@ -97,7 +103,7 @@ class Attempt:
             return Outcome(self.entry, "hand_back")
         if isinstance(error, Later):
             log.debug("%s runs again in %g s", self, error.delay_ms / 1000)
-            return Outcome(self.entry, "later", error.delay_ms)
+            return Outcome(self.entry, "later_key" if error.whole_key else "later", error.delay_ms)
         _drop_our_frames(error)
         delay_ms = None if isinstance(error, GiveUp) else self.retry_delay_ms()
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"

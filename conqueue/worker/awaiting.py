@@ -1,7 +1,7 @@
 """Runs one coroutine at a time to its end, on an event loop that lasts as long as the child."""
 
 from collections.abc import Awaitable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,6 +11,11 @@ if TYPE_CHECKING:
 class Awaiter:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
+
+    @classmethod
+    def once(cls, awaitable: Awaitable[Any]) -> Any:
+        with closing(cls()) as awaiter:
+            return awaiter.finish(awaitable)
 
     def finish(self, awaitable: Awaitable[Any]) -> Any:
         import asyncio  # most workers never need it

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from conqueue.lib import codec, values
+from conqueue.lib import codec, layout, values
 from conqueue.lib.exceptions import ConqueueError, StoreError
 from conqueue.lib.options import encode_meta
 from conqueue.store import claiming
@@ -36,7 +36,7 @@ class CurrentTask:
         self.id = task_id
         self.queue = batch.queue
         self.attempt = details.attempt
-        self.key = details.key
+        self.key = details.key or batch.key_of(layout.MARK + task_id.encode())
         self.meta: dict[str, Any] = codec.decode(details.meta) if details.meta else {}
         self.type: str | None = None
         self.data: Any = None

@@ -28,12 +28,20 @@ def drain_queues(plan: Plan, max_added: int) -> int:
     worker = f"drain:{os.getpid()}:{os.urandom(4).hex()}"
     lease, link = f"{worker}.1", Link(plan.topology)
 
+    # Order is kept. The other limits only make tasks wait, and nothing here waits.
+    limits = {
+        name: '{"ordered": true}' if queue.limits.get("ordered") else "{}"
+        for name, queue in plan.settings.queues.items()
+    }
+
     def upkeep(skip_ms: float = 0) -> claiming.Upkeep:
         inputs = {"worker": worker, "about": "", "leases": [lease], "queues": plan.queues}
-        return claiming.upkeep(link, 0, lease_ms=3_600_000, skip_ms=skip_ms, **inputs)
+        return claiming.upkeep(
+            link, 0, lease_ms=3_600_000, skip_ms=skip_ms, limits=limits, age_ms=0, **inputs
+        )
 
-    intake = Intake(plan, lease)
     runner = SerialRunner(plan, Journal(), Wear(), batches=False)
+    intake = Intake(plan, lease, runner)
     try:
         with hooks.child_lifetime(plan):
             while (state := upkeep()).work_left or state.next_timer_ms is not None:
@@ -42,7 +50,8 @@ def drain_queues(plan: Plan, max_added: int) -> int:
                 intake.look_everywhere()
                 ran = guard.attempts
                 while batch := intake.exchange(runner.room()):
-                    intake.report(report := runner.run(batch))
+                    runner.start(batch)
+                    intake.report(report := runner.collect()[0])
                     guard.check(batch.entries[0], report)
                 guard.check_progress(stuck=state.work_left and ran == guard.attempts)
     finally:

@@ -20,16 +20,18 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.extras import needs_extra
 from conqueue.lib.names import STARTING_CHILD
 from conqueue.worker.child_main import Wiring, die_with_supervisor, leave_last_words, run_child
 from conqueue.worker.journal import Journal
 from conqueue.worker.plan import Plan
 
+_PATCH = "from gevent import monkey; monkey.patch_all()"
 _BOOT = "from conqueue.worker.fresh import boot; boot()"
 
 
 class FreshStarter:
-    def __init__(self, make_plan: Callable[[], Plan]) -> None:
+    def __init__(self, make_plan: Callable[[], Plan], *, gevent: bool) -> None:
         main = sys.modules["__main__"]
         spec, path = getattr(main, "__spec__", None), getattr(main, "__file__", "")
         if not os.path.isfile(path):
@@ -37,6 +39,10 @@ class FreshStarter:
                 "Fresh children run the worker's script again, but there is no script. Put the "
                 "worker in a file, or set USE_MULTI_PROCESSING = False."
             )
+        if gevent:
+            with needs_extra("gevent"):
+                importlib.import_module("gevent")
+        self._boot = f"{_PATCH}; {_BOOT}" if gevent else _BOOT
         self._script = {
             "module": spec and spec.name,
             "path": os.path.abspath(path),
@@ -49,7 +55,7 @@ class FreshStarter:
         orders = json.dumps({"wiring": asdict(wiring), **self._script})
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         return subprocess.Popen(
-            [sys.executable, *flags, "-c", f"import sys; sys.path[:] = {sys.path!r}; {_BOOT}"],
+            [sys.executable, *flags, "-c", f"import sys; sys.path[:] = {sys.path!r}; {self._boot}"],
             env={**os.environ, STARTING_CHILD: orders},
             stdin=subprocess.DEVNULL,
             pass_fds=wiring.descriptors,

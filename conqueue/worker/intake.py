@@ -10,12 +10,17 @@ from conqueue.store import claiming, keys
 from conqueue.store.claiming import Answer, Batch
 from conqueue.store.link import Link
 from conqueue.store.subscription import Subscription
+from conqueue.worker.permits import Permits
 from conqueue.worker.plan import Plan
+from conqueue.worker.priority import Priority
+from conqueue.worker.runner import Runner
 
 # An idle child is woken. It also looks this often, to notice a connection that went silent.
 _SAFETY_SECONDS = 5.0
 _RETRY_SECONDS = 0.25
 _LEASE_RETRY_SECONDS = 0.02
+
+Wants = list[tuple[str, int]]
 
 
 @dataclass
@@ -30,14 +35,19 @@ class _Shard:
 
 
 class Intake:
-    def __init__(self, plan: Plan, lease: str) -> None:
+    def __init__(self, plan: Plan, lease: str, runner: Runner) -> None:
         self._queues = plan.queues
         self._lease = lease
+        self._runner = runner
         self._link = Link(plan.topology, patience=0)
-        channel = keys.channel(plan.topology.settings.prefix, "wake", lease)
+        self._permits = Permits(self._link, lease)
+        self._priority = Priority(plan.queues, plan.settings.weights)
+        channel = keys.channel(plan.settings.prefix, "wake", lease)
         self._wake_ups = Subscription(plan.topology, channel)
         self._wake_ups.wait(0)  # subscribe before the first claim can ask for a wake-up
         self._shard = _Shard(0, set(plan.queues))
+        self._limited: set[str] = set()  # the queues that had no permit, until the next wake-up
+        self._needs_idle = False  # a suspect is next, and runs only in a child that is idle
         self._look_at = time.monotonic() + _SAFETY_SECONDS
 
     @property
@@ -46,30 +56,43 @@ class Intake:
 
     @property
     def exhausted(self) -> bool:
-        """Whether every queue was found empty, and every outcome is recorded."""
-        return self.delivered and not self._shard.promising
+        """Whether every queue was found empty or limited, and every outcome is recorded."""
+        return self.delivered and self._shard.promising <= self._limited
+
+    def look_everywhere(self) -> None:
+        self._shard.promising.update(self._queues)
+        self._limited.clear()
+        self._look_at = time.monotonic() + _SAFETY_SECONDS
+
+    def exchange(self, room: Mapping[str, int]) -> Batch | None:
+        """Deliver the runner's outcomes, and claim at most `room[queue]` tasks of one queue."""
+        if self._limited:
+            self.wait((), 0)
+        batch, shard = None, self._shard
+        while not batch and shard.retry_at <= time.monotonic():
+            wants = self._wants(shard, room)
+            if not wants and not shard.reports:
+                break
+            answer = self._ask(shard, wants)
+            if answer.word in ("rated", "capped"):
+                # A serial child holds what it has not started, so under a cap it takes just one.
+                single = answer.word == "capped" and self._runner.serial
+                wanted = 1 if single else dict(wants)[answer.queue]
+                answer = self._ask_with_permits(shard, answer.queue, wanted)
+            batch = answer.batch
+        if self._permits.untold:
+            self._permits.tell()
+        return batch
 
     def report(self, report: Report) -> None:
         self._shard.reports.append(report)
 
-    def look_everywhere(self) -> None:
-        self._shard.promising.update(self._queues)
-        self._look_at = time.monotonic() + _SAFETY_SECONDS
-
-    def exchange(self, room: Mapping[str, int]) -> Batch | None:
-        """Deliver the reports and claim a batch: at most `room[queue]` tasks of one queue."""
-        shard = self._shard
-        while shard.retry_at <= time.monotonic() and (shard.reports or (room and shard.promising)):
-            wants = [(queue, room[queue]) for queue in self._queues] if room else []
-            if batch := self._ask(shard, wants).batch:
-                return batch
-        return None
-
-    def wait(self, descriptors: Sequence[int], seconds: float = _SAFETY_SECONDS) -> None:
+    def wait(self, descriptors: Sequence[int], seconds: float) -> None:
         """Sleep until there may be something to do, or a descriptor is readable."""
         now, shard = time.monotonic(), self._shard
         until = min(self._look_at, shard.retry_at if shard.retry_at > now else self._look_at)
-        messages = self._wake_ups.wait(min(seconds, until - now), descriptors)
+        seconds = min(seconds, until - now, _RETRY_SECONDS if self._permits.untold else seconds)
+        messages = self._wake_ups.wait(seconds, descriptors)
         if messages is None or messages or time.monotonic() >= self._look_at:
             self.look_everywhere()
 
@@ -77,7 +100,34 @@ class Intake:
         self._link.close()
         self._wake_ups.close()
 
-    def _ask(self, shard: _Shard, wants: list[tuple[str, int]]) -> Answer:
+    def _wants(self, shard: _Shard, room: Mapping[str, int]) -> Wants:
+        self._needs_idle = self._needs_idle and not self._runner.idle
+        if not room or self._needs_idle or shard.promising <= self._limited:
+            return []
+        most = self._priority.max_batch
+        return [
+            (queue, min(room[queue], most or room[queue]))
+            for queue in self._priority.order
+            if queue not in self._limited
+        ]
+
+    def _ask_with_permits(self, shard: _Shard, queue: str, wanted: int) -> Answer:
+        try:
+            granted = self._permits.take(queue, wanted)
+        except StoreError:
+            granted, self._look_at = 0, time.monotonic() + _RETRY_SECONDS
+        if not granted:
+            self._limited.add(queue)
+            return Answer("limited")
+        answer = self._ask(shard, [(queue, granted)], permitted=queue)
+        # If the reply was lost, the claim may have been made all the same.
+        unsure = granted if answer.word in ("unreachable", "repeated") else 0
+        self._permits.use(
+            queue, len(answer.batch.entries) if answer.batch else unsure, answer.batch
+        )
+        return answer
+
+    def _ask(self, shard: _Shard, wants: Wants, permitted: str | None = None) -> Answer:
         shard.call += 1
         try:
             answer = claiming.exchange(
@@ -87,8 +137,11 @@ class Intake:
                 shard.call,
                 shard.reports,
                 answered=shard.answered,
-                holding={},
+                holding=self._runner.holding(shard.number),
                 wants=wants,
+                permitted=permitted,
+                serial=self._runner.serial,
+                idle=self._runner.idle,
                 slept_on=self._queues if shard.asleep else (),
             )
         except StoreError:
@@ -96,17 +149,28 @@ class Intake:
             shard.promising.update(self._queues)
             shard.retry_at = time.monotonic() + _RETRY_SECONDS
             return Answer("unreachable")
-        if answer.word == "repeated":
-            return answer  # a reply was lost; the next call hands back what that one claimed
-        shard.reports = []
+        # After "repeated" a reply was lost; the next call hands back what that one claimed.
+        if answer.word != "repeated":
+            self._learn(shard, wants, answer)
+        return answer
+
+    def _learn(self, shard: _Shard, wants: Wants, answer: Answer) -> None:
+        for report in shard.reports:
+            self._permits.free(report)
+        if shard.reports:
+            shard.reports = []
+            if self.delivered:
+                self._runner.note_delivered()
         if answer.word == "unleased":
             shard.retry_at = time.monotonic() + _LEASE_RETRY_SECONDS
-            return answer
+            return
         shard.answered = shard.call
-        if answer.word == "claimed":
+        if answer.batch:
+            self._priority.note_claim(answer.queue, len(answer.batch.entries))
             shard.asleep = False
             shard.promising.update(self._queues)
         elif answer.word == "empty" and wants:
             shard.asleep = True
-            shard.promising.clear()
-        return answer
+            shard.promising.difference_update(queue for queue, _ in wants)
+        elif answer.word == "busy":
+            self._needs_idle = True

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from conqueue.lib import values
+from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store import claiming, keys
@@ -62,6 +63,10 @@ class Keeper:
         self._leases: Mapping[str, int] = {}
         self._presence = Presence(plan, self.worker)
         self._announce = bool(plan.registry.hooks["task_failed"])
+        self._started_at = time.monotonic()
+        self._limits = dict.fromkeys(plan.queues, "{}") | {
+            name: dump(queue.limits).decode() for name, queue in plan.settings.queues.items()
+        }
         self._children = 0
         self._complained_at: float | None = None
         self._closing = False
@@ -166,6 +171,8 @@ class Keeper:
             about=self._presence.describe(self._leases),
             leases=list(self._leases),
             announce=self._announce,
+            limits=self._limits,
+            age_ms=int((started - self._started_at) * 1000),
             lease_ms=values.milliseconds(self._lease_seconds),
             queues=self._plan.queues,
         )

@@ -22,6 +22,8 @@ def launch(plan: Plan, plan_again: Callable[[], Plan], *, burst: bool) -> None:
     if not settings.use_multi_processing or plan.topology.in_process:
         return InlineWorker(plan, burst=burst).run()
     start: Starter = (
-        partial(Forked, plan) if settings.start_method == "fork" else fresh.FreshStarter(plan_again)
+        partial(Forked, plan)
+        if settings.start_method == "fork"
+        else fresh.FreshStarter(plan_again, gevent=settings.pool == "gevent")
     )
     return Supervisor(plan, start, settings.pool_size or usable_cpus(), burst=burst).run()

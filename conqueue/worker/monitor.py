@@ -27,7 +27,8 @@ from conqueue.worker.keeper import Keeper
 CHECK_SECONDS = 0.025
 KILL_AFTER_NS = 2_000_000_000
 _OVERRUN_MARGIN_NS = 10_000_000
-_LONG_TASK_NS = 300_000_000_000
+LONG_TASK_NS = 300_000_000_000
+_TIMEOUT_KILL = describe_error("TaskTimeout", "It ran past its timeout, and was killed.")
 
 
 class Monitor:
@@ -60,7 +61,7 @@ class Monitor:
         if epoch and self._words[POSITION] != NOWHERE:
             if now > self._words[CLOSES_AT] + _OVERRUN_MARGIN_NS and epoch != self._rescued_epoch:
                 self._rescue(epoch)
-            self._mention_long_task(epoch, (now - self._words[STARTED_AT]) // _LONG_TASK_NS)
+            self._mention_long_task(epoch, (now - self._words[STARTED_AT]) // LONG_TASK_NS)
         self._note_cancels(now)
         # At every check, since a signal does nothing if it comes just before the handler starts.
         if self._cancelled or 0 < self._words[TIMEOUT_AT] <= now:
@@ -90,13 +91,17 @@ class Monitor:
             self._log.error(
                 "Killed a child that ignored a timeout or cancel%s", _while_running(running)
             )
-        self._keeper.release(self.lease, death if crashed else None)
+        if self._ignores_timeout() and not running:
+            # It ran many tasks, and was too stuck to say which one was at fault.
+            return self._keeper.release(self.lease, _TIMEOUT_KILL)
+        return self._keeper.release(self.lease, death if crashed else None)
 
     def _verdict(self, entry: bytes, crashed: bool, death: bytes) -> Outcome:
         if self._ignores_timeout():
-            error = describe_error("TaskTimeout", "It ran past its timeout, and was killed.")
             delay_ms = self._words[RETRY_MS]
-            return Outcome(entry, "condemn" if delay_ms < 0 else "retry", max(0, delay_ms), error)
+            return Outcome(
+                entry, "condemn" if delay_ms < 0 else "retry", max(0, delay_ms), _TIMEOUT_KILL
+            )
         return Outcome(entry, "crash", 0, death) if crashed else Outcome(entry, "hand_back")
 
     def _note_cancels(self, now: int) -> None:

@@ -27,10 +27,19 @@ class Plan:
     # For what handlers store about themselves. It does not wait for Redis to come back.
     updates: Pool
     _policies: dict[tuple[str, int], Policy] = field(default_factory=dict)
+    _usual_ttls: dict[str, int] = field(default_factory=dict)
 
     @property
     def settings(self) -> Settings:
         return self.topology.settings
+
+    def usual_result_ttl_ms(self, queue: str) -> int:
+        """The lifetime that a batch's result lines share. Other results are stored one by one."""
+        if queue not in self._usual_ttls:
+            own = (one for one in self.functions.values() if one.queue == queue)
+            usual = self.handlers.get(queue) or next(own, None)
+            self._usual_ttls[queue] = self.policy(queue, usual).result_ttl_ms
+        return self._usual_ttls[queue]
 
     def policy(self, queue: str, definition: Definition | None) -> Policy:
         key = (queue, id(definition))

@@ -1,12 +1,13 @@
 """Runs a batch in order, on the child's main thread."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import TaskCancelled, TaskTimeout
+from conqueue.lib.exceptions import TaskCancelled
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.payloads import decode_call
 from conqueue.store.claiming import Batch
@@ -29,6 +30,9 @@ from conqueue.worker.wear import Wear
 
 
 class SerialRunner:
+    serial = True
+    gave_up = False
+
     def __init__(self, plan: Plan, journal: Journal, wear: Wear, *, batches: bool) -> None:
         self._plan = plan
         self._journal = journal
@@ -43,15 +47,20 @@ class SerialRunner:
         self._batch: Batch
         self._attempt: Attempt | None = None
         self._claim = 0
+        self._reports: list[Report] = []
         self._in_handler = False
         self._stopped = False
         self._abandoned = False
 
+    @property
+    def idle(self) -> bool:
+        return not self._reports
+
     def room(self) -> Mapping[str, int]:
         return self._sizes
 
-    def run(self, batch: Batch) -> Report:
-        """An outcome for every task: those that did not start in time are handed back."""
+    def start(self, batch: Batch) -> None:
+        """Runs it to its end. The tasks that did not start in time are handed back."""
         shortcuts = self._shortcuts[batch.queue]
         report = Report(batch.shard, batch.claim, shortcuts.result_ttl_ms)
         words = self._journal.words
@@ -70,7 +79,20 @@ class SerialRunner:
         if self._batches:
             elapsed_ns = time.monotonic_ns() - words[STARTED_AT]
             self._sizes[batch.queue] = sizing.next_size(self._sizes[batch.queue], ran, elapsed_ns)
-        return report
+        self._reports.append(report)
+
+    def collect(self) -> list[Report]:
+        reports, self._reports = self._reports, []
+        return reports
+
+    def note_delivered(self) -> None:
+        """The next batch starts a new journal."""
+
+    def holding(self, shard: int) -> Mapping[str, str]:
+        return {}
+
+    def seconds_to_next_look(self) -> float:
+        return math.inf
 
     def stop(self) -> None:
         """Start nothing more. Safe in a signal handler."""
@@ -203,12 +225,14 @@ class SerialRunner:
         if self._journal.is_cancelled(self._claim, attempt.entry):
             return TaskCancelled()
         if 0 < self._journal.words[TIMEOUT_AT] <= time.monotonic_ns():
-            return TaskTimeout(f"The task ran for over {attempt.policy.timeout:g} s.")
+            return attempt.timeout_error()
         return HandBack() if self._abandoned else None
 
     def _record(self, report: Report, outcome: Outcome) -> None:
         report.outcomes.append(outcome)
         self._close_unless(self._journal.write_outcome(outcome))
+        if outcome.verb == "later_key":
+            self._close_batch()  # the rest may have the same key
 
     def _close_unless(self, journalled: bool) -> None:
         if not journalled:

@@ -19,8 +19,7 @@ class Shortcuts(NamedTuple):
 
 def find_shortcuts(plan: Plan, queue: str, *, allowed: bool) -> Shortcuts:
     handler = plan.handlers.get(queue)
-    own = [one for one in plan.functions.values() if one.queue == queue]
-    ttl_ms = plan.policy(queue, handler or next(iter(own), None)).result_ttl_ms
+    ttl_ms = plan.usual_result_ttl_ms(queue)
     if not allowed or plan.registry.around or log.isEnabledFor(logging.DEBUG):
         return Shortcuts(ttl_ms, None, {})
 

@@ -33,10 +33,12 @@ class Supervisor:
 
     def run(self) -> None:
         handlers = dict.fromkeys(signals.STOP, self._note) | {signal.SIGCHLD: self._note}
+        concurrency = self._plan.settings.concurrency
         with signals.handling(handlers):
             try:
                 self._lifetime.announce(
                     f"{self._size} {'child' if self._size == 1 else 'children'}"
+                    + (f", {concurrency} tasks at once in each" if concurrency > 1 else "")
                 )
                 gc.freeze()  # a collection in a child would copy every page that it shares with us
                 self._serve()

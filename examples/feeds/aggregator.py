@@ -1,20 +1,35 @@
 """The tasks of a feed aggregator. digest.py runs them; test_aggregator.py tests them."""
 
+import asyncio
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from io import BytesIO
 from pathlib import Path
+from typing import ClassVar
+from urllib.parse import urlsplit
 
 import feedparser
 import httpx
 
-from conqueue import BaseConfig, Conqueue, GiveUp, Task, TaskFailed, current_task
+from conqueue import (
+    BaseConfig,
+    Conqueue,
+    GiveUp,
+    Later,
+    Task,
+    TaskFailed,
+    current_task,
+    retry_after_seconds,
+)
 
 SAMPLES = Path(__file__).resolve().with_name("samples")
+TLS = httpx.create_ssl_context()  # once, since making one blocks the event loop
 
 
 class Configuration(BaseConfig):
     POOLSIZE_PER_WORKER = 2
+    CONCURRENCY = 50
+    QUEUES: ClassVar = {"feeds": {"max_running_per_key": 2}}  # a feed's key is its host
 
 
 app = Conqueue(Configuration)
@@ -35,14 +50,17 @@ class Digest:
 
 def start_round(urls: list[str]) -> Task[Digest]:
     """A feed that is still being fetched for an earlier round is not fetched twice."""
-    feeds = [fetch.options(unique=url, meta={"url": url}).enqueue(url) for url in urls]
+    feeds = [
+        fetch.options(key=urlsplit(url).hostname, unique=url, meta={"url": url}).enqueue(url)
+        for url in urls
+    ]
     return build_digest.options(depends_on=feeds, allow_failure=True).enqueue()
 
 
 @app.task(queue="feeds", retries=3, backoff=(0.5, 10), timeout=30)
-def fetch(url: str) -> list[Entry]:
+async def fetch(url: str) -> list[Entry]:
     # Given a string, feedparser would treat an answer that looks like a path as a file to read.
-    feed = feedparser.parse(BytesIO(download(url)))
+    feed = await asyncio.to_thread(feedparser.parse, BytesIO(await download(url)))
     if not feed.get("version"):
         raise GiveUp("This is not an RSS or Atom feed.")
     return [read_entry(item) for item in feed.entries if item.get("link")]
@@ -64,13 +82,17 @@ def build_digest() -> Digest:
     return Digest(entries, problems)
 
 
-def download(url: str) -> bytes:
+async def download(url: str) -> bytes:
     if url.startswith("sample:"):
         return (SAMPLES / Path(url.removeprefix("sample:")).name).read_bytes()
     try:
-        answer = httpx.get(url, follow_redirects=True)
+        async with httpx.AsyncClient(follow_redirects=True, verify=TLS) as client:
+            answer = await client.get(url)
     except (httpx.UnsupportedProtocol, httpx.InvalidURL) as error:
         raise GiveUp(str(error)) from None
+    wait = retry_after_seconds(answer.headers.get("Retry-After"))
+    if answer.status_code in (429, 503) and wait and current_task().attempt < 10:
+        raise Later(wait, whole_key=True)
     if answer.is_client_error and answer.status_code not in (408, 429):
         raise GiveUp(f"{answer.status_code} {answer.reason_phrase}")
     if answer.is_error:

@@ -33,11 +33,11 @@ def test_a_dead_feed_is_named_and_stays_failed():
 def test_a_flaky_feed_is_retried_and_two_rounds_share_the_fetch(monkeypatch):
     calls, download = [], aggregator.download
 
-    def flaky(url):
+    async def flaky(url):
         calls.append(url)
         if len(calls) < 3:
             raise ConnectionError("503 Service Unavailable")
-        return download(url)
+        return await download(url)
 
     monkeypatch.setattr(aggregator, "download", flaky)
     first, second = start_round(["sample:garden.xml"]), start_round(["sample:garden.xml"])

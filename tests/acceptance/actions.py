@@ -168,3 +168,8 @@ def log_and_segfault(name):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     logger.warning("last words of %s", name)
     ctypes.string_at(0)
+
+
+def die_at_first(name):
+    if attempt_number(name) == 1:
+        os.kill(os.getpid(), signal.SIGKILL)

@@ -26,10 +26,20 @@ class Driver:
         usual = {"about": "", "leases": [self.lease], "lease_ms": 60_000, "queues": self.queues}
         return claiming.upkeep(self.link, 0, worker=worker, **usual | inputs)
 
+    def limit(self, **limits):
+        """Record limits for the queue "jobs", as a worker that has just started would."""
+        self.redis("HDEL", "conqueue#workers", self.lease.rpartition(".")[0])
+        self.upkeep(limits={"jobs": codec.dump(limits).decode()}, age_ms=0)
+
+    def permit(self, wanted=0, running=0, used=0):
+        counts = {"wanted": wanted, "running": running, "used": used}
+        return claiming.permit(self.link, "jobs", lease=self.lease, **counts)
+
     def exchange(self, *reports, count=0, repeat=False, heard=True, **inputs):
         self.call += not repeat
         wants = [(queue, count) for queue in self.queues if count]
         usual = {"answered": self.answered, "holding": {}, "wants": wants, "slept_on": ()}
+        usual |= {"serial": True, "idle": True}
         answer = claiming.exchange(self.link, 0, self.lease, self.call, reports, **usual | inputs)
         if heard and answer.word not in ("repeated", "unleased"):
             self.answered = self.call

@@ -48,8 +48,11 @@ class Ledger:
     def open_gate(self, name):
         (self._folder / f"{name}.gate").touch()
 
+    def gate_is_open(self, name):
+        return (self._folder / f"{name}.gate").exists()
+
     def wait_at_gate(self, name):
-        while not (self._folder / f"{name}.gate").exists():
+        while not self.gate_is_open(name):
             time.sleep(POLL_SECONDS)
 
     def _read_new_entries(self):

@@ -12,6 +12,11 @@ local function exists(id)
 end
 
 local function add(id, data)
+  if args.only_key and #data <= MAX_PLAIN_BYTES then
+    redis.call("HSET", key.tasks, MARK .. id, make_record(NOW, args.kind, args.queue, data, args.key))
+    join_line(args.queue, args.key, MARK .. id)
+    return id
+  end
   if args.own_id and exists(id) then return id end
   if args.unique then
     local field = unique_field(args.queue, args.key, args.unique)

@@ -6,7 +6,7 @@ local count = #ARGV - 5 -- the payloads follow
 
 if already_ran(sender, call) then return "added" end
 
-local header, sub = make_record(now, kind, queue, ""), string.sub
+local header, sub = make_record(NOW, kind, queue, ""), string.sub
 local entries, fields = {}, {}
 for i = 1, count do
   local entry = sub(joined, (i - 1) * ENTRY_BYTES + 1, i * ENTRY_BYTES)

@@ -1,6 +1,6 @@
 -- Count tasks by status. Inputs: queues, or nothing for all that this shard knows.
 -- Replies with a JSON object for each queue.
---use inputs, clock, claims, ready
+--use inputs, clock, claims, rules
 local running = {}
 for _, claim in ipairs(find_claims("")) do
   local _, count = claim.entries:gsub(MARK, MARK)
@@ -20,13 +20,16 @@ local reply = {}
 for i, queue in ipairs(args.queues or redis.call("SMEMBERS", key.queues)) do
   reply[i] = cjson.encode({
     name = queue,
-    queued = redis.call("LLEN", key.ready .. queue),
+    queued = redis.call("LLEN", key.ready .. queue) + redis.call("ZCARD", key.keyed .. queue),
     running = running[queue] or 0,
     scheduled = redis.call("ZCARD", key.scheduled .. queue),
     waiting = redis.call("ZCARD", key.waiting .. queue),
     failed = redis.call("LLEN", key.ready .. queue .. FAILED_SUFFIX),
-    paused = is_paused(queue),
-    oldest_wait_ms = wait_of(redis.call("LINDEX", key.ready .. queue, 0)),
+    paused = rules_of(queue).paused,
+    oldest_wait_ms = math.max(
+      wait_of(redis.call("LINDEX", key.ready .. queue, 0)),
+      wait_of(redis.call("ZRANGE", key.keyed .. queue, 0, 0)[1])
+    ),
   })
 end
 return reply

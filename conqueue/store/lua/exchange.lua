@@ -1,10 +1,15 @@
 -- A child's one call: settle its outcomes, then claim from the first queue that has tasks.
 -- Inputs: lease; call, a number that rises with each try; answered, the last call that the child
 --   heard back from; holding, what it still runs; reports; wants, pairs of queue and count;
---   slept_on, queues whose wake-ups it no longer needs; stem.
--- Replies {"claimed", queue, entries, records, details}, {"empty"}, {"again", queue} if it only
---   cleared stale entries, {"unleased"}, or {"repeated"} if this call or a later one has run.
---use even_when_full, inputs, settle, batch, ready, dependencies
+--   permitted, the queue for which it has permits; slept_on, queues whose wake-ups it no longer
+--   needs; stem.
+-- Replies {"claimed", queue, entries, records, details, keys}, {"empty"}, or:
+--   {"again", queue}    it only cleared stale entries or blocked keys
+--   {"rated", queue}, {"capped", queue}    the queue has tasks, and a limit that needs permits
+--   {"busy", queue}     the next task must have a child to itself
+--   {"unleased"}        the outcomes are recorded, but the lease is not live
+--   {"repeated"}        this call or a later one has run
+--use even_when_full, full, settle, take_ready, ready
 
 -- The child missed a reply, or Redis lost a write: whatever it does not know that it holds
 -- would otherwise stay claimed for as long as it lives.
@@ -15,14 +20,13 @@ local function hand_back_strays()
       if known:find(entry .. MARK, 1, true) then
         kept[#kept + 1] = entry
       else
-        apply("hand_back", entry, claim)
+        full().apply("hand_back", entry, claim)
       end
     end
     claim.entries = table.concat(kept)
     write_claim(claim)
   end
-  return_to_front()
-  follow_up()
+  tidy_up()
 end
 
 local function sleep_on(first, last)
@@ -40,29 +44,50 @@ end
 local function claim(batch)
   local entries = table.concat(batch.entries)
   write_claim({
-    name = args.lease .. "/" .. args.call, queue = batch.queue, started = now, entries = entries,
-    flags = "s" .. (batch.crasher and "x" or ""),
+    name = args.lease .. "/" .. args.call, queue = batch.queue, started = NOW, entries = entries,
+    flags = ((args.serial or batch.alone) and "s" or "-") .. (batch.crasher and "x" or "")
+      .. (#batch.keys > 0 and "k" or ""),
   })
   stop_sleeping()
-  return {"claimed", batch.queue, entries, batch.records, batch.details}
+  return {"claimed", batch.queue, entries, batch.records, batch.details, batch.keys}
 end
 
-local last_call = number(redis.call("HGET", key.calls, args.lease))
+-- Keyed and unkeyed tasks take turns to go first.
+local function fill(batch)
+  local any_keys = redis.call("EXISTS", key.turns .. batch.queue) == 1
+  local keys_first = any_keys and redis.call("HINCRBY", key.queue .. batch.queue, "turn", 1) % 2 == 0
+  if keys_first then full().take_keyed(batch) end
+  take_ready(batch)
+  if any_keys and not keys_first then full().take_keyed(batch) end
+end
+
+-- Returns a reply, or nil if the queue has nothing to claim.
+local function try_queue(queue, room)
+  local rules = rules_of(queue)
+  if rules.paused then return nil end
+  if (rules.max_running or rules.rate) and queue ~= args.permitted then
+    return count_ready(queue) > 0 and {rules.max_running and "capped" or "rated", queue}
+  end
+  local batch = new_batch(queue, room)
+  fill(batch)
+  tidy_up() -- some may have expired
+  if #batch.entries > 0 then return claim(batch) end
+  return batch.looked and {batch.needs_idle and "busy" or "again", queue}
+end
+
+local last_call = tonumber(redis.call("HGET", key.calls, args.lease) or 0)
 if args.call <= last_call then return {"repeated"} end
 settle()
-follow_up()
 if not redis.call("ZSCORE", key.leases, args.lease) then return {"unleased"} end
 redis.call("HSET", key.calls, args.lease, args.call)
 if last_call ~= args.answered then hand_back_strays() end
 
 for i, want in ipairs(args.wants) do
-  local batch = new_batch(want[1], want[2])
-  if not is_paused(batch.queue) then take_ready(batch) end
-  if batch.looked then
-    follow_up() -- some may have expired
+  local reply = try_queue(want[1], want[2])
+  if reply then
     -- With several shards a busy child, too, must hear of more urgent work.
     if tag then sleep_on(1, i - 1) end
-    return #batch.entries > 0 and claim(batch) or {"again", batch.queue}
+    return reply
   end
 end
 sleep_on(1, #args.wants)

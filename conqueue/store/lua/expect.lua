@@ -6,7 +6,7 @@ redis.call("HSETNX", key.meta, "tickets", 0) -- the first write, which a full Re
 local function load_from_bucket(id)
   local fields, expires = find_result(id)
   if not fields then return nil end
-  redis.call("HSET", key.task .. id, "keep_until", expires, unpack(fields))
+  redis.call("HSET", key.task .. id, "rare", 1, "keep_until", expires, unpack(fields))
   return load(id)
 end
 

@@ -1,6 +1,10 @@
 -- Read one task. Inputs: id; skip, fields to leave out; watcher, who is told when it ends.
 -- Replies with names and values, of which later ones win; nothing if there is no such task.
---use inputs, task, claims, results, ready
+--use inputs, task, claims, results, rules
+local function extend(fields, ...)
+  for _, item in ipairs({...}) do fields[#fields + 1] = item end
+end
+
 local function watch()
   redis.call("HDEL", key.meta, "") -- see even_when_full.lua
   local task = load_to_change(args.id)
@@ -12,8 +16,10 @@ end
 local function read()
   local record = redis.call("HGET", key.tasks, MARK .. args.id)
   if record then
-    local added, kind, queue, data = read_record(record)
-    return {"queue", queue, "status", "queued", "kind", kind, "added", added, "data", data}, "queued", queue
+    local added, kind, queue, data, task_key = read_record(record)
+    local fields = {"queue", queue, "status", "queued", "kind", kind, "added", added, "data", data}
+    if task_key then extend(fields, "key", task_key) end
+    return fields, "queued", queue
   end
   local task = load(args.id)
   if not task then return find_result(args.id) or {} end
@@ -27,13 +33,11 @@ local function read()
   return fields, task.status, task.queue
 end
 
-local function extend(fields, ...)
-  for _, item in ipairs({...}) do fields[#fields + 1] = item end
-end
-
 if args.watcher then watch() end
 local fields, status, queue = read()
 local claim = (status == "queued" or status == "running") and claim_holding(MARK .. args.id)
 if claim then extend(fields, "status", "running", "started", claim.started, "worker", claim.worker) end
-if status == "queued" and not claim and is_paused(queue) then extend(fields, "paused", "1") end
+if status == "queued" and not claim and rules_of(queue).paused then
+  extend(fields, "blocker", "paused")
+end
 return fields

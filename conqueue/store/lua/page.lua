@@ -36,6 +36,7 @@ function PLACES.scheduled()
   return from_sorted_set(key.scheduled .. queue, ticket and ticket .. anchor or "")
 end
 
+function PLACES.keyed() return from_sorted_set(key.keyed .. queue, anchor) end
 function PLACES.waiting() return from_sorted_set(key.waiting .. queue, anchor) end
 
 -- Claims change by the millisecond and are bounded by the fleet, so they come in one page.
@@ -52,8 +53,8 @@ end
 
 local function is_stale(entry)
   if args.place ~= "ready" or redis.call("HEXISTS", key.tasks, entry) == 1 then return false end
-  local found = redis.call("HMGET", key.task .. entry:sub(2), "status", "queue")
-  return found[1] ~= "queued" or found[2] ~= queue
+  local found = redis.call("HMGET", key.task .. entry:sub(2), "status", "queue", "key")
+  return found[1] ~= "queued" or found[2] ~= queue or found[3]
 end
 
 local entries, offset = PLACES[args.place]()

@@ -1,6 +1,5 @@
 -- Record outcomes that a supervisor read in a child's journal.
 -- Inputs: lease, reports, announce. Replies "settled".
---use even_when_full, settle, dependencies
+--use even_when_full, settle
 settle()
-follow_up()
 return "settled"

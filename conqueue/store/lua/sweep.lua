@@ -33,7 +33,7 @@ local function sweep_ready(count)
       done = done + 1
     else
       local task = load(item:sub(2))
-      if task and task.status == "queued" and task.queue == args.queue then
+      if task and task.status == "queued" and task.queue == args.queue and not task.key then
         done = done + 1
         purge(task)
       end
@@ -45,7 +45,7 @@ end
 local function sweep_set(set, count)
   local members = redis.call("ZRANGE", set, 0, count - 1)
   for _, member in ipairs(members) do
-    local task = load(member:match("\1(.*)"))
+    local task = load_to_change(member:match("\1(.*)"))
     if task then
       withdraw(task)
       purge(task)
@@ -57,7 +57,7 @@ end
 
 return once(function()
   local list = ({ready = ready, failed = failed})[args.place]
-  local set = ({scheduled = key.scheduled, waiting = key.waiting})[args.place]
+  local set = ({scheduled = key.scheduled, waiting = key.waiting, keyed = key.keyed})[args.place]
   set = set and set .. args.queue
   local size = list and redis.call("LLEN", list) or redis.call("ZCARD", set)
   local left = math.min(args.left or size, size)

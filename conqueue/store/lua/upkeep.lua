@@ -1,14 +1,26 @@
 -- A supervisor's regular call: renew its leases, reap dead ones, fire timers, wake sleepers.
--- Inputs: worker, about (JSON), leases, lease_ms, queues, announce; skip_ms, by which a test
+-- Inputs: worker, about (JSON), leases, lease_ms, queues, announce; limits (JSON by queue) and
+--   age_ms, how long ago the worker started; skip_ms, by which a test
 --   fires timers early.
 -- Replies with JSON: next_timer_ms, if there is one; work_left, whether a burst must go on;
 --   cancelled, the entries that children must stop, with their claims.
---use even_when_full, inputs, release, ready, withdraw, dependencies
+--use even_when_full, inputs, release, ready, withdraw, dependencies, permits
 local QUIET_MS, STEPS = 3000, 250
+
+-- The latest worker to start wins, also when all come back after Redis has lost its data.
+local function record_limits()
+  for queue, limits in pairs(args.limits or {}) do
+    local rules = key.queue .. queue
+    if now - args.age_ms >= number(redis.call("HGET", rules, "recorded")) then
+      redis.call("HSET", rules, "limits", limits, "recorded", now - args.age_ms)
+    end
+  end
+end
 
 local function renew()
   if redis.call("HSET", key.workers, args.worker, args.about) == 1 then
     for _, queue in ipairs(args.queues) do redis.call("SADD", key.queues, queue) end
+    record_limits()
   end
   redis.call("ZADD", key.leases, now + args.lease_ms, args.worker)
   for _, lease in ipairs(args.leases) do
@@ -43,6 +55,30 @@ end
 
 local TIMERS = {promote = promote, expire = expire}
 
+local function wake_for(queue)
+  local ready = count_ready(queue)
+  if ready > 0 then wake(key.sleepers .. queue, ready) end
+  wake_for_permits(queue)
+  return ready
+end
+
+-- A rate has opened.
+function TIMERS.wake(queue)
+  wake_for(queue)
+  local turns = key.turns .. queue
+  local later = redis.call("ZRANGEBYSCORE", turns, turn_at(now + 1), "+inf", "WITHSCORES", "LIMIT", 0, 1)
+  if later[2] then set_timer("wake " .. queue, math.floor(later[2] / 1000)) end
+end
+
+-- The wait that a handler asked for, for a whole key, is over unless another made it longer.
+function TIMERS.resume(subject, limit)
+  local queue, task_key = subject:match("^(%S+) (.*)$")
+  local until_ms = number(redis.call("HGET", key.held .. queue, task_key))
+  if until_ms > limit then return set_timer("resume " .. subject, until_ms) end
+  redis.call("HDEL", key.held .. queue, task_key)
+  if redis.call("EXISTS", line_of(queue, task_key)) == 1 then offer_turn(queue, task_key) end
+end
+
 local function fire_timers()
   local steps, limit = 0, now + (args.skip_ms or 0)
   while steps < STEPS do
@@ -58,9 +94,8 @@ end
 local function wake_for_ready_tasks()
   local any = false
   for _, queue in ipairs(args.queues) do
-    local ready = count_ready(queue)
-    if ready > 0 then wake(key.sleepers .. queue, ready) end
-    any = any or ready > 0
+    local waits_for_a_rate = redis.call("EXISTS", key.turns .. queue) == 1
+    any = wake_for(queue) > 0 or any or waits_for_a_rate and not rules_of(queue).paused
   end
   return any
 end

@@ -1,6 +1,7 @@
 --use layout, wake
 -- A claim is named "LEASE/NUMBER". It holds "QUEUE TIME FLAGS " and then its unsettled entries.
--- Flags: "s" if its child runs nothing else at the same time, "x" if it holds a repeat crasher.
+-- Flags: "s" if its child runs nothing else at the same time, "x" if it holds a repeat crasher,
+-- "k" if it holds plain tasks that have keys.
 local function read_claim(name, text)
   local queue, started, flags, rest = text:match("^(%S+) (%d+) (%S+) ()")
   local lease, number = name:match("^(.*)/(%d+)$")

@@ -1,7 +1,17 @@
---use task, timers, wake
+--use task, timers, wake, rules, slots
 -- The ways into a queue: now, or at a time.
+
+-- An ordered key's task keeps its slot until it is back at the head of its line.
+local function keeps_its_place(task)
+  return task.slot and rules_of(task.queue).ordered
+end
+
 local function enqueue(task, at_front)
   save(task, "status", "queued", "queued", now)
+  if task.key then
+    join_line(task.queue, task.key, task.entry, at_front or keeps_its_place(task))
+    return free_slot(task)
+  end
   redis.call(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry)
   wake(key.sleepers .. task.queue, 1)
 end
@@ -12,6 +22,7 @@ local function schedule(task, due)
     if task.due then unset(task, "due") end
     return enqueue(task, task.front)
   end
+  if not keeps_its_place(task) then free_slot(task) end
   local ticket = new_ticket()
   save(task, "status", "scheduled", "due", due, "ticket", ticket)
   redis.call("ZADD", key.scheduled .. task.queue, due, ticket .. task.entry)

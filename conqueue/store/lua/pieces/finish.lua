@@ -1,4 +1,4 @@
---use inputs, task, chores
+--use inputs, task, chores, slots
 -- The ways for a task to end. Inputs: result_ttl_ms, for tasks that end without an attempt.
 local function own_error(kind, message)
   return cjson.encode({type = kind, message = message})
@@ -6,7 +6,7 @@ end
 
 -- Keeps the first error and the last four.
 local function record_error(task, error_json, worker)
-  local count = increase(task, "errors")
+  local count = redis.call("HINCRBY", task.hash, "errors", 1)
   local slot = count == 1 and 0 or 1 + count % 4
   local header = table.concat({count, number(task.attempts), now, worker or ""}, " ")
   redis.call("HSET", task.hash, "error" .. slot, header .. " " .. error_json)
@@ -53,9 +53,11 @@ local function stop_expiry(task)
   unset(task, "expires")
 end
 
-local function close(task, status)
-  save(task, "status", status, "ended", now)
+-- Any further arguments are fields to save with the status.
+local function close(task, status, ...)
+  save(task, "status", status, "ended", NOW, ...)
   stop_expiry(task)
+  free_slot(task)
   free_unique(task)
   tell_watchers(task)
   tell_dependents(task)
@@ -72,11 +74,10 @@ local function set_lifetime(task)
 end
 
 -- Ends a task in any status but "failed": its payload goes now, and the rest after `ttl_ms`.
-local function finish(task, status, ttl_ms)
-  close(task, status)
+local function finish(task, status, ttl_ms, ...)
+  close(task, status, "keep_until", string.format("%d", now + ttl_ms), ...)
   redis.call("HDEL", task.hash, "data")
   if task.parents then add_chore({kind = "let_go", parents = task.parents, offset = 0}) end
-  save(task, "keep_until", now + ttl_ms)
   set_lifetime(task)
 end
 

@@ -1,14 +1,18 @@
 -- The bytes of entries and records, as lib/layout.py describes them.
 local MARK, ENTRY_BYTES, BUCKET_BYTES, MAX_PLAIN_BYTES = "\1", 29, 13, 4096
 
-local function make_record(added, kind, queue, data)
+local function make_record(added, kind, queue, data, task_key)
+  if task_key then kind, data = kind:upper(), #task_key .. " " .. task_key .. data end
   return added .. kind .. queue .. " " .. data
 end
 
--- Returns the time added, the kind, the queue and the payload.
+-- Returns the time added, the kind, the queue, the payload and the key, if any.
 local function read_record(record)
   local space = record:find(" ", 15, true)
-  return record:sub(1, 13), record:sub(14, 14), record:sub(15, space - 1), record:sub(space + 1)
+  local added, kind, queue = record:sub(1, 13), record:sub(14, 14), record:sub(15, space - 1)
+  if kind == kind:lower() then return added, kind, queue, record:sub(space + 1) end
+  local length, start = record:match("^(%d+) ()", space + 1)
+  return added, kind:lower(), queue, record:sub(start + length), record:sub(start, start + length - 1)
 end
 
 local function is_entry(item)

@@ -25,21 +25,26 @@ end
 
 local OUTCOMES = {}
 
+local function succeed(task, claim, ttl_ms, field, value)
+  finish(
+    task, "succeeded", ttl_ms, field, value,
+    "attempts", task.attempts and task.attempts + 1 or "1",
+    "started", claim.started, "worker", claim.worker
+  )
+end
+
 function OUTCOMES.succeed(task, claim, ttl_ms, result)
-  end_attempt(task, claim)
-  redis.call("HSET", task.hash, "result", result)
-  finish(task, "succeeded", ttl_ms)
+  succeed(task, claim, ttl_ms, "result", result)
 end
 
 function OUTCOMES.succeed_unstored(task, claim, ttl_ms, reason)
-  end_attempt(task, claim)
-  redis.call("HSET", task.hash, "result_error", reason)
-  finish(task, "succeeded", ttl_ms)
+  succeed(task, claim, ttl_ms, "result_error", reason)
 end
 
 function OUTCOMES.retry(task, claim, delay_ms, error_json)
   end_attempt(task, claim)
   increase(task, "failures")
+  if task.suspicion then unset(task, "suspicion") end
   record_error(task, error_json, claim.worker)
   schedule(task, now + delay_ms)
 end
@@ -56,6 +61,15 @@ end
 function OUTCOMES.later(task, claim, delay_ms)
   end_attempt(task, claim)
   schedule(task, now + delay_ms)
+end
+
+function OUTCOMES.later_key(task, claim, delay_ms)
+  local held = key.held .. task.queue
+  if task.key and now + delay_ms > number(redis.call("HGET", held, task.key)) then
+    redis.call("HSET", held, task.key, now + delay_ms)
+    set_timer("resume " .. task.queue .. " " .. task.key, now + delay_ms)
+  end
+  OUTCOMES.later(task, claim, delay_ms)
 end
 
 -- This worker lacks its handler. It is offered again, less and less often, for an hour.
@@ -96,7 +110,7 @@ function OUTCOMES.suspect(task)
 end
 
 local function apply(verb, entry, claim, ms, body)
-  if verb == "hand_back" and redis.call("HEXISTS", key.tasks, entry) == 1 then
+  if verb == "hand_back" and not claim.flags:find("k") and redis.call("HEXISTS", key.tasks, entry) == 1 then
     return OUTCOMES.hand_back({entry = entry, queue = claim.queue}) -- it stays plain
   end
   local task = load_to_change(entry:sub(2))

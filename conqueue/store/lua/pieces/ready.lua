@@ -1,9 +1,7 @@
-local function is_paused(queue)
-  return redis.call("HEXISTS", key.queue .. queue, "paused") == 1
-end
-
--- How much a child could claim from a queue now.
+--use rules, turns
+-- How much a child could claim from a queue now: its unkeyed tasks, and the keys whose turn it is.
 local function count_ready(queue)
   local ready = redis.call("LLEN", key.ready .. queue)
-  return ready > 0 and not is_paused(queue) and ready or 0
+    + redis.call("ZCOUNT", key.turns .. queue, "-inf", now_us + TURN_SLACK)
+  return ready > 0 and not rules_of(queue).paused and ready or 0
 end

@@ -1,4 +1,4 @@
---use outcomes
+--use outcomes, permits
 -- Ends a lease. With a `death` (an error), its tasks may be to blame; without, they are not.
 local function release(lease, death)
   for _, claim in ipairs(find_claims(lease .. "/")) do
@@ -9,6 +9,7 @@ local function release(lease, death)
   end
   for _, queue in ipairs(cjson.decode(redis.call("HGET", key.served, lease) or "[]")) do
     redis.call("SREM", key.sleepers .. queue, lease)
+    drop_permits(queue, lease)
   end
   redis.call("ZREM", key.leases, lease)
   for _, hash in ipairs({key.calls, key.served, key.workers}) do redis.call("HDEL", hash, lease) end

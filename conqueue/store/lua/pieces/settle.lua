@@ -1,10 +1,10 @@
---use inputs, outcomes
+--use full
 -- Records the outcomes in args.reports. An outcome counts only while its claim holds the task.
 
 -- A bucket is a string of sections: a header, then a line for each task.
 local function append_results(lines, claim, ttl_ms)
   local bucket = key.results .. lines:sub(2, BUCKET_BYTES)
-  local header = table.concat({now + ttl_ms, claim.started, now, claim.queue, claim.worker}, " ")
+  local header = string.format("%d %s %s %s %s", now + ttl_ms, claim.started, NOW, claim.queue, claim.worker)
   local section = "\2" .. header .. "\n" .. lines
   if redis.call("APPEND", bucket, section) == #section then
     redis.call("PEXPIRE", bucket, ttl_ms)
@@ -19,9 +19,17 @@ local function sift_lines(lines, ours, claim, ttl_ms)
     local entry = line:sub(1, ENTRY_BYTES)
     if not ours[entry] then return "" end
     if redis.call("EXISTS", key.task .. entry:sub(2)) == 0 then return line end
-    apply("succeed", entry, claim, ttl_ms, line:sub(ENTRY_BYTES + 14, -2))
+    full().apply("succeed", entry, claim, ttl_ms, line:sub(ENTRY_BYTES + 14, -2))
     return ""
   end))
+end
+
+local function free_slots_of_plain(claim, entries)
+  local task_keys = {}
+  for _, record in ipairs(redis.call("HMGET", key.tasks, unpack(entries))) do
+    if record then task_keys[#task_keys + 1] = select(5, read_record(record)) end
+  end
+  full().free_slots(claim.queue, task_keys)
 end
 
 -- The hot path: a few commands for a whole batch. `held` is nil if `joined` is the whole claim.
@@ -35,6 +43,7 @@ local function settle_results(claim, held, joined, buckets, ttl_ms)
     end
   end
   if count == 0 then return end
+  if claim.flags:find("k") then free_slots_of_plain(claim, entries) end
 
   local all_plain = redis.call("HDEL", key.tasks, unpack(entries)) * ENTRY_BYTES == #joined
   local ours = {}
@@ -66,7 +75,7 @@ local function settle_report(report)
   if held then
     for i = 1, #outcomes, 4 do
       local entry, verb, ms, body = unpack(outcomes, i, i + 3)
-      if held[entry] then apply(verb, entry, claim, tonumber(ms), body) end
+      if held[entry] then full().apply(verb, entry, claim, tonumber(ms), body) end
       held[entry] = nil
     end
     for entry in each_entry(claim.entries) do
@@ -79,5 +88,5 @@ end
 
 local function settle()
   for _, report in ipairs(args.reports) do settle_report(report) end
-  return_to_front()
+  tidy_up()
 end

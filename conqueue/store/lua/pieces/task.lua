@@ -1,29 +1,48 @@
 --use layout, clock
 -- A plain task is one record in a shared hash. A task with any state beyond that has a hash of
 -- its own, so the plain path never looks for options, errors, watchers or dependents.
-local STATE = {
-  "queue", "status", "kind", "added", "attempts", "failures", "crashes", "suspicion", "options",
-  "ticket", "due", "front", "watchers", "key", "unique", "meta", "expires", "cancelled",
-  "unhandled_since", "verdict", "keep_until",
+--
+-- Reading a field costs time even when it is absent. So the rarer ones are read only for a task
+-- that is marked "rare", which `save` sees to.
+local COMMON = {"queue", "status", "kind", "added", "key", "slot", "options", "watchers", "rare"}
+local RARE = {
+  "attempts", "failures", "crashes", "suspicion", "unhandled_since", "verdict", "cancelled",
+  "ticket", "due", "front", "unique", "meta", "expires", "keep_until",
   "parents", "pending", "round", "allow_failure", -- as a dependent
   "holds", "expected", "expected_until", -- as a parent
 }
+local is_rare
+
+local function read_fields(task, names)
+  local found = redis.call("HMGET", task.hash, unpack(names))
+  for i = 1, #names do
+    if found[i] then task[names[i]] = found[i] end
+  end
+end
 
 -- The task's state, without its payload; nil if it has no hash of its own.
 local function load(id)
-  local hash = key.task .. id
-  local found = redis.call("HMGET", hash, unpack(STATE))
-  if not found[1] then return nil end
-  local task = {id = id, entry = MARK .. id, hash = hash}
-  for i, name in ipairs(STATE) do task[name] = found[i] or nil end
-  return task
+  local task = {id = id, entry = MARK .. id, hash = key.task .. id}
+  read_fields(task, COMMON)
+  if task.rare then read_fields(task, RARE) end
+  return task.queue and task
 end
 
 -- save(task, "status", "queued", ...) writes to Redis and to the loaded task.
 local function save(task, ...)
-  redis.call("HSET", task.hash, ...)
+  if not is_rare then
+    is_rare = {}
+    for _, name in ipairs(RARE) do is_rare[name] = true end
+  end
   local fields = {...}
-  for i = 1, #fields, 2 do task[fields[i]] = fields[i + 1] end
+  for i = 1, #fields, 2 do
+    task[fields[i]] = fields[i + 1]
+    if not task.rare and is_rare[fields[i]] then
+      task.rare = true
+      fields[#fields + 1], fields[#fields + 2] = "rare", "1"
+    end
+  end
+  redis.call("HSET", task.hash, unpack(fields))
 end
 
 local function unset(task, ...)
@@ -31,13 +50,13 @@ local function unset(task, ...)
   for _, name in ipairs({...}) do task[name] = nil end
 end
 
-local function increase(task, name, by)
-  task[name] = redis.call("HINCRBY", task.hash, name, by or 1)
-  return task[name]
-end
-
 local function number(field)
   return tonumber(field or 0)
+end
+
+local function increase(task, name, by)
+  save(task, name, number(task[name]) + (by or 1))
+  return task[name]
 end
 
 -- A number that no other in this shard has, as text that sorts in order of issue.
@@ -53,10 +72,18 @@ end
 
 -- Like load, but a plain task is first moved to a hash of its own.
 local function load_to_change(id)
-  local record = redis.call("HGET", key.tasks, MARK .. id)
-  if not record then return load(id) end
+  local task = load(id)
+  local record = not task and redis.call("HGET", key.tasks, MARK .. id)
+  if not record then return task end
   redis.call("HDEL", key.tasks, MARK .. id)
-  return create(id, read_record(record))
+  local added, kind, queue, data, task_key = read_record(record)
+  task = create(id, added, kind, queue, data)
+  if task_key then
+    save(task, "key", task_key)
+    -- A plain task that has left its line is claimed.
+    if not redis.call("ZSCORE", key.keyed .. queue, task.entry) then save(task, "slot", "1") end
+  end
+  return task
 end
 
 local ENDED = {succeeded = true, failed = true, cancelled = true, expired = true}

@@ -15,6 +15,11 @@ local function withdraw(task)
     unschedule(task)
   elseif task.status == "waiting" then
     redis.call("ZREM", key.waiting .. task.queue, task.entry)
+  elseif task.key then
+    local line = line_of(task.queue, task.key)
+    redis.call("ZREM", key.keyed .. task.queue, task.entry)
+    remove_if_near_an_end(line, task.entry)
+    if redis.call("EXISTS", line) == 0 then redis.call("ZREM", key.turns .. task.queue, task.key) end
   else
     remove_if_near_an_end(key.ready .. task.queue, task.entry)
   end

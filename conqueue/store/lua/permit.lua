@@ -1,0 +1,19 @@
+-- Say how a queue's permits were used, and reserve more.
+-- Inputs: lease, queue; running, all that the child holds; used, of those it last reserved; wanted.
+-- Replies with how many it has reserved. Running it twice can only count a claim twice.
+--use even_when_full, inputs, permits
+if not redis.call("ZSCORE", key.leases, args.lease) then
+  hold_permits(args.queue, args.lease, 0, 0, args.used)
+  return 0
+end
+
+hold_permits(args.queue, args.lease, args.running, 0, args.used)
+local granted = math.max(0, math.min(args.wanted, (free_permits(args.queue))))
+if granted > 0 then
+  hold_permits(args.queue, args.lease, args.running, granted, 0)
+  redis.call("SREM", key.permit_sleepers .. args.queue, args.lease)
+elseif args.wanted > 0 then
+  redis.call("SADD", key.permit_sleepers .. args.queue, args.lease)
+end
+wake_for_permits(args.queue)
+return granted

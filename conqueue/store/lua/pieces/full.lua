@@ -1,0 +1,23 @@
+--use inputs, layout, clock, wake, claims, rules, turns
+-- Lua builds every function anew on each call, which for all of ours takes longer than claiming a
+-- task. So whatever plain tasks do not need is built only once something asks for it.
+local built
+
+local function full()
+  if not built then
+    --use outcomes, take_mixed, take_keyed, dependencies
+    built = {
+      apply = apply, free_slots = free_slots, take_mixed = take_mixed, take_keyed = take_keyed,
+      return_to_front = return_to_front, follow_up = follow_up,
+    }
+  end
+  return built
+end
+
+-- Finishes what outcomes and claims have left to do.
+local function tidy_up()
+  if built then
+    built.return_to_front()
+    built.follow_up()
+  end
+end

@@ -1,0 +1,71 @@
+--use batch, slots, rates, timers
+-- Gathers keyed tasks into a batch: one from each key whose turn it is, and round again.
+local function running_cap(rules)
+  return rules.ordered and 1 or rules.max_running_per_key or math.huge
+end
+
+local function take_slot(queue, task_key, entry)
+  redis.call("ZREM", key.keyed .. queue, entry)
+  redis.call("HINCRBY", key.busy .. queue, task_key, "1")
+end
+
+-- Returns the score of the key's next turn, or nil if it leaves until something offers it one.
+local function take_turn(batch, rules, task_key, running)
+  local queue, rate = batch.queue, rules.rate_per_key
+  if running >= running_cap(rules) then return nil end
+  local line, log = line_of(queue, task_key), rate and key.rate .. queue .. " " .. task_key
+  if rate then
+    local room, opens_at = rate_room(log, rate)
+    if room <= 0 then
+      set_timer("wake " .. queue, opens_at)
+      return turn_at(opens_at)
+    end
+  end
+
+  local entry = redis.call("LPOP", line)
+  if not entry then return nil end
+  local record, joined = redis.call("HGET", key.tasks, entry), true
+  if record then
+    take_slot(queue, task_key, entry)
+    local added, kind, _, data = read_record(record)
+    push(batch, entry, make_record(added, kind, queue, data))
+    batch.keys[#batch.keys + 1], batch.keys[#batch.keys + 2] = entry, task_key
+  else
+    local task = load(entry:sub(2))
+    if not (task and task.status == "queued" and task.queue == queue and task.key == task_key) then
+      return next_turn() -- it was cancelled, or it expired
+    elseif not fits(batch, task) then
+      redis.call("LPUSH", line, entry)
+      return now_us - 1
+    end
+    take_slot(queue, task_key, entry)
+    joined = admit(batch, task)
+  end
+  if joined and rate then log_claims(log, rate, 1) end
+  return redis.call("EXISTS", line) == 1 and next_turn() or nil
+end
+
+local function take_keyed(batch)
+  local queue, turns = batch.queue, key.turns .. batch.queue
+  while batch.room > 0 and batch.steps < MAX_STEPS do
+    local count = math.min(batch.room, MAX_STEPS - batch.steps)
+    local due = redis.call("ZRANGEBYSCORE", turns, "-inf", now_us + TURN_SLACK, "LIMIT", 0, count)
+    if #due == 0 then return end
+    batch.looked = true
+    local running = redis.call("HMGET", key.busy .. queue, unpack(due))
+    local held = redis.call("HMGET", key.held .. queue, unpack(due))
+    local staying, leaving = {}, {}
+    for i, task_key in ipairs(due) do
+      if batch.room == 0 then break end
+      batch.steps = batch.steps + 1
+      local turn = not held[i] and take_turn(batch, rules_of(queue), task_key, number(running[i]))
+      if turn then
+        staying[#staying + 1], staying[#staying + 2] = turn, task_key
+      else
+        leaving[#leaving + 1] = task_key
+      end
+    end
+    if #staying > 0 then redis.call("ZADD", turns, unpack(staying)) end
+    if #leaving > 0 then redis.call("ZREM", turns, unpack(leaving)) end
+  end
+end

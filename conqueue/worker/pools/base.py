@@ -1,0 +1,100 @@
+"""A running attempt, and what a pool does with one."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Protocol
+
+from conqueue.lib.outcomes import Report
+from conqueue.worker import current
+from conqueue.worker.attempt import Attempt
+from conqueue.worker.awaiting import Awaiter
+
+BEAT_SECONDS = 0.05
+_STALL_SECONDS = 0.25
+
+
+class Run:
+    """Times are in seconds of the monotonic clock."""
+
+    pool: "Pool"
+    done = False
+    stoppable = True
+    stop_reason: BaseException | None = None
+    mentions = 0
+
+    def __init__(self, attempt: Attempt, heading: Report, now: float) -> None:
+        self.attempt = attempt
+        self.heading = heading
+        self._started_at = self._stopped_at = now
+        self._credit = attempt.policy.timeout or 0
+        self.deadline = now + (attempt.policy.timeout or math.inf)
+
+    def seconds(self) -> float:
+        return time.monotonic() - self._started_at
+
+    def next_look(self, mention_seconds: float) -> float:
+        if self.deadline < math.inf:
+            return self.deadline
+        return self._started_at + mention_seconds * (self.mentions + 1)
+
+    def note_stop(self, reason: BaseException) -> None:
+        self.stop_reason, self._stopped_at = reason, time.monotonic()
+
+    def is_stuck(self, now: float, patience: float) -> bool:
+        return bool(self.stop_reason) and (not self.stoppable or now > self._stopped_at + patience)
+
+    def excuse(self, seconds: float) -> None:
+        """Give back time that another task took. It is bounded, since it may have been this one."""
+        if self._credit > 0:
+            self._credit -= seconds
+            self.deadline += seconds
+
+    def call_plainly(self) -> tuple[object, BaseException | None]:
+        """Run a handler that blocks. Returns its value or its exception."""
+        current.running.set(self.task)
+        try:
+            with self.attempt.hooks():
+                value = self.attempt.call()
+                return (Awaiter.once(value) if isinstance(value, Awaitable) else value), None
+            return None, None  # a hook swallowed the exception
+        except BaseException as error:
+            return None, error
+
+    def task(self) -> current.CurrentTask:
+        return self.attempt.task
+
+
+Finish = Callable[[Run, object, BaseException | None], None]
+
+
+class Pool(Protocol):
+    """Calls `finish` for each run, and then rings the bell."""
+
+    def start(self, runs: list[Run]) -> None: ...
+
+    def stop(self, run: Run) -> bool:
+        """Raise its `stop_reason` in it. False if this pool cannot."""
+
+    def blocker(self) -> Run | None:
+        """The run that keeps all the others in this pool from running, if there is one."""
+
+    def close(self) -> None: ...
+
+
+class Pulse:
+    """Tells whether an event loop turns, and makes up for the time in which it did not."""
+
+    def __init__(self) -> None:
+        self._last_beat = time.monotonic()
+
+    @property
+    def stalled(self) -> bool:
+        return time.monotonic() - self._last_beat > _STALL_SECONDS
+
+    def beat(self, runs: Iterable[Run]) -> None:
+        now = time.monotonic()
+        if now - self._last_beat > _STALL_SECONDS:
+            for run in runs:
+                run.excuse(now - self._last_beat)
+        self._last_beat = now

@@ -1,0 +1,65 @@
+"""Plain handlers, each in a greenlet. The child was patched before it imported anything."""
+
+from collections.abc import Callable
+
+import gevent
+
+from conqueue.worker.pools.base import BEAT_SECONDS, Finish, Pulse, Run
+
+
+class Greenlets:
+    def __init__(self, finish: Finish, ring: Callable[[], None]) -> None:
+        self._finish = finish
+        self._ring = ring
+        self._in_handler: dict[gevent.Greenlet, Run] = {}
+        self._pulse = Pulse()
+        self._beating = gevent.spawn(self._beat)
+
+    def start(self, runs: list[Run]) -> None:
+        for run in runs:
+            gevent.spawn_raw(self._attempt, run)
+        gevent.sleep(0)
+
+    def stop(self, run: Run) -> bool:
+        gevent.get_hub().loop.run_callback(self._throw, run)
+        return True
+
+    def blocker(self) -> Run | None:
+        """Whoever asks is running, so nothing blocks now."""
+        return None
+
+    def catch_up(self) -> None:
+        self._pulse.beat(self._in_handler.values())
+
+    def holder_of_this_thread(self) -> Run | None:
+        """In a signal handler: the run that the signal has interrupted."""
+        return self._in_handler.get(gevent.getcurrent())
+
+    def close(self) -> None:
+        self._beating.kill(block=False)
+
+    def _attempt(self, run: Run) -> None:
+        me = gevent.getcurrent()
+        value, error = None, run.stop_reason
+        try:
+            try:
+                self._in_handler[me] = run
+                if error is None:
+                    value, error = run.call_plainly()
+            finally:
+                del self._in_handler[me]
+        except BaseException as late:  # a signal handler raised just outside the task's own code
+            self._in_handler.pop(me, None)
+            error = late
+        self._finish(run, value, error)
+        self._ring()
+
+    def _throw(self, run: Run) -> None:
+        for greenlet, own in list(self._in_handler.items()):
+            if own is run:
+                greenlet.throw(run.stop_reason)
+
+    def _beat(self) -> None:
+        while True:
+            self.catch_up()
+            gevent.sleep(BEAT_SECONDS)
