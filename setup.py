@@ -19,7 +19,9 @@ DEVELOPMENT = [
     "pytest",
     "pytest-timeout",
     "pytest-xdist",
+    "pyyaml",
     "rich",
+    "trustme",
     "ruff",
 ]
 

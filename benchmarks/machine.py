@@ -13,13 +13,12 @@ HOST = "127.0.0.1"
 
 
 class RedisServer:
-    def __init__(self, directory):
+    def __init__(self, directory, *options):
         binary = shutil.which("redis-server")
         if not binary:
             raise SystemExit("redis-server is not on PATH")
-        with socket.socket() as free:
-            free.bind((HOST, 0))
-            self.port = free.getsockname()[1]
+        self.port = free_port()
+        self.url = f"redis://{HOST}:{self.port}/0"
         log = Path(directory, "redis.log")
         log.touch()
         self.process = subprocess.Popen(
@@ -37,6 +36,7 @@ class RedisServer:
                 "no",
                 "--logfile",
                 str(log),
+                *options,
             ]
         )
         # Trust our own server's log, not the port: someone else may have taken it.
@@ -47,11 +47,14 @@ class RedisServer:
                 raise RuntimeError(f"redis-server did not start:\n{log.read_text()}")
             time.sleep(0.01)
 
-    def info(self):
+    def ask(self, command):
         with socket.create_connection((HOST, self.port)) as link, link.makefile("rb") as reply:
-            link.sendall(b"INFO\r\n")
-            text = reply.read(int(reply.readline()[1:])).decode()
-        fields = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
+            link.sendall(f"{command}\r\n".encode())
+            head = reply.readline()
+            return (reply.read(int(head[1:])) if head.startswith(b"$") else head).decode()
+
+    def info(self):
+        fields = dict(line.split(":", 1) for line in self.ask("INFO").splitlines() if ":" in line)
         return {
             "commands": int(fields["total_commands_processed"]),
             "memory": int(fields["used_memory"]),
@@ -61,6 +64,43 @@ class RedisServer:
     def stop(self):
         self.process.kill()
         self.process.wait()
+
+
+class RedisCluster:
+    """Three primaries, with the slots split as `redis-cli --cluster create` splits them."""
+
+    def __init__(self, directory):
+        self.nodes, bus_ports = [], [free_port() for _ in range(3)]
+        for number, slots in enumerate(["0 5460", "5461 10922", "10923 16383"]):
+            folder = Path(directory, f"node-{number}")
+            folder.mkdir()
+            options = ["--cluster-enabled", "yes", "--cluster-port", str(bus_ports[number])]
+            self.nodes.append(node := RedisServer(folder, *options))
+            node.ask(f"CLUSTER ADDSLOTSRANGE {slots}")
+            node.ask(f"CLUSTER MEET {HOST} {self.nodes[0].port} {bus_ports[0]}")
+        self.port = self.nodes[0].port
+        self.url = f"redis+cluster://{HOST}:{self.port}"
+        deadline = time.monotonic() + 30
+        while not all("cluster_state:ok" in node.ask("CLUSTER INFO") for node in self.nodes):
+            if time.monotonic() > deadline:
+                self.stop()
+                raise RuntimeError("the cluster did not form")
+            time.sleep(0.05)
+
+    def info(self):
+        parts = [node.info() for node in self.nodes]
+        totals = {name: sum(part[name] for part in parts) for name in parts[0]}
+        return {**totals, "cpu_by_node": [part["cpu"] for part in parts]}
+
+    def stop(self):
+        for node in self.nodes:
+            node.stop()
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind((HOST, 0))
+        return free.getsockname()[1]
 
 
 def busy_seconds():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from machine import RedisServer
+from machine import RedisCluster, RedisServer
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ VARIANTS = {
         "conqueue", {"style": "sync", "CONCURRENCY": "100", "POOL": "gevent"}
     ),
     "conqueue-keyed": System("conqueue", {"style": "keyed"}),
+    "conqueue-cluster": System("conqueue", server=RedisCluster),
 }
 SYSTEMS = PEERS | VARIANTS
 GROUPS = {"peers": list(PEERS), "variants": list(VARIANTS)}

@@ -34,6 +34,7 @@ class Trial(ExitStack):
             "BENCHMARK_OPTIONS": json.dumps(options),
             "PYTHONPATH": str(HERE),
             "BENCHMARK_PORT": str(self.redis.port),
+            "BENCHMARK_URL": self.redis.url,
             "BENCHMARK_DIR": str(self.directory),
             "BENCHMARK_WORKLOAD": workload,
         }

@@ -43,6 +43,10 @@ def drain(trial, about):
         "redis_commands_per_task": (after["commands"] - before["commands"]) / tasks,
         "redis_cpu_us_per_task": (after["cpu"] - before["cpu"]) / tasks * 1e6,
     }
+    if "cpu_by_node" in after:
+        used = [b - a for a, b in zip(before["cpu_by_node"], after["cpu_by_node"], strict=True)]
+        figures["least_node_cpu_percent"] = min(used) / sum(used) * 100
+        figures["most_node_cpu_percent"] = max(used) / sum(used) * 100
     if early_done < tasks / 2:  # else too little of the run was sampled
         figures["worker_cpu_us_per_task"] = (cpu - early_cpu) / (tasks - early_done) * 1e6
     return figures

@@ -16,7 +16,7 @@ from conqueue.lib.registry import Definition, Event, Registry, function_name
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
-from conqueue.store.topology import find_topology
+from conqueue.store.urls import find_topology
 from conqueue.worker.worker import Worker
 
 if TYPE_CHECKING:

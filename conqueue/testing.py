@@ -12,7 +12,7 @@ from conqueue.worker.draining import drain_queues
 def in_memory(app: Conqueue) -> Iterator[Conqueue]:
     """Point the app, and every client and task of it, at a fresh and empty store in memory."""
     config = app.config
-    app.reconfigure(REDIS_URL=f"memory://{os.urandom(8).hex()}")
+    app.reconfigure(REDIS_URL=f"memory://{os.urandom(8).hex()}", SHARDS=None, WAIT_FOR_REPLICAS=0)
     store = app.client()
     try:
         yield app

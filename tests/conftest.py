@@ -1,10 +1,11 @@
-"""Fixtures. Every test gets a Redis of its own, and leaves no process behind."""
+"""Fixtures. Every test gets an empty Redis, and leaves no process behind."""
 
 import pytest
 
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
+from tests.support.topologies import Cluster
 
 
 @pytest.fixture
@@ -13,10 +14,24 @@ def redis_server(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def lasting_cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster.start()
+
+
 @pytest.fixture
-def redis_url(redis_server):
-    """Where `project` keeps its tasks. Tests that need one plain server name `redis_server`."""
-    return redis_server.url
+def cluster(lasting_cluster):
+    """For tests that do it no harm. It takes seconds to form, so they share it."""
+    for node in lasting_cluster.nodes:
+        node.call("FLUSHALL")
+    return lasting_cluster
+
+
+@pytest.fixture
+def redis_url(request):
+    """Where `project` keeps its tasks: see tests/acceptance/conftest.py."""
+    return request.getfixturevalue(getattr(request, "param", "redis_server")).url
 
 
 @pytest.fixture

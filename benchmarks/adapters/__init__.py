@@ -16,7 +16,7 @@ import os
 
 HOST = "127.0.0.1"
 PORT = int(os.environ["BENCHMARK_PORT"])
-URL = f"redis://{HOST}:{PORT}/0"
+URL = os.environ["BENCHMARK_URL"]
 WORKLOAD = os.environ["BENCHMARK_WORKLOAD"]
 PROCESSES = 2
 IO_CONCURRENCY = 100  # per process

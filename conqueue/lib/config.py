@@ -13,6 +13,8 @@ class BaseConfig:
     )
     REDIS_URL: str | None = None
     PREFIX: str = "conqueue"
+    SHARDS: int | None = None
+    WAIT_FOR_REPLICAS: int | None = None
     ALLOW_EVICTION: bool = False
 
     USE_MULTI_PROCESSING: bool = True

@@ -50,6 +50,11 @@ class Options:
     task_id: str | None = None
     parents: tuple[str, ...] = ()
 
+    @property
+    def home(self) -> str | None:
+        """What decides its shard, if anything does."""
+        return self.fields.get("key") or self.fields.get("unique") or self.task_id
+
 
 def read_options(given: Mapping[str, Any]) -> Options | None:
     """None if the options ask for nothing, so that the task can be stored as a plain one."""

@@ -22,6 +22,8 @@ class Settings:
     redis_url: str | None = field(repr=False)
     redis_server_info: Mapping[str, Any] = field(repr=False)
     prefix: str
+    shards: int | None
+    wait_for_replicas: int | None
     allow_eviction: bool
     use_multi_processing: bool
     pool_size: int | None
@@ -69,6 +71,8 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
         redis_url=_redis_url(config),
         redis_server_info=read("REDIS_SERVER_INFO", _server_info),
         prefix=read("PREFIX", _prefix),
+        shards=optional("SHARDS", values.whole, 1, 256),
+        wait_for_replicas=optional("WAIT_FOR_REPLICAS", values.whole),
         allow_eviction=read("ALLOW_EVICTION", values.flag),
         use_multi_processing=read("USE_MULTI_PROCESSING", values.flag),
         pool_size=optional("POOLSIZE_PER_WORKER", values.whole, 1),

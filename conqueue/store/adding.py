@@ -1,57 +1,99 @@
 """Writes new tasks."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.layout import MAX_PLAIN_BYTES
 from conqueue.lib.options import Options
-from conqueue.store import dependencies
-from conqueue.store.link import LostReply
-from conqueue.store.pool import Pool
+from conqueue.store import dependencies, queries
+from conqueue.store.pool import ClientLink, Pool
+from conqueue.store.servers import LostReply, Refusal
 
 # What one script takes at most, so that Redis is never held for long.
 _PLAIN_CHUNK, _OWN_HASH_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
+_REPLICA_WAIT_MS = 2000
 
 Chunk = Sequence[bytes]
 
 
-def add(
-    pool: Pool, queue: str, kind: int, payloads: Chunk, options: Options | None = None
-) -> list[str]:
+def add(pool: Pool, queue: str, kind: int, payloads: Chunk, options: Options | None) -> list[str]:
     """Store the payloads in order and return their ids. A StoreError says how far it came."""
+    # An id that was added with another key is in another shard.
+    own_id = options and len(pool.shards) > 1 and options.task_id
+    if own_id and queries.look_up(pool, own_id, skip=("data", "result")):
+        return [own_id]
     link = pool.take()
-    added: list[str] = []
-    ids: list[str] = []
+    addition = _Addition(link, queue, chr(kind), options)
     try:
-        parents = dependencies.expect(link, options.parents) if options else b""
-        for chunk, plain in _chunks(payloads, plain=options is None, overhead=len(parents)):
-            shard = 0
-            ids = (
-                [options.task_id]
-                if options and options.task_id
-                else link.ids[shard].take(len(chunk))
-            )
-            if plain:
-                entries = "\x01" + "\x01".join(ids)
-                call = link.next_call()
-                link.run(shard, "add_plain", link.name, call, queue, chr(kind), entries, *chunk)
-            else:
-                fields = options.fields if options else {}
-                inputs = {"queue": queue, "kind": chr(kind), "ids": ids, **fields}
-                ids = link.run_once(shard, "add", parents, *chunk, **inputs)
-            added += ids
-            if parents:
-                with suppress(StoreError):  # the tasks are stored, and any worker can do the rest
-                    dependencies.run_chores(
-                        link, shard, len(options.parents) * len(ids) if options else 0
-                    )
+        addition.write(payloads)
     except StoreError as error:
-        unsure = ids if isinstance(error, LostReply) else []
-        raise StoreError(str(error), added=added, unsure=unsure) from None
+        unsure = addition.ids if isinstance(error, LostReply) else []
+        raise StoreError(str(error), added=addition.added, unsure=unsure) from None
     finally:
         pool.give_back(link)
-    return added
+    return addition.added
+
+
+class _Addition:
+    __slots__ = ("_kind", "_link", "_options", "_parents", "_queue", "added", "ids")
+
+    def __init__(self, link: ClientLink, queue: str, kind: str, options: Options | None) -> None:
+        self.added: list[str] = []
+        self.ids: list[str] = []  # of the chunk that is being written
+        self._link = link
+        self._queue = queue
+        self._kind = kind
+        self._options = options
+        self._parents = b""
+
+    def write(self, payloads: Chunk) -> None:
+        options, topology = self._options, self._link.topology
+        if options and options.parents:
+            self._parents = dependencies.expect(self._link, options.parents)
+        home = options and options.home
+        for chunk, plain in _chunks(payloads, plain=not options, overhead=len(self._parents)):
+            if len(topology.bases) == 1:
+                self._write_chunk(0, chunk, plain)
+            elif home:
+                self._write_chunk(topology.shard_of(home), chunk, plain)
+            else:
+                self._write_anywhere(chunk, plain)
+
+    def _write_anywhere(self, chunk: Chunk, plain: bool) -> None:
+        """Shards take turns, and one that is down or moving is passed over."""
+        link = self._link
+        patience, deadline = link.patience, time.monotonic() + link.patience
+        link.patience = 0
+        try:
+            while True:
+                try:
+                    return self._write_chunk(link.next_shard(), chunk, plain)
+                except StoreError as error:
+                    if isinstance(error, LostReply | Refusal) or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.002)
+        finally:
+            link.patience = patience
+
+    def _write_chunk(self, shard: int, chunk: Chunk, plain: bool) -> None:
+        link, options = self._link, self._options
+        own_id = options and options.task_id
+        ids = self.ids = [own_id] if own_id else link.ids[shard].take(len(chunk))
+        if plain:
+            head = (link.name, link.next_call(), self._queue, self._kind, "\x01" + "\x01".join(ids))
+            link.run(shard, "add_plain", *head, *chunk, wait_ms=_REPLICA_WAIT_MS)
+        else:
+            inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
+            inputs.update(options.fields if options else {})
+            ids = link.run_once(
+                shard, "add", self._parents, *chunk, wait_ms=_REPLICA_WAIT_MS, **inputs
+            )
+        self.added += ids
+        if options and options.parents:
+            with suppress(StoreError):  # the tasks are stored, and any worker can do the rest
+                dependencies.run_chores(link, shard, len(options.parents) * len(ids))
 
 
 def _chunks(payloads: Chunk, *, plain: bool, overhead: int) -> Iterator[tuple[Chunk, bool]]:

@@ -5,13 +5,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
+from typing import Any
 
 import msgspec
 
 from conqueue.lib import layout
 from conqueue.lib.outcomes import Report
-from conqueue.store.link import Argument, Link
+from conqueue.store.link import Link
 from conqueue.store.pool import Pool
+from conqueue.store.servers import Argument
 
 _ENTRY = itemgetter(slice(layout.ENTRY_BYTES))
 _BUCKET = itemgetter(slice(layout.BUCKET_BYTES))
@@ -59,6 +61,7 @@ class Answer:
 
 class Upkeep(msgspec.Struct, frozen=True):
     work_left: bool
+    outboxes: list[int] | None = None  # the shards for which this one has messages
     next_timer_ms: float | None = None
     cancelled: dict[str, str] | None = None  # entries, with the names of the claims that hold them
 
@@ -67,7 +70,7 @@ _read_details = msgspec.json.Decoder(Details).decode
 
 
 def exchange(
-    link: Link, shard: int, lease: str, call: int, reports: Sequence[Report], **inputs: object
+    link: Link, shard: int, lease: str, call: int, reports: Sequence[Report], **inputs: Any
 ) -> Answer:
     headers, arguments = _pack(reports)
     word, *rest = link.run(
@@ -90,7 +93,7 @@ def exchange(
     return Answer("claimed", queue, batch)
 
 
-def permit(link: Link, queue: str, **inputs: object) -> int:
+def permit(link: Link, queue: str, **inputs: Any) -> int:
     return int(link.run(link.topology.shard_of(queue), "permit", queue=queue, **inputs))
 
 
@@ -105,7 +108,7 @@ def release(
     link.run(shard, "release", lease=lease, death=death and death.decode(), announce=announce)
 
 
-def upkeep(link: Link, shard: int, **inputs: object) -> Upkeep:
+def upkeep(link: Link, shard: int, **inputs: Any) -> Upkeep:
     reply = link.run(shard, "upkeep", **inputs)
     return msgspec.json.decode(reply, type=Upkeep)
 

@@ -4,6 +4,8 @@ A shard's keys all start with its base: the prefix, and on a Cluster a hash tag.
 in ":" is followed by a queue, an id or the like. Scripts say `key.tasks` and `channel.wake`.
 """
 
+import itertools
+from binascii import crc_hqx
 from typing import Final
 
 FORMAT: Final = 1
@@ -32,6 +34,9 @@ KEYS: Final = {
     "rate": "#rate:",
     "permits": "#permits:",
     "permit_sleepers": "#permit-sleepers:",
+    "outbox": "#outbox:",
+    "outboxes": "#outboxes",
+    "replicated": "#replicated",
     "timers": "#timers",
     "leases": "#leases",
     "calls": "#calls",
@@ -53,6 +58,22 @@ def channel(prefix: str, name: str, listener: str = "") -> str:
     return prefix + CHANNELS[name] + listener
 
 
+def cluster_base(prefix: str, shard: int) -> str:
+    """The prefix and a hash tag, chosen so that shards are evenly spaced over the slots.
+
+    Reversing the shard's bits gives 0, 1/2, 1/4, 3/4 and so on, whatever their number.
+    """
+    first_slot = int(f"{shard:08b}"[::-1], 2) * 64
+    tags = (f"{shard}.{attempt}" for attempt in itertools.count())
+    tag = next(t for t in tags if 0 <= crc_hqx(t.encode(), 0) % 16384 - first_slot < 64)
+    return f"{prefix}{{{tag}}}"
+
+
 def script_keys(base: str) -> tuple[bytes, ...]:
-    """The keys that a script declares. It derives the others, which share their slot."""
-    return ((base + KEYS["meta"]).encode(),)
+    """The keys that a script declares. It derives the others, which share their slot.
+
+    While a slot moves, its keys are on two nodes, and a script would fail half-way. Both nodes
+    refuse a script that declares two keys of which they lack one. Hence a key that never exists.
+    """
+    meta = (base + KEYS["meta"]).encode()
+    return (meta, f"{base}#never".encode()) if "{" in base else (meta,)

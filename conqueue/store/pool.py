@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from conqueue.lib.layout import IdSource
-from conqueue.store.link import PATIENCE_SECONDS, Argument, Link
+from conqueue.store.link import PATIENCE_SECONDS, Link
+from conqueue.store.servers import Argument
 from conqueue.store.topology import Topology
 
 
@@ -15,6 +16,11 @@ class ClientLink(Link):
         super().__init__(topology, patience=patience)
         self.pid = os.getpid()
         self.ids = [IdSource(shard) for shard in range(len(topology.bases))]
+        self._turn = int(self.name, 16)
+
+    def next_shard(self) -> int:
+        self._turn += 1
+        return self._turn % len(self.ids)
 
 
 class Pool:
@@ -52,11 +58,11 @@ class Pool:
         finally:
             self.give_back(link)
 
-    def run(self, shard: int, name: str, /, *arguments: Argument, **inputs: object) -> Any:
+    def run(self, shard: int, name: str, /, *arguments: Argument, **inputs: Any) -> Any:
         with self.link() as link:
             return link.run(shard, name, *arguments, **inputs)
 
-    def run_once(self, shard: int, name: str, /, *arguments: Argument, **inputs: object) -> Any:
+    def run_once(self, shard: int, name: str, /, *arguments: Argument, **inputs: Any) -> Any:
         with self.link() as link:
             return link.run_once(shard, name, *arguments, **inputs)
 

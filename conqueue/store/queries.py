@@ -56,7 +56,8 @@ def _find_blocker(pool: Pool, shard: int, fields: Mapping[str, bytes]) -> bytes:
 
 def shards_for(pool: Pool, task_id: str) -> Iterable[int]:
     """Where a task may be, the likeliest first."""
-    return pool.shards
+    likely = dependencies.likely_shard(pool.topology, task_id)
+    return sorted(pool.shards, key=likely.__ne__)
 
 
 def parents(pool: Pool, task_id: str) -> list[str]:
@@ -133,16 +134,17 @@ def workers(pool: Pool) -> list[WorkerInfo]:
 
 def queue_names(pool: Pool) -> list[str]:
     """Every queue, even one that only raw pushes made. It scans the keyspace."""
-    names = set()
-    for shard, base in enumerate(pool.topology.bases):
-        names.update(pool.command(shard, "SMEMBERS", base + keys.KEYS["queues"]))
-        start = base + keys.KEYS["ready"]
-        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", start) + "*"
-        cursor = None
-        while cursor != b"0":
-            words = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 5000, "TYPE", "list")
-            cursor, found = pool.command(shard, *words)
-            names.update(key.removeprefix(start.encode()) for key in found)
+    names = {stats.name.encode() for stats in count(pool, None)}
+    pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", pool.settings.prefix) + "[:{]*"
+    starts = {(base + keys.KEYS["ready"]).encode() for base in pool.topology.bases}
+    with pool.link() as link:
+        for shard in {link.node_of(shard): shard for shard in pool.shards}.values():
+            cursor = None
+            while cursor != b"0":
+                words = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 5000, "TYPE", "list")
+                cursor, found = link.command(shard, *words)
+                split = (key.partition(b":") for key in found)
+                names.update(name for base, colon, name in split if base + colon in starts)
     decoded = {name.decode(errors="replace").removesuffix(keys.FAILED_SUFFIX) for name in names}
     return sorted(filter(_is_queue_name, decoded))
 

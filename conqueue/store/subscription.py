@@ -9,8 +9,10 @@ from collections.abc import Sequence
 
 import redis
 
-from conqueue.store.link import TIMEOUT_SECONDS, ask
-from conqueue.store.topology import Connection, Topology
+from conqueue.lib.exceptions import ConfigError
+from conqueue.store.link import TIMEOUT_SECONDS
+from conqueue.store.servers import ask
+from conqueue.store.topology import Connection, Node, Topology
 
 _PING_SECONDS = 5.0
 _RECONNECT_SECONDS = 0.25
@@ -29,6 +31,7 @@ class Subscription:
         self._check_at = 0.0
         self._awaits_pong = False
         self._tries = 0
+        self._node: Node = ("", 0)
 
     def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> list[bytes] | None:
         """Messages, as soon as there are any or a descriptor is readable. It may return early.
@@ -37,12 +40,13 @@ class Subscription:
         """
         try:
             if time.monotonic() >= self._check_at and self._check():
+                self._receive(0, ())
                 return None
             seconds = max(0, min(seconds, self._check_at - time.monotonic()))
             return self._receive(seconds, descriptors)
-        except redis.RedisError:
+        except (redis.RedisError, ConfigError) as error:
             self.close()
-            self._topology.forget()
+            self._topology.note_failure(None, error, 0)
             self._check_at = time.monotonic() + _RECONNECT_SECONDS
             return []
 
@@ -54,37 +58,43 @@ class Subscription:
     def _check(self) -> bool:
         """Connect, or see that the connection lives. Returns whether it is new."""
         self._check_at = time.monotonic() + _PING_SECONDS
-        if self._connection and (not self._awaits_pong or self._connection.can_read()):
+        if self._connection and self._is_sound(self._connection):
             self._connection.send_command("PING")  # type: ignore[no-untyped-call]
-            self._awaits_pong = True
+            self._awaits_pong = True  # its reply ends the next sleep
             return False
         self.close()
         # Any node will do, so each try goes to another.
         self._tries += 1
         shard = (hash(self._channels) + self._tries * 7) % len(self._topology.bases)
-        node = self._topology.node_of(shard, self._timeout)
-        self._connection = self._topology.connection(node, self._timeout)
+        self._node = self._topology.node_of(shard, self._timeout)
+        self._connection = self._topology.connection(self._node, self._timeout)
         ask(self._connection, "SUBSCRIBE", *self._channels)
         for _ in self._channels[1:]:
             self._connection.read_response()
         self._awaits_pong, self._check_at = False, time.monotonic() + _PING_SECONDS
         return True
 
+    def _is_sound(self, connection: Connection) -> bool:
+        answers = not self._awaits_pong or connection.can_read()
+        return answers and not self._topology.has_moved(0, self._node)
+
     def _receive(self, seconds: float, descriptors: Sequence[int]) -> list[bytes]:
-        connection = self._connection
-        poller = select.poll()
-        for descriptor in descriptors:
-            poller.register(descriptor, select.POLLIN)
-        if self._topology.in_process:
-            seconds = min(seconds, 0.005)  # it has no socket to wait on
-        elif connection:
-            poller.register(connection._sock, select.POLLIN)  # type: ignore[arg-type]
-        if not (connection and connection.can_read()):
-            poller.poll(seconds * 1000)
-        messages = []
+        connection, messages = self._connection, []
+        if seconds > 0:
+            self._sleep(seconds, descriptors)  # nothing is buffered: the last call read it all
         while connection and connection.can_read():
             reply = connection.read_response()
             self._awaits_pong = False
             if reply[0] == b"message":
                 messages.append(reply[2])
         return messages
+
+    def _sleep(self, seconds: float, descriptors: Sequence[int]) -> None:
+        poller = select.poll()
+        for descriptor in descriptors:
+            poller.register(descriptor, select.POLLIN)
+        if self._topology.in_process:
+            seconds = min(seconds, 0.005)  # it has no socket to wait on
+        elif self._connection:
+            poller.register(self._connection._sock, select.POLLIN)  # type: ignore[arg-type]
+        poller.poll(seconds * 1000)

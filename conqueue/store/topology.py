@@ -3,11 +3,10 @@
 import zlib
 from collections.abc import Mapping
 from typing import Any, cast
-from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
-from redis.connection import AbstractConnection, parse_url
+from redis.connection import AbstractConnection
 from redis.retry import Retry
 
 from conqueue.lib.exceptions import ConfigError
@@ -26,14 +25,22 @@ FIXED_OPTIONS: Mapping[str, Any] = {
 
 
 class Topology:
-    """A single Redis. Making one opens no connection."""
+    """A single Redis, and the base of the others. Making one opens no connection."""
 
     in_process = False
+    mode = "standalone"  # as INFO calls the servers that it connects to
 
     def __init__(self, settings: Settings, options: Mapping[str, Any]) -> None:
+        if settings.shards not in (None, 1) and self.mode != "cluster":
+            raise ConfigError(
+                f"SHARDS is {settings.shards}, but only a Cluster has several. Remove the "
+                "setting, or start REDIS_URL with redis+cluster://."
+            )
         self.settings = settings
         self.bases = [settings.prefix]
         self._options = {**options, **FIXED_OPTIONS}
+        if options.get("ssl") and options.get("ssl_cert_reqs") not in ("none", 0):
+            self._options.setdefault("ssl_check_hostname", True)  # redis-py 5 would not
         host, port = options.get("host", "localhost"), options.get("port", 6379)
         self.address = str(options.get("unix_socket_path") or f"{host}:{port}")
 
@@ -42,59 +49,22 @@ class Topology:
         return zlib.crc32(text.encode()) % len(self.bases)
 
     def node_of(self, shard: int, timeout: float) -> Node:
+        """Raises redis-py's ConnectionError if that is not known, or the node is down."""
         return "", 0
 
-    def forget(self) -> None:
-        """Called after a failure: the shards may have moved."""
+    def has_moved(self, shard: int, node: Node) -> bool:
+        """Whether a connection that still works leads to the wrong node. Asked now and then."""
+        return False
+
+    def note_failure(self, node: Node | None, error: BaseException, seconds: float) -> None:
+        """A call failed after that long, so the shards may have moved."""
 
     def connection(self, node: Node, timeout: float) -> Connection:
-        """A new connection, which opens on first use. The user's own timeouts win."""
-        pool = redis.Redis(**self.options(timeout), **self.place(node)).connection_pool
+        """A new connection, which opens on first use."""
+        place: dict[str, Any] = {"host": node[0], "port": node[1]} if node[1] else {}
+        pool = redis.Redis(**self.options(timeout) | place).connection_pool
         return cast(Connection, pool.connection_class(**pool.connection_kwargs))
 
     def options(self, timeout: float) -> dict[str, Any]:
+        """Keyword arguments for redis-py. The user's own timeouts win."""
         return {"socket_timeout": timeout, "socket_connect_timeout": timeout, **self._options}
-
-    def place(self, node: Node) -> dict[str, Any]:
-        return {}
-
-
-def find_topology(settings: Settings) -> Topology:
-    """Raises ConfigError, without the password, if the address or an option is wrong."""
-    url = settings.redis_url
-    if url and url.lower().startswith("memory://"):
-        from conqueue.store.memory import Memory
-
-        return Memory(settings, url.partition("://")[2])
-    try:
-        topology = Topology(settings, settings.redis_server_info if url is None else _read(url))
-        topology.connection(("localhost", 0), 1)
-    except ConfigError:
-        raise
-    except (TypeError, redis.RedisError) as error:
-        name = "REDIS_SERVER_INFO" if url is None else "REDIS_URL"
-        raise ConfigError(f"{name} has an option that redis-py refuses: {error}") from None
-    return topology
-
-
-def _read(url: str) -> dict[str, Any]:
-    """The URL as keyword arguments for redis.Redis."""
-    scheme, separator, rest = url.partition("://")
-    scheme = scheme.lower()
-    if not separator or scheme not in ("redis", "rediss", "unix"):
-        found = f"the scheme {scheme!r}" if separator else "no scheme"
-        raise ConfigError(f"REDIS_URL has {found}; start it with redis://, rediss:// or unix://.")
-    try:
-        options: dict[str, Any] = parse_url(f"{scheme}://{rest}")  # type: ignore[no-untyped-call]
-        if scheme != "unix":
-            int(urlsplit(url).path.strip("/") or 0)  # redis-py would silently use database 0
-    except ValueError:
-        # The parser's own message can quote a piece of the password.
-        raise ConfigError(
-            f"REDIS_URL cannot be read; write it as {scheme}://[user:password@]host:port/db, "
-            "with any of /?#@[] in the password percent-encoded."
-        ) from None
-    options.pop("connection_class", None)
-    if scheme == "unix":
-        options["unix_socket_path"] = options.pop("path", None)
-    return {**options, "ssl": True} if scheme == "rediss" else options

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from itertools import takewhile
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
@@ -14,6 +14,7 @@ from conqueue.worker.permits import Permits
 from conqueue.worker.plan import Plan
 from conqueue.worker.priority import Priority
 from conqueue.worker.runner import Runner
+from conqueue.worker.shards import Shard, Shards
 
 # An idle child is woken. It also looks this often, to notice a connection that went silent.
 _SAFETY_SECONDS = 5.0
@@ -21,17 +22,6 @@ _RETRY_SECONDS = 0.25
 _LEASE_RETRY_SECONDS = 0.02
 
 Wants = list[tuple[str, int]]
-
-
-@dataclass
-class _Shard:
-    number: int
-    promising: set[str]  # the queues that may have tasks; for the others a wake-up will come
-    reports: list[Report] = field(default_factory=list)
-    call: int = 0
-    answered: int = 0
-    asleep: bool = False
-    retry_at: float = 0.0
 
 
 class Intake:
@@ -45,34 +35,39 @@ class Intake:
         channel = keys.channel(plan.settings.prefix, "wake", lease)
         self._wake_ups = Subscription(plan.topology, channel)
         self._wake_ups.wait(0)  # subscribe before the first claim can ask for a wake-up
-        self._shard = _Shard(0, set(plan.queues))
+        self._shards = Shards(len(plan.topology.bases), plan.queues)
+        self._sharded = len(plan.topology.bases) > 1
+        self._just_listened = False
+        self._tried_at = 0.0
         self._limited: set[str] = set()  # the queues that had no permit, until the next wake-up
         self._needs_idle = False  # a suspect is next, and runs only in a child that is idle
         self._look_at = time.monotonic() + _SAFETY_SECONDS
 
     @property
     def delivered(self) -> bool:
-        return not self._shard.reports
+        return not any(shard.reports for shard in self._shards.all)
 
     @property
     def exhausted(self) -> bool:
         """Whether every queue was found empty or limited, and every outcome is recorded."""
-        return self.delivered and self._shard.promising <= self._limited
+        return all(s.promising <= self._limited and not s.reports for s in self._shards.all)
 
     def look_everywhere(self) -> None:
-        self._shard.promising.update(self._queues)
+        for shard in self._shards.all:
+            shard.promising.update(self._queues)
         self._limited.clear()
         self._look_at = time.monotonic() + _SAFETY_SECONDS
 
     def exchange(self, room: Mapping[str, int]) -> Batch | None:
         """Deliver the runner's outcomes, and claim at most `room[queue]` tasks of one queue."""
-        if self._limited:
-            self.wait((), 0)
-        batch, shard = None, self._shard
-        while not batch and shard.retry_at <= time.monotonic():
-            wants = self._wants(shard, room)
-            if not wants and not shard.reports:
-                break
+        if (self._limited or self._sharded) and not self._just_listened:
+            self.wait((), 0)  # more urgent work may have been announced meanwhile
+        self._just_listened = False
+        batch = None
+        while not batch and (visit := self._shards.next_visit(self._order(room))):
+            shard, queues = visit
+            most = self._priority.max_batch
+            wants = [(queue, min(room[queue], most or room[queue])) for queue in queues]
             answer = self._ask(shard, wants)
             if answer.word in ("rated", "capped"):
                 # A serial child holds what it has not started, so under a cap it takes just one.
@@ -85,33 +80,36 @@ class Intake:
         return batch
 
     def report(self, report: Report) -> None:
-        self._shard.reports.append(report)
+        self._shards.all[report.shard].reports.append(report)
 
     def wait(self, descriptors: Sequence[int], seconds: float) -> None:
         """Sleep until there may be something to do, or a descriptor is readable."""
-        now, shard = time.monotonic(), self._shard
-        until = min(self._look_at, shard.retry_at if shard.retry_at > now else self._look_at)
+        now = time.monotonic()
+        until = min(
+            [self._look_at, *(s.retry_at for s in self._shards.all if s.retry_at > self._tried_at)]
+        )
         seconds = min(seconds, until - now, _RETRY_SECONDS if self._permits.untold else seconds)
         messages = self._wake_ups.wait(seconds, descriptors)
-        if messages is None or messages or time.monotonic() >= self._look_at:
-            self.look_everywhere()
+        self._just_listened = True
+        if messages is None or time.monotonic() >= self._look_at:
+            return self.look_everywhere()
+        for shard in messages:
+            self._shards.all[int(shard)].promising.update(self._queues)
+            self._limited.clear()
+        return None
 
     def close(self) -> None:
         self._link.close()
         self._wake_ups.close()
 
-    def _wants(self, shard: _Shard, room: Mapping[str, int]) -> Wants:
+    def _order(self, room: Mapping[str, int]) -> Sequence[str]:
+        self._tried_at = time.monotonic()
         self._needs_idle = self._needs_idle and not self._runner.idle
-        if not room or self._needs_idle or shard.promising <= self._limited:
-            return []
-        most = self._priority.max_batch
-        return [
-            (queue, min(room[queue], most or room[queue]))
-            for queue in self._priority.order
-            if queue not in self._limited
-        ]
+        if not room or self._needs_idle:
+            return ()
+        return [queue for queue in self._priority.order if queue not in self._limited]
 
-    def _ask_with_permits(self, shard: _Shard, queue: str, wanted: int) -> Answer:
+    def _ask_with_permits(self, shard: Shard, queue: str, wanted: int) -> Answer:
         try:
             granted = self._permits.take(queue, wanted)
         except StoreError:
@@ -127,7 +125,7 @@ class Intake:
         )
         return answer
 
-    def _ask(self, shard: _Shard, wants: Wants, permitted: str | None = None) -> Answer:
+    def _ask(self, shard: Shard, wants: Wants, permitted: str | None = None) -> Answer:
         shard.call += 1
         try:
             answer = claiming.exchange(
@@ -154,7 +152,7 @@ class Intake:
             self._learn(shard, wants, answer)
         return answer
 
-    def _learn(self, shard: _Shard, wants: Wants, answer: Answer) -> None:
+    def _learn(self, shard: Shard, wants: Wants, answer: Answer) -> None:
         for report in shard.reports:
             self._permits.free(report)
         if shard.reports:
@@ -165,12 +163,14 @@ class Intake:
             shard.retry_at = time.monotonic() + _LEASE_RETRY_SECONDS
             return
         shard.answered = shard.call
+        self._needs_idle |= answer.word == "busy"
+        if self._sharded or answer.word == "empty":
+            # It now sleeps on every queue that the script passed over.
+            passed = takewhile(answer.queue.__ne__, (queue for queue, _ in wants))
+            shard.promising.difference_update(passed)
+            shard.asleep |= bool(wants) and not self._sharded
         if answer.batch:
             self._priority.note_claim(answer.queue, len(answer.batch.entries))
-            shard.asleep = False
-            shard.promising.update(self._queues)
-        elif answer.word == "empty" and wants:
-            shard.asleep = True
-            shard.promising.difference_update(queue for queue, _ in wants)
-        elif answer.word == "busy":
-            self._needs_idle = True
+            if shard.asleep:
+                shard.asleep = False
+                shard.promising.update(self._queues)

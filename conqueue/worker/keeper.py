@@ -15,7 +15,7 @@ from conqueue.lib import values
 from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store import claiming, keys
+from conqueue.store import claiming, dependencies, keys
 from conqueue.store.link import TIMEOUT_SECONDS, Link
 from conqueue.store.subscription import Subscription
 from conqueue.worker.plan import Plan
@@ -24,8 +24,10 @@ from conqueue.worker.signals import Bell
 
 _UPKEEP_SECONDS = 0.5  # also how soon a raw push is noticed
 _GAP_SECONDS = 0.005  # at least, between upkeeps that were asked for
+_RELAY_SECONDS = 0.03  # after a child was woken, until a look at whether it took the work
 _RETRY_SECONDS = 0.25
 _REMINDER_SECONDS = 30
+_REPLICAS_SECONDS = 10
 
 
 @dataclass
@@ -36,6 +38,8 @@ class _Shard:
     last_upkeep_at: float = 0.0
     retry_at: float = 0.0
     cancelled: Mapping[str, str] | None = None
+    note_replicas_at: float = 0.0
+    deliver_at: float = 0.0  # no messages are brought to it before then
     quiet_since: float = 0.0  # when its last upkeep began, if that found no work left
 
 
@@ -147,6 +151,9 @@ class Keeper:
                 self._run_errands(shard)
                 if time.monotonic() >= shard.upkeep_at and not self._closing:
                     self._upkeep(shard)
+                if time.monotonic() >= shard.note_replicas_at:
+                    self._link.note_replicas(shard.number)
+                    shard.note_replicas_at = time.monotonic() + _REPLICAS_SECONDS
         except StoreError as error:
             shard.retry_at = time.monotonic() + _RETRY_SECONDS
             self._complain(error)
@@ -181,14 +188,27 @@ class Keeper:
         shard.upkeep_at = started + self._interval
         if upkeep.next_timer_ms is not None:
             shard.upkeep_at = min(shard.upkeep_at, time.monotonic() + upkeep.next_timer_ms / 1000)
+        for target in upkeep.outboxes or ():
+            self._deliver(shard, self._shards[target])
+
+    def _deliver(self, source: _Shard, target: _Shard) -> None:
+        if time.monotonic() < target.deliver_at:
+            return
+        target.quiet_since = 0.0
+        try:
+            dependencies.deliver(self._link, source.number, target.number)
+            source.upkeep_at = 0.0  # there may be more
+        except StoreError:
+            target.deliver_at = time.monotonic() + 4 * _RETRY_SECONDS
 
     def _wait(self) -> None:
         until = min(shard.retry_at or shard.upkeep_at for shard in self._shards)
         requests = self._requests.wait(until - time.monotonic(), [self._bell.descriptor])
         self._bell.silence()
         for shard in self._shards:
-            if requests is None or b"%d" % shard.number in requests:
-                shard.upkeep_at = min(shard.upkeep_at, time.monotonic() + _GAP_SECONDS)
+            for request, seconds in ((b"%d", _GAP_SECONDS), (b"%d later", _RELAY_SECONDS)):
+                if requests is None or request % shard.number in requests:
+                    shard.upkeep_at = min(shard.upkeep_at, time.monotonic() + seconds)
 
     def _complain(self, error: StoreError) -> None:
         now = time.monotonic()

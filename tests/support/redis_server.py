@@ -13,14 +13,24 @@ from tests.support.waiting import wait_until
 
 
 class RedisServer:
-    def __init__(self, folder, *arguments):
+    def __init__(self, folder, *arguments, security=None, config=None):
         self.folder = folder
         self._arguments = arguments
-        self._reservation = _reserve_port()
+        self._reservation = reserve_port()
         self.port = self._reservation.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         self.url = f"redis://{self.address}/0"
-        self.connection = redis.Redis("127.0.0.1", self.port, retry=Retry(NoBackoff(), 1))
+        login = security.client_options() if security else {}
+        self.connection = redis.Redis("127.0.0.1", self.port, retry=Retry(NoBackoff(), 1), **login)
+        self._raw = redis.Redis(
+            "127.0.0.1", self.port, retry=Retry(NoBackoff(), 1), protocol=2, **login
+        )
+        self._raw.response_callbacks.clear()
+        self._config = ["redis.conf"] if config else []
+        if config:
+            (folder / "redis.conf").write_text(f"{config}\n")
+        if security:
+            self._arguments += (*security.server_arguments(self.port, sentinel=bool(config)),)
 
     def __enter__(self):
         self.start()
@@ -29,6 +39,7 @@ class RedisServer:
     def __exit__(self, *exception):
         self.kill()
         self.connection.close()
+        self._raw.close()
         self._reservation.close()
 
     def start(self):
@@ -36,7 +47,8 @@ class RedisServer:
         # A save point that never falls due, because Redis saves on TERM only if it has one.
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "86400 1"]
         self._process = subprocess.Popen(
-            ["redis-server", *options, "--logfile", "redis.log", *self._arguments], cwd=self.folder
+            ["redis-server", *self._config, *options, "--logfile", "redis.log", *self._arguments],
+            cwd=self.folder,
         )
         wait_until(self._answers)
 
@@ -54,6 +66,13 @@ class RedisServer:
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)
 
+    def call(self, *words):
+        """A command's reply as Redis gives it."""
+        return self._raw.execute_command(*words)
+
+    def has_replica(self):
+        return b"state=online" in self.call("INFO", "replication")
+
     def scheduled_seconds(self):
         """How long the server has had a CPU, and how long it has waited for one."""
         ran, waited, _ = Path(f"/proc/{self._process.pid}/schedstat").read_text().split()
@@ -69,7 +88,7 @@ class RedisServer:
             return False
 
 
-def _reserve_port():
+def reserve_port():
     # Bound but never listening: Redis can share the port, and no other test is given it
     # while this server is down.
     reservation = socket.socket()

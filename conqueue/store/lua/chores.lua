@@ -1,3 +1,4 @@
--- Do some of the work that dependencies have left. Replies "done" or "more".
+-- Do some of the work that dependencies have left. Replies {1 if that was all, else 0; the shards
+-- for which this one has messages}.
 --use even_when_full, dependencies
-return run_chores() and "done" or "more"
+return {run_chores() and 1 or 0, redis.call("SMEMBERS", key.outboxes)}

@@ -1,8 +1,8 @@
 -- Record the storage format and the number of shards, unless they are there already.
--- Inputs: format, shards. Replies with what is recorded.
+-- Inputs: format, shards; with neither, it only reads. Replies with what is recorded.
 --use inputs
 local recorded = redis.call("HMGET", key.meta, "format", "shards")
-if recorded[1] then return recorded end
+if recorded[1] or not args.format then return recorded end
 redis.call("HDEL", key.meta, "") -- see even_when_full.lua
 redis.call("HSET", key.meta, "format", args.format, "shards", args.shards)
 return {args.format, args.shards}

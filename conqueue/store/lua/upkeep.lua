@@ -3,7 +3,8 @@
 --   age_ms, how long ago the worker started; skip_ms, by which a test
 --   fires timers early.
 -- Replies with JSON: next_timer_ms, if there is one; work_left, whether a burst must go on;
---   cancelled, the entries that children must stop, with their claims.
+--   cancelled, the entries that children must stop, with their claims; outboxes, the shards for
+--   which this one has messages.
 --use even_when_full, inputs, release, ready, withdraw, dependencies, permits
 local QUIET_MS, STEPS = 3000, 250
 
@@ -118,8 +119,11 @@ local chores_done = run_chores()
 local any_ready = wake_for_ready_tasks()
 local next_timer = redis.call("ZRANGE", key.timers, 0, 0, "WITHSCORES")[2]
 local next_timer_ms = not chores_done and 0 or next_timer and math.max(0, next_timer - now)
+local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}
+for i, target in ipairs(outboxes) do outboxes[i] = tonumber(target) end
 local any_held = now <= number(redis.call("HGET", key.meta, "held_until"))
 return cjson.encode({
+  outboxes = outboxes[1] and outboxes or nil,
   next_timer_ms = next_timer_ms, cancelled = find_cancelled(),
-  work_left = any_dead or any_ready or any_held or next_timer_ms == 0,
+  work_left = any_dead or any_ready or any_held or #outboxes > 0 or next_timer_ms == 0,
 })

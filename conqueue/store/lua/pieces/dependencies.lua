@@ -8,12 +8,19 @@
 local MESSAGES = {}
 local CHORE_STEPS = 250
 
+-- Workers carry messages to other shards, which go by the numbers to act on each once. A number is
+-- never below the time, so that they go on rising after a failover has lost the last few.
 local function send(target, message)
-  return MESSAGES[message.kind](message)
+  if target == shard then return MESSAGES[message.kind](message) end
+  local count = math.max(number(redis.call("HGET", key.meta, "posted")) + 1, now * 1000)
+  count = string.format("%d", count)
+  redis.call("HSET", key.meta, "posted", count)
+  redis.call("RPUSH", key.outbox .. target, count .. " " .. cjson.encode(message))
+  if redis.call("SADD", key.outboxes, target) == 1 then ask_for_upkeep() end
 end
 
 local function tell(dependent, ending)
-  send(dependent.shard, {kind = "ended", id = dependent.id, round = dependent.round, ending = ending})
+  send(dependent.shard, {kind = "ended", dependent = dependent, ending = ending})
 end
 
 function MESSAGES.watch(message)
@@ -29,13 +36,20 @@ function MESSAGES.watch(message)
   redis.call("RPUSH", key.dependents .. parent.id, cjson.encode(message.dependent))
 end
 
+local function heard_from(parents)
+  return parents .. "+"
+end
+
 local ENDINGS = {
   failed = "failed", cancelled = "was cancelled", expired = "expired", gone = "is no longer kept",
 }
 
 function MESSAGES.ended(message)
-  local task, ending = load(message.id), message.ending
-  if not task or task.status ~= "waiting" or task.round ~= message.round then return end
+  local dependent, ending = message.dependent, message.ending
+  local task = load(dependent.id)
+  if not task or task.status ~= "waiting" or task.round ~= dependent.round then return end
+  -- After a failover a parent can end twice.
+  if redis.call("SETBIT", heard_from(task.parents), dependent.index, 1) == 1 then return end
   local fatal = ending.status ~= "succeeded" and not task.allow_failure
   if not fatal and increase(task, "pending", -1) > 0 then return end
   redis.call("ZREM", key.waiting .. task.queue, task.entry)
@@ -67,13 +81,14 @@ local CHORES = {}
 
 function CHORES.watch(chore)
   return each_parent(chore, function(target, id)
+    chore.dependent.index = chore.dependent.index + 1
     send(target, {kind = "watch", id = id, dependent = chore.dependent, hold = chore.hold})
   end)
 end
 
 function CHORES.let_go(chore)
   local done = each_parent(chore, function(target, id) send(target, {kind = "let_go", id = id}) end)
-  if done then redis.call("DEL", chore.parents) end
+  if done then redis.call("DEL", chore.parents, heard_from(chore.parents)) end
   return done
 end
 
@@ -108,6 +123,7 @@ local function wait_for_parents(task, hold)
   local count = redis.call("HGET", task.hash, "parent_count")
   save(task, "status", "waiting", "round", new_ticket(), "pending", count)
   redis.call("ZADD", key.waiting .. task.queue, tonumber(task.round, 16), task.entry)
-  local dependent = {shard = shard, id = task.id, round = task.round}
+  local dependent = {shard = shard, id = task.id, round = task.round, index = -1}
+  redis.call("DEL", heard_from(task.parents))
   add_chore({kind = "watch", parents = task.parents, offset = 0, dependent = dependent, hold = hold})
 end

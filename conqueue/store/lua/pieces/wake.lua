@@ -11,7 +11,7 @@ local function wake(sleepers, count)
   for _, lease in ipairs(redis.call("SPOP", sleepers, count)) do
     redis.call("PUBLISH", channel.wake .. lease, shard)
     -- That child may be busy in another shard, so its supervisor looks again in a moment.
-    if tag then redis.call("PUBLISH", channel.upkeep .. worker_of(lease), shard) end
+    if tag then redis.call("PUBLISH", channel.upkeep .. worker_of(lease), shard .. " later") end
   end
 end
 

@@ -1,0 +1,64 @@
+"""The way to one shard: a connection to its node, which other shards may share."""
+
+import time
+from typing import Any
+
+from redis.exceptions import NoScriptError
+
+from conqueue.lib.codec import dump
+from conqueue.store import keys
+from conqueue.store.scripts import script
+from conqueue.store.servers import Argument, Unconfirmed, ask, server_facts
+from conqueue.store.topology import Connection, Node, Topology
+
+_RECOUNT_SECONDS = 1.0
+
+
+class Route:
+    """Its methods raise redis-py's errors."""
+
+    def __init__(self, topology: Topology, shard: int, node: Node, connection: Connection) -> None:
+        self.node = node
+        self.connection = connection
+        self._fixed_replicas = topology.settings.wait_for_replicas
+        declared = keys.script_keys(topology.bases[shard])
+        self._keys: tuple[Argument, ...] = (len(declared), *declared)
+        self._replicas = 0
+        self._recount_at = 0.0
+
+    def evaluate(self, name: str, arguments: tuple[Argument, ...]) -> Any:
+        source, sha = script(name)
+        try:
+            return ask(self.connection, b"EVALSHA", sha, *self._keys, *arguments)
+        except NoScriptError:
+            return ask(self.connection, b"EVAL", source, *self._keys, *arguments)
+
+    def evaluate_safely(self, name: str, arguments: tuple[Argument, ...], wait_ms: int) -> Any:
+        """Return only once the replicas have what the script wrote."""
+        wanted = self.replicas_wanted()
+        reply = self.evaluate(name, arguments)
+        if wanted and (confirmed := ask(self.connection, "WAIT", wanted, wait_ms)) < wanted:
+            raise Unconfirmed(
+                f"{confirmed} of {wanted} replicas confirmed it in {wait_ms / 1000:g} s"
+            )
+        return reply
+
+    def replicas_wanted(self) -> int:
+        if self._fixed_replicas is not None:
+            return self._fixed_replicas
+        if time.monotonic() >= self._recount_at:
+            self._replicas = self._has_replica()
+            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+        return self._replicas
+
+    def _has_replica(self) -> int:
+        """Or had one a moment ago: a replica that was cut off may be the next primary."""
+        facts = server_facts(self.connection, "replication")
+        if facts.get("repl_backlog_active") == "0":
+            return 0
+        if facts:
+            online = any("state=online" in value for value in facts.values())
+        else:
+            online = ask(self.connection, "WAIT", 0, 1) > 0  # it counts the replicas that keep up
+        primary = facts.get("master_replid") or repr(self.node)
+        return int(self.evaluate("replicated", (dump({"primary": primary, "online": online}),)))

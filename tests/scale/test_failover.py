@@ -1,0 +1,133 @@
+"""Servers that die, are cut off, or hand their slots over."""
+
+import itertools
+import threading
+from contextlib import contextmanager
+
+import pytest
+
+from conqueue import StoreError
+from conqueue.lib.layout import shard_in_id
+from tests.support.topologies import Cluster, Sentinels
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(params=["sentinel", "cluster"])
+def pair(request, project, folder):
+    """A primary and its replica. On a Cluster, they have the key "here"."""
+    if request.param == "sentinel":
+        with Sentinels(folder) as servers:
+            project.configure(REDIS_URL=servers.start().url, LEASE_SECONDS=3)
+            yield servers.primary, servers.replica
+    else:
+        with Cluster(folder) as servers:
+            servers.start(replicas=True, node_timeout_ms=1500)
+            project.configure(REDIS_URL=servers.url, LEASE_SECONDS=3)
+            primary = servers.owner(project.client()._pool.topology.shard_of("here"))
+            yield primary, servers.replicas[servers.primaries.index(primary)]
+
+
+@contextmanager
+def load(client, **options):
+    """Adds tasks all the while. Gives the names whose add returned, and the errors."""
+    accepted, errors, done = [], [], threading.Event()
+
+    def add():
+        for number in itertools.count():
+            try:
+                client.add_task("jobs", name := f"task-{number}", **options if number % 2 else {})
+                accepted.append(name)
+            except StoreError as error:
+                errors.append(error)
+            if done.wait(0.001):
+                return
+
+    thread = threading.Thread(target=add)
+    thread.start()
+    try:
+        yield accepted, errors
+    finally:
+        done.set()
+        thread.join()
+
+
+def wait_for_more(accepted, count=200):
+    target = len(accepted) + count
+    wait_until(lambda: len(accepted) >= target, timeout=60)
+
+
+def is_primary(server):
+    return server.call("ROLE")[0] == b"master"
+
+
+def test_every_accepted_task_runs_after_the_primary_is_killed(project, ledger, pair):
+    primary, replica = pair
+    project.start_worker()
+    with load(project.client(), key="here") as (accepted, _):
+        wait_for_more(accepted)
+        primary.kill()
+        wait_until(lambda: is_primary(replica), timeout=60)
+        wait_for_more(accepted)
+    wait_until(lambda: set(accepted) <= set(ledger.names("end")), timeout=40)
+
+
+@pytest.mark.parametrize("cut", ["silently", "by closing"])
+def test_adds_raise_while_the_replica_is_cut_off(project, ledger, pair, cut):
+    primary, replica = pair
+    project.client().add_task("jobs", "before", key="here")
+    if cut == "silently":
+        replica.freeze()
+    else:
+        replica.call("CONFIG", "SET", "masterauth", "wrong")
+        primary.call("CLIENT", "KILL", "TYPE", "replica")
+    with pytest.raises(StoreError, match="0 of 1 replicas confirmed") as raised:
+        project.client().add_task("jobs", "during", key="here")
+    assert (raised.value.added, len(raised.value.unsure)) == ([], 1)
+    primary.kill()
+    replica.thaw()
+    wait_until(lambda: is_primary(replica), timeout=60)
+    project.start_worker()
+    ledger.wait_for("end", "before", timeout=40)
+
+
+def test_a_client_and_a_worker_on_a_demoted_primary_find_the_new_one(project, ledger, folder):
+    with Sentinels(folder) as servers:
+        project.configure(REDIS_URL=servers.start(down_after_ms=10_000).url, WAIT_FOR_REPLICAS=0)
+        client = project.client()
+        project.start_worker()
+        client.add_task("jobs", "before").result(timeout=20)
+        servers.sentinel.call("SENTINEL", "FAILOVER", "main")
+        wait_until(lambda: servers.primary_port() == servers.replica.port)
+        servers.primary.call("REPLICAOF", "127.0.0.1", servers.replica.port)
+        assert client.add_task("jobs", "after").result(timeout=20) == "after"
+
+
+def test_slots_move_under_load_with_no_error_and_no_loss(project, ledger, folder):
+    with Cluster(folder) as cluster:
+        project.configure(REDIS_URL=cluster.start().url)
+        client = project.client()
+        keyed = client._pool.topology.shard_of("here")
+        project.start_worker()
+        with load(client, key="here", meta={}) as (accepted, errors):
+            for shard in {keyed, 0, 1, 2, 3}:
+                wait_for_more(accepted, 100)
+                source = cluster.owner(shard)
+                target = next(node for node in cluster.primaries if node is not source)
+                cluster.move_slot(cluster.slot(shard), source, target)
+            wait_for_more(accepted, 100)
+        wait_until(lambda: len(ledger.entries("end")) >= len(accepted))
+        assert (errors, sorted(ledger.names("start"))) == ([], sorted(accepted))
+
+
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
+def test_work_goes_on_in_the_other_shards_while_a_node_is_down(project, folder, fault):
+    with Cluster(folder) as cluster:
+        project.configure(REDIS_URL=cluster.start(node_timeout_ms=1500).url)
+        project.start_worker()
+        project.client().add_task("jobs", "warm").result(timeout=20)
+        lost = cluster.primaries[1]
+        getattr(lost, fault)()
+        client = project.client()
+        tasks = [client.add_task("jobs", str(number)) for number in range(48)]
+        assert [task.result(timeout=30) for task in tasks] == [str(n) for n in range(48)]
+        assert lost not in {cluster.owner(shard_in_id(task.id)) for task in tasks}
