@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import os
 import time
 
 from conqueue import current_task
@@ -42,7 +41,7 @@ def begin(data):
         for _ in range(2):
             ctypes.PyDLL(None).pthread_mutex_lock(lock)
     if action == "segfault":
-        os.kill(os.getpid(), 11)
+        ctypes.string_at(0)
     if action == "exit":
         raise SystemExit(3)
     return data

@@ -6,6 +6,7 @@ from tests.acceptance.actions import hold, sleep
 from tests.support.steps import fast, step
 
 
+@pytest.mark.single_redis("on a Cluster, order holds within a shard")
 def test_a_queue_is_first_in_first_out(project, client, ledger):
     names = fast(2000)
     for name in names[:50]:
@@ -45,10 +46,9 @@ def test_no_fast_task_waits_behind_a_slow_one(project, client, ledger):
 
 
 def test_tasks_before_a_slow_one_have_results_though_no_child_is_free(project, client):
-    before = client.add_tasks("jobs", fast(1000))
-    slow = client.add_task("jobs", step(hold, "slow"))
+    *before, slow = client.add_tasks("jobs", [*fast(999), step(hold, "slow")])
     project.start_worker(POOLSIZE_PER_WORKER=1)
-    assert [task.result(timeout=20) for task in before] == fast(1000)
+    assert [task.result(timeout=20) for task in before] == fast(999)
     assert slow.status() == "running"
 
 
