@@ -4,17 +4,18 @@ from setuptools import find_packages, setup
 
 EXTRAS = {
     "testing": ["fakeredis[lua]>=2.42"],
+    "http": ["httpx>=0.28", "standardwebhooks"],
+    "web": ["fastapi>=0.116", "uvicorn>=0.30", "jinja2", "prometheus-client", "python-multipart"],
     "gevent": ["gevent>=24.2"],
 }
 EVERY_EXTRA = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
 DEVELOPMENT = [
     "build",
     "hypothesis",
-    "import-linter>=2.5",
+    "import-linter>=2.18",
     "mypy",
     "psutil",
     "feedparser",
-    "httpx",
     "pyright[nodejs]",
     "pytest",
     "pytest-timeout",
@@ -34,7 +35,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["conqueue", "conqueue.*"]),
     package_data={"conqueue": ["py.typed", "store/lua/**/*.lua"]},
-    install_requires=["redis[hiredis]>=5.2", "multiprocessing-logging", "msgspec", "click>=8.1"],
+    install_requires=["redis[hiredis]>=5.2", "multiprocessing-logging", "msgspec", "click>=8.1", "cronsim>=2.6", "tzdata"],
     entry_points={"console_scripts": ["conqueue = conqueue.cli.main:main"]},
     extras_require={**EXTRAS, "all": EVERY_EXTRA, "dev": EVERY_EXTRA + DEVELOPMENT},
     classifiers=[

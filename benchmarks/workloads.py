@@ -121,7 +121,7 @@ def scenario(name):
     return run
 
 
-SCENARIOS = ["fan_in"]
+SCENARIOS = ["fan_in", "schedules", "http_tasks"]
 WORKLOADS = {f.__name__: f for f in (drain, enqueue, latency, io, memory)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
 

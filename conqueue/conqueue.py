@@ -10,9 +10,10 @@ from conqueue.lib import values
 from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
-from conqueue.lib.options import DecoratorOptions, read_options
+from conqueue.lib.options import read_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides
-from conqueue.lib.registry import Definition, Event, Registry, function_name
+from conqueue.lib.registry import Definition, Event, Registry, check_not_generator, function_name
+from conqueue.lib.schedules import TaskFunctionOptions, TimingOptions, read_schedule
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
@@ -20,6 +21,8 @@ from conqueue.store.urls import find_topology
 from conqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
+    from fastapi import FastAPI
+
     from conqueue.client.awaited import AsyncClient
 
 P = ParamSpec("P")
@@ -61,7 +64,7 @@ class Conqueue:
     def task(self, function: Callable[P, R], /) -> TaskFunction[P, R, R]: ...
     @overload
     def task(
-        self, *, queue: str = ..., name: str | None = ..., **options: Unpack[DecoratorOptions]
+        self, *, queue: str = ..., name: str | None = ..., **options: Unpack[TaskFunctionOptions]
     ) -> TaskDecorator: ...
     def task(  # type: ignore[misc]  # it cannot see that **options leaves out `function`
         self,
@@ -73,7 +76,10 @@ class Conqueue:
         **options: Any,
     ) -> Any:
         """Make a function a task, with `enqueue`. `name` replaces "module.function" in Redis."""
-        values.check_names("option", options, ["queue", "name", *DecoratorOptions.__annotations__])
+        values.check_names(
+            "option", options, ["queue", "name", *TaskFunctionOptions.__annotations__]
+        )
+        timing = {k: options.pop(k) for k in TimingOptions.__annotations__ if k in options}
         read_options(options)
         queue = check_queue_name(queue)
         # The worker applies a function's policy, so its tasks are stored as plain ones.
@@ -82,10 +88,14 @@ class Conqueue:
         def decorate(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
             if not callable(function):
                 raise ConfigError(f"Write @app.task(queue={function!r}); options take keywords.")
+            check_not_generator(function)
             task_name = name or function_name(function)
-            definition = Definition(function, queue, read_overrides(options), Signature(function))
+            signature = Signature(function)
+            definition = Definition(function, queue, read_overrides(options), signature, for_adds)
+            if any(value is not None for value in timing.values()):
+                self._add_schedule(task_name, signature, {**timing, **for_adds, "queue": queue})
             self.registry.add_function(task_name, definition)
-            return TaskFunction(self._client, task_name, definition, for_adds)
+            return TaskFunction(self._client, task_name, definition)
 
         return decorate if function is None else decorate(function)
 
@@ -104,6 +114,21 @@ class Conqueue:
         self.registry.add_around(hook)
         return hook
 
+    def web(self) -> "FastAPI":
+        """The ASGI application that `conqueue web` serves. It can be mounted under any path."""
+        from conqueue.web.app import make_web
+
+        return make_web(self)
+
+    def built_in_tasks(self) -> tuple[dict[str, Definition], list[Callable[..., object]]]:
+        """The functions and task_failed hooks that the settings add to every worker."""
+        if not self.settings.http.allowed_hosts:
+            return {}, []
+        from conqueue.http.tasks import HttpTasks
+
+        tasks = HttpTasks(self.settings, self._client)
+        return tasks.definitions(), [tasks.on_failure]
+
     def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
         """Change settings, also for the clients and tasks that this app has already made."""
         base = self.config if config is None else config
@@ -113,6 +138,14 @@ class Conqueue:
             base = type("Configuration", (BaseConfig,), own | settings)
         self._pool.redirect(find_topology(read_settings(base)))
         self.config = base
+
+    def _add_schedule(self, name: str, signature: Signature, given: dict[str, Any]) -> None:
+        try:
+            signature.arguments_to_json((), {})
+        except TypeError as error:
+            raise ConfigError(f"A schedule calls its function with no arguments. {error}") from None
+        schedule = read_schedule(name, {**given, "type": name}, self.settings.max_payload_bytes)
+        self.registry.schedules[name] = schedule
 
     def __reduce__(self) -> tuple[Callable[..., "Conqueue"], tuple[object, ...]]:
         """An app pickles by reference, like a function, so a fresh child finds its own copy."""

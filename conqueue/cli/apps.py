@@ -12,6 +12,21 @@ from typing import Any
 import click
 
 from conqueue import BaseConfig, ConfigError, Conqueue
+from conqueue.lib import values
+
+allow_host_option = click.option(
+    "--allow-host",
+    "hosts",
+    multiple=True,
+    metavar="HOST[:PORT]",
+    help="Let HTTP tasks reach this host. It adds to HTTP_ALLOWED_HOSTS.",
+)
+
+
+def allow_hosts(app: Conqueue, hosts: tuple[str, ...]) -> None:
+    if hosts:
+        own = values.words("HTTP_ALLOWED_HOSTS", app.config.HTTP_ALLOWED_HOSTS, "")
+        app.reconfigure(HTTP_ALLOWED_HOSTS=[*own, *hosts])
 
 
 def with_app(command: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from conqueue import ConqueueError
+from conqueue.cli.web import web
 from conqueue.cli.worker import worker
 from conqueue.lib.text import printable
 
@@ -24,3 +25,4 @@ def main() -> None:
 
 
 main.add_command(worker)
+main.add_command(web)

@@ -3,7 +3,7 @@
 import click
 
 from conqueue import Conqueue
-from conqueue.cli.apps import import_user_module, override, with_app
+from conqueue.cli.apps import allow_host_option, allow_hosts, import_user_module, override, with_app
 
 
 @click.command()
@@ -15,6 +15,8 @@ from conqueue.cli.apps import import_user_module, override, with_app
     type=click.IntRange(min=0),
     help="How many children. 0 runs handlers in this process, so that breakpoint() works.",
 )
+@click.option("--concurrency", type=click.IntRange(min=1), help="Tasks at once in each child.")
+@allow_host_option
 @with_app
 def worker(
     app: Conqueue,
@@ -22,6 +24,8 @@ def worker(
     modules: tuple[str, ...],
     burst: bool,
     processes: int | None,
+    concurrency: int | None,
+    hosts: tuple[str, ...],
 ) -> None:
     """Run tasks from QUEUES, in order of priority; by default, from all that have a handler.
 
@@ -29,11 +33,14 @@ def worker(
     conqueue worker --app myapp
     conqueue worker --app myapp:app --processes 4 high low
     conqueue worker --module count --burst
+    conqueue worker --allow-host app.example --concurrency 50
     """
+    allow_hosts(app, hosts)
     added = [import_user_module(module).__name__ for module in modules]
     override(
         app,
         TASK_MODULES=[*app.settings.task_modules, *added] if added else None,
+        CONCURRENCY=concurrency,
         POOLSIZE_PER_WORKER=processes or None,
         USE_MULTI_PROCESSING=None if processes is None else processes > 0,
     )

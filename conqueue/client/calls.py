@@ -1,5 +1,6 @@
 """Turns a function, a name or a job, with its arguments, into a payload."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
@@ -8,7 +9,7 @@ from typing import Any
 from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.job import Job, job_type
-from conqueue.lib.registry import function_name
+from conqueue.lib.registry import check_not_generator, function_name
 from conqueue.lib.signature import Signature
 
 
@@ -35,8 +36,21 @@ def job_payload(job: Job, max_bytes: int) -> bytes:
         raise PayloadError(
             f"A job's name is a string, not {job.name!r:.100}; the params come second."
         )
+    if not isinstance(job.params, dict):
+        raise PayloadError(f"A job's params are a dict, not {job.params!r:.100}.")
+    _check_constructor(type(job))
     payload = {"type": job_type(type(job)), "name": job.name, "params": job.params}
     return codec.encode(payload, max_bytes, "job")
+
+
+def _check_constructor(cls: type[Job]) -> None:
+    try:
+        if cls.__init__ is not Job.__init__:
+            inspect.signature(cls).bind("name", {})
+    except TypeError:
+        raise ConfigError(
+            f"A worker calls {cls.__name__}(name, params); let it take those."
+        ) from None
 
 
 def identify(function: Callable[..., Any] | str) -> tuple[str, Signature | None]:
@@ -51,6 +65,7 @@ def identify(function: Callable[..., Any] | str) -> tuple[str, Signature | None]
 
 @lru_cache(maxsize=256)
 def _identify(function: Callable[..., Any]) -> tuple[str, Signature]:
+    check_not_generator(function)
     name = function_name(function)
     module = sys.modules.get(function.__module__)
     if isinstance(function, type) or getattr(module, function.__qualname__, None) is not function:

@@ -4,20 +4,24 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Unpack
 
+import msgspec
+
 from conqueue.client import calls
 from conqueue.client.function import TaskFunction
 from conqueue.client.origin import Origin, Watchers
 from conqueue.client.queue import Queue
 from conqueue.client.task import Task
-from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import ConfigError, PayloadError
+from conqueue.lib import codec, http_tasks, layout
+from conqueue.lib.exceptions import ConfigError, PayloadError, ScheduleNotFound
 from conqueue.lib.job import Job
 from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
-from conqueue.lib.options import BulkOptions, HasId, TaskOptions, id_of, read_options
-from conqueue.lib.records import QueueStats, WorkerInfo
+from conqueue.lib.options import BulkOptions, HasId, TaskOptions, id_of, merge_options, read_options
+from conqueue.lib.payloads import read_call
+from conqueue.lib.records import QueueStats, ScheduleInfo, WorkerInfo
 from conqueue.lib.registry import Definition, Registry
+from conqueue.lib.schedules import ScheduleOptions, read_schedule
 from conqueue.lib.signature import Arguments, Signature
-from conqueue.store import adding, keys, queries
+from conqueue.store import adding, keys, queries, schedules
 from conqueue.store.pool import Pool
 
 
@@ -66,13 +70,67 @@ class Client:
         payload = calls.call_payload(name, signature, args, kwargs or {}, self._max_bytes)
         if queue is None:
             queue = known.queue if known else DEFAULT_QUEUE
-        return self._add(queue, layout.CALL, [payload], options, known, signature)[0]
+        given = merge_options(known.add_options, options) if known else options
+        return self._add(queue, layout.CALL, [payload], given, known, signature)[0]
 
     def add_job(
         self, job: Job, *, queue: str | None = None, **options: Unpack[TaskOptions]
     ) -> Task[Any]:
         payload = calls.job_payload(job, self._max_bytes)
         return self._add(job.queue if queue is None else queue, layout.CALL, [payload], options)[0]
+
+    def add_call(
+        self,
+        queue: str,
+        call: Mapping[str, Any],
+        *,
+        limited: bool = True,
+        **options: Unpack[TaskOptions],
+    ) -> Task[Any]:
+        """Add a call as another language would write it: "type", with "args", "params" or "name".
+
+        Without `limited`, MAX_PAYLOAD_BYTES does not apply.
+        """
+        tidy = msgspec.structs.asdict(read_call(dict(call)))
+        payload = codec.encode(tidy, self._max_bytes if limited else 2**29, "call")
+        return self._add(queue, layout.CALL, [payload], options)[0]
+
+    def add_http_task(
+        self,
+        url: str,
+        params: object = None,
+        callback: str | None = None,
+        *,
+        queue: str = http_tasks.QUEUE,
+        **options: Unpack[TaskOptions],
+    ) -> Task[Any]:
+        """Have a worker post `params` to `url`, and then the answer to `callback`."""
+        call, host = http_tasks.request_call(url, params, callback)
+        self._check_http_is_allowed()
+        options["key"] = options.get("key") or host
+        return self.add_call(queue, call, **options)
+
+    def add_schedule(self, name: str, **given: Unpack[ScheduleOptions]) -> None:
+        """Add or replace a schedule. If its timing stays the same, so does its next tick."""
+        schedule = read_schedule(name, given, self._max_bytes)
+        if given.get("url"):
+            self._check_http_is_allowed()
+        with self._pool.link() as link:
+            schedules.put(link, schedule)
+
+    def schedules(self, limit: int | None = None) -> list[ScheduleInfo]:
+        """By name. With a limit, only that many of those that tick next."""
+        return schedules.listing(self._pool, limit)
+
+    def run_schedule(self, name: str) -> Task[Any]:
+        """Add the schedule's task now. Its next tick stays as it is."""
+        if (task_id := schedules.run_now(self._pool, name)) is None:
+            raise ScheduleNotFound(f"There is no schedule {name!r}.")
+        return self.handle(task_id)
+
+    def remove_schedule(self, name: str) -> bool:
+        """False if there was none. One that is in code returns when a worker with it starts."""
+        return schedules.remove(self._pool, name)
 
     def add_calls(
         self,
@@ -131,6 +189,15 @@ class Client:
     @property
     def _max_bytes(self) -> int:
         return self._pool.settings.max_payload_bytes
+
+    def _check_http_is_allowed(self) -> None:
+        """The workers' lists are what counts, so a producer needs none of its own."""
+        here = self._pool.settings.http.allowed_hosts
+        if not here and not queries.any_worker_has_run_http_tasks(self._pool):
+            raise ConfigError(
+                "HTTP tasks are off, because HTTP_ALLOWED_HOSTS is empty. List the hosts that they "
+                "may reach in that setting, or with --allow-host."
+            )
 
     def _add(
         self,

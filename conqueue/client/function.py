@@ -2,12 +2,12 @@
 
 import copy
 import functools
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from conqueue.client.task import Task
 from conqueue.lib.names import check_queue_name
-from conqueue.lib.options import TaskOptions, read_options
+from conqueue.lib.options import TaskOptions, merge_options, read_options
 from conqueue.lib.registry import Definition
 
 if TYPE_CHECKING:
@@ -22,15 +22,13 @@ V = TypeVar("V")  # what the task's result is: for a coroutine function, what it
 class TaskFunction(Generic[P, R, V]):
     """Still a plain function when called; `enqueue` runs it in a worker."""
 
-    def __init__(
-        self, client: "Client", name: str, definition: Definition, options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, client: "Client", name: str, definition: Definition) -> None:
         functools.update_wrapper(self, definition.function)
         self.__qualname__: str
         self.name = name
         self.queue = definition.queue
         self.definition = definition
-        self.add_options = options
+        self.add_options = definition.add_options
         self._client = client
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -55,7 +53,7 @@ class TaskFunction(Generic[P, R, V]):
         """A copy that adds its tasks with these options."""
         changed = copy.copy(self)
         changed.queue = self.queue if queue is None else check_queue_name(queue)
-        changed.add_options = {**self.add_options, **options}
+        changed.add_options = merge_options(self.add_options, options)
         if isinstance(parents := options.get("depends_on"), Iterable) and not isinstance(
             parents, str
         ):

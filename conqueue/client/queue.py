@@ -35,11 +35,15 @@ class Queue:
 
     def retry_failed(self, *, error: str | None = None) -> int:
         """Retry the failed tasks, or those with `error` in "Type: message". Returns how many."""
-        return control.sweep(self._pool, self.name, "retry", ["failed"], error=error)
+        if error is not None and not isinstance(error, str):
+            values.refuse("error", error, "text to look for, such as 'ValueError'")
+        return control.retry_failed(self._pool, self.name, error=error)
 
     def purge(self, status: Status | None = None) -> int:
         """Delete the tasks in one status, or all that are not running. Returns how many."""
-        chosen = [cast(Status, values.choice("status", status, *_PURGED))] if status else _PURGED
+        chosen = (
+            _PURGED if status is None else [cast(Status, values.choice("status", status, *_PURGED))]
+        )
         return control.sweep(self._pool, self.name, "purge", chosen)
 
     def pause(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, get_origin
 import msgspec
 from msgspec import inspect as kinds
 
+from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import PayloadError
 
 _JSON_SCALARS = (
@@ -19,7 +20,6 @@ _JSON_SCALARS = (
     | kinds.StrType
     | kinds.LiteralType
 )
-_ERRORS = (TypeError, ValueError, RecursionError, msgspec.MsgspecError)
 
 
 class Carrier:
@@ -40,21 +40,25 @@ class Carrier:
             back = self._convert(plain)
             # A value of another type, such as a list for a tuple, is converted on purpose.
             comparable = type(back) is type(value) and type(value).__eq__ is not object.__eq__
-            if back == value or (not comparable and _flatten(back) == plain):
+            # Text for bytes would be read as base64.
+            converted = not comparable and not (isinstance(value, str) and isinstance(back, bytes))
+            if back == value or (converted and dump(_flatten(back)) == dump(plain)):
                 return plain
-        except _ERRORS as error:
+        except Exception as error:  # a class's own checks may raise anything
             raise self._misfit(name, error) from None
         raise self._misfit(name, "it would not come back equal")
 
     def from_json(self, plain: object, name: str) -> Any:
         try:
             return None if plain is None else self._convert(plain)
-        except _ERRORS as error:
+        except Exception as error:  # a class's own checks may raise anything
             raise self._misfit(name, error) from None
 
     def _misfit(self, name: str, cause: object) -> PayloadError:
         shown = self._annotation.__name__ if type(self._annotation) is type else self._annotation
-        return PayloadError(f"{name} does not fit its annotation {shown}: {cause}")
+        return PayloadError(
+            f"{name} does not fit its annotation {shown}: {str(cause) or repr(cause)}"
+        )
 
 
 def carrier_for(annotation: Any) -> Carrier | None:

@@ -35,3 +35,10 @@ class BaseConfig:
     TASK_TIMEOUT: float | None = None
     RESULT_TTL: float = 500
     MAX_PAYLOAD_BYTES: int = 8 * 1024 * 1024
+    SCHEDULES: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+
+    HTTP_ALLOWED_HOSTS: Sequence[str] = ()
+    HTTP_SIGNING_SECRET: str | None = None
+    HTTP_TIMEOUT: float = 60
+    HTTP_MAX_ANSWER_BYTES: int = 10 * 1024 * 1024
+    WEB_TOKEN: str | None = None

@@ -54,6 +54,10 @@ class TaskNotFound(ConqueueError, LookupError):
     """No task has this id, or its result is no longer kept."""
 
 
+class ScheduleNotFound(ConqueueError, LookupError):
+    """No schedule has this name."""
+
+
 class TaskFailed(ConqueueError):
     """A task ended without a result: it failed, was cancelled or expired."""
 
@@ -94,3 +98,14 @@ class Later(Exception):
         super().__init__(delay)
         self.whole_key = whole_key
         self.delay_ms = values.milliseconds(values.seconds("Later's delay", delay))
+
+
+class RetryIn(Exception):
+    """Raise it in a handler to fail the attempt, and wait at least `delay` seconds to retry."""
+
+    def __init__(self, delay: float | timedelta, message: str = "") -> None:
+        super().__init__(delay, message)
+        self.delay_ms = Later(delay).delay_ms
+
+    def __str__(self) -> str:
+        return str(self.args[1])

@@ -4,7 +4,8 @@ id       2 hex digits of shard, 10 of bucket, 16 random (a user's own id is any 
 entry    MARK + id: what lists hold. Anything else in a list is a raw push.
 record   13 digits of time added, a kind, the queue, a space, the payload. In Redis, a keyed
          task's kind is a capital, and "LENGTH KEY" comes before its payload.
-line     entry, 13 digits of time added, the result, a newline
+line     entry, 13 digits of time added, the result, a newline. Before the newline may come a tab
+         and the function's name, to convert the result back; and 0x03 and the key.
 """
 
 import os

@@ -12,6 +12,7 @@ from conqueue.lib.policy import PolicyOptions, read_overrides
 MAX_ID_CHARACTERS = 256
 MAX_LABEL_CHARACTERS = 4096
 MAX_META_BYTES = 64 * 1024
+_MAX_PLAIN_KEY_CHARACTERS = 256
 
 
 class HasId(Protocol):
@@ -71,7 +72,7 @@ def read_options(given: Mapping[str, Any]) -> Options | None:
         fields.update(_read_field(name, value))
     if parents := _parents(given.get("depends_on", ())):
         fields["parent_count"] = len(parents)
-    if list(fields) == ["key"]:
+    if list(fields) == ["key"] and len(fields["key"]) <= _MAX_PLAIN_KEY_CHARACTERS:
         fields["only_key"] = True
     options = Options(
         fields=fields,
@@ -80,6 +81,12 @@ def read_options(given: Mapping[str, Any]) -> Options | None:
         parents=parents,
     )
     return options if fields else None
+
+
+def merge_options(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`delay` and `at` say the same thing, so either replaces the other."""
+    timed = given.get("delay") is not None or given.get("at") is not None
+    return {**usual, **({"delay": None, "at": None} if timed else {}), **given}
 
 
 def encode_meta(meta: object) -> str:

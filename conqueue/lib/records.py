@@ -96,3 +96,16 @@ class WorkerInfo:
     queues: list[str]
     started_at: datetime
     children: list[ChildInfo]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScheduleInfo:
+    name: str
+    queue: str
+    cron: str | None
+    every_seconds: float | None
+    timezone: str
+    in_code: bool  # declared by a setting or a decorator, not added at run time
+    next_run_at: datetime
+    last_run_at: datetime | None
+    last_task_id: str | None

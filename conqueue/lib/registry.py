@@ -10,6 +10,7 @@ from typing import Any, Literal, get_args
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.schedules import Schedule
 from conqueue.lib.signature import Signature
 
 Event = Literal["child_start", "child_stop", "task_failed"]
@@ -23,6 +24,7 @@ class Definition:
     queue: str
     overrides: Mapping[str, Any] = field(default_factory=dict)
     signature: Signature | None = None
+    add_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Registry:
@@ -30,6 +32,7 @@ class Registry:
         self.functions: dict[str, Definition] = {}
         self.found: dict[str, Definition] = {}  # in TASK_MODULES, once a worker has looked
         self.handlers: dict[str, Definition] = {}  # by queue, from all of the app's workers
+        self.schedules: dict[str, Schedule] = {}
         self.hooks: dict[str, list[Callable[..., object]]] = {e: [] for e in get_args(Event)}
         self.around: list[Callable[..., AbstractContextManager[object]]] = []
 
@@ -45,6 +48,9 @@ class Registry:
 
     def add_hook(self, event: str, hook: Callable[..., object]) -> None:
         values.check_names("event", [event], self.hooks)
+        if inspect.iscoroutinefunction(hook):
+            raise ConfigError(f"The hook {hook.__name__} is async; hooks are plain functions.")
+        check_not_generator(hook)
         self.hooks[event].append(_lenient(hook, 2 if event == "task_failed" else 0))
 
     def add_around(self, hook: Callable[..., Any]) -> None:
@@ -55,6 +61,11 @@ class Registry:
     def summary(self) -> tuple[object, ...]:
         """Equal for two registries that the same code filled."""
         return *sorted(self.functions), *map(len, self.hooks.values()), len(self.around)
+
+
+def check_not_generator(function: Callable[..., Any]) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"{function!r} yields, so calling it would not run it. Make it return.")
 
 
 def function_name(function: Callable[..., Any]) -> str:

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 from conqueue.lib import values
 from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.http_tasks import HttpSettings, read_allowed_hosts, read_signing_key
 from conqueue.lib.policy import Policy
 from conqueue.lib.queues import QueueSettings, read_queues
+from conqueue.lib.schedules import Schedule, read_schedules
 
 T = TypeVar("T")
 _NAMES = [name for name in vars(BaseConfig) if name.isupper()]
@@ -39,6 +41,9 @@ class Settings:
     queues: Mapping[str, QueueSettings]
     crash_retries: int
     max_payload_bytes: int
+    schedules: Mapping[str, Schedule]
+    http: HttpSettings
+    web_token: str | None = field(repr=False)
 
     @property
     def weights(self) -> dict[str, float]:
@@ -67,6 +72,7 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
         result_ttl=read("RESULT_TTL", values.seconds),
     )
     pool = read("POOL", values.choice, "threads", "gevent")
+    max_bytes = read("MAX_PAYLOAD_BYTES", values.whole, 1, 500 * 1024 * 1024)
     return Settings(
         redis_url=_redis_url(config),
         redis_server_info=read("REDIS_SERVER_INFO", _server_info),
@@ -87,7 +93,15 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
         policy=policy,
         queues=read("QUEUES", read_queues, policy),
         crash_retries=read("CRASH_RETRIES", values.whole),
-        max_payload_bytes=read("MAX_PAYLOAD_BYTES", values.whole, 1, 500 * 1024 * 1024),
+        max_payload_bytes=max_bytes,
+        schedules=read("SCHEDULES", read_schedules, max_bytes),
+        http=HttpSettings(
+            allowed_hosts=read("HTTP_ALLOWED_HOSTS", read_allowed_hosts),
+            signing_key=optional("HTTP_SIGNING_SECRET", read_signing_key),
+            timeout=read("HTTP_TIMEOUT", values.positive_seconds),
+            max_answer_bytes=read("HTTP_MAX_ANSWER_BYTES", values.whole, 1, 64 * 1024 * 1024),
+        ),
+        web_token=read("WEB_TOKEN", _web_token),
     )
 
 
@@ -130,6 +144,13 @@ def _start_method(chosen: str | None, pool: str) -> str:
     if pool == "gevent" and chosen == "fork":
         values.refuse("START_METHOD", chosen, "'fresh', since gevent must patch before any import")
     return chosen or ("fork" if sys.platform == "linux" and pool != "gevent" else "fresh")
+
+
+def _web_token(name: str, value: object) -> str | None:
+    value = value or os.environ.get("CONQUEUE_WEB_TOKEN") or ""
+    if not isinstance(value, str) or not (value.isascii() and value.strip().isprintable()):
+        raise ConfigError(f"{name} must be a string of printable ASCII characters.")
+    return value.strip() or None
 
 
 def _prefix(name: str, value: object) -> str:

@@ -1,7 +1,7 @@
 """Writes new tasks."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from conqueue.lib.exceptions import StoreError
@@ -13,7 +13,7 @@ from conqueue.store.servers import LostReply, Refusal
 
 # What one script takes at most, so that Redis is never held for long.
 _PLAIN_CHUNK, _OWN_HASH_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
-_REPLICA_WAIT_MS = 2000
+REPLICA_WAIT_MS = 2000
 
 Chunk = Sequence[bytes]
 
@@ -37,7 +37,7 @@ def add(pool: Pool, queue: str, kind: int, payloads: Chunk, options: Options | N
 
 
 class _Addition:
-    __slots__ = ("_kind", "_link", "_options", "_parents", "_queue", "added", "ids")
+    __slots__ = ("_backwards", "_kind", "_link", "_options", "_parents", "_queue", "added", "ids")
 
     def __init__(self, link: ClientLink, queue: str, kind: str, options: Options | None) -> None:
         self.added: list[str] = []
@@ -53,7 +53,10 @@ class _Addition:
         if options and options.parents:
             self._parents = dependencies.expect(self._link, options.parents)
         home = options and options.home
-        for chunk, plain in _chunks(payloads, plain=not options, overhead=len(self._parents)):
+        chunks: Iterable[tuple[Chunk, bool]]
+        chunks = _chunks(payloads, plain=not options, overhead=len(self._parents))
+        self._backwards = bool(options and options.fields.get("at_front"))
+        for chunk, plain in reversed(list(chunks)) if self._backwards else chunks:
             if len(topology.bases) == 1:
                 self._write_chunk(0, chunk, plain)
             elif home:
@@ -83,14 +86,15 @@ class _Addition:
         ids = self.ids = [own_id] if own_id else link.ids[shard].take(len(chunk))
         if plain:
             head = (link.name, link.next_call(), self._queue, self._kind, "\x01" + "\x01".join(ids))
-            link.run(shard, "add_plain", *head, *chunk, wait_ms=_REPLICA_WAIT_MS)
+            link.run(shard, "add_plain", *head, *chunk, wait_ms=REPLICA_WAIT_MS)
         else:
             inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
             inputs.update(options.fields if options else {})
             ids = link.run_once(
-                shard, "add", self._parents, *chunk, wait_ms=_REPLICA_WAIT_MS, **inputs
+                shard, "add", self._parents, *chunk, wait_ms=REPLICA_WAIT_MS, **inputs
             )
-        self.added += ids
+        at = 0 if self._backwards else len(self.added)
+        self.added[at:at] = ids
         if options and options.parents:
             with suppress(StoreError):  # the tasks are stored, and any worker can do the rest
                 dependencies.run_chores(link, shard, len(options.parents) * len(ids))

@@ -60,7 +60,9 @@ class Answer:
 
 
 class Upkeep(msgspec.Struct, frozen=True):
-    work_left: bool
+    work_left: bool  # whether a burst must go on
+    registered: bool  # whether the shard did not know this worker
+    next_tick_ms: float | None = None
     outboxes: list[int] | None = None  # the shards for which this one has messages
     next_timer_ms: float | None = None
     cancelled: dict[str, str] | None = None  # entries, with the names of the claims that hold them

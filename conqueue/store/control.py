@@ -26,12 +26,18 @@ def set_paused(pool: Pool, queue: str, paused: bool) -> None:
         pool.run(shard, "pause", queue=queue, paused=paused)
 
 
+def retry_failed(pool: Pool, queue: str, **matching: object) -> int:
+    """Dependents come second, or they would meet a parent that is still failed."""
+    first = sweep(pool, queue, "retry", ["failed"], parents_first=True, **matching)
+    return first + sweep(pool, queue, "retry", ["failed"], only_dependents=True, **matching)
+
+
 def sweep(
     pool: Pool,
     queue: str,
     action: Literal["retry", "purge"],
     statuses: Iterable[Status],
-    **matching: str | None,
+    **matching: object,
 ) -> int:
     """Act on the tasks that are there when it starts, a few at a time. Returns how many."""
     done = 0
@@ -47,7 +53,8 @@ def sweep(
 
 
 def _change(pool: Pool, script: str, task_id: str) -> bool:
+    ttls = {name: queue.policy.result_ttl_ms for name, queue in pool.settings.queues.items()}
     for shard in shards_for(pool, task_id):
-        if (reply := pool.run_once(shard, script, id=task_id)) != "unknown":
+        if (reply := pool.run_once(shard, script, id=task_id, queue_ttls=ttls)) != "unknown":
             return bool(reply == "done")
     return False

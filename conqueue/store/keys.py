@@ -37,6 +37,8 @@ KEYS: Final = {
     "outbox": "#outbox:",
     "outboxes": "#outboxes",
     "replicated": "#replicated",
+    "schedule": "#schedule:",
+    "ticks": "#ticks",
     "timers": "#timers",
     "leases": "#leases",
     "calls": "#calls",

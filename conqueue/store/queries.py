@@ -149,6 +149,10 @@ def queue_names(pool: Pool) -> list[str]:
     return sorted(filter(_is_queue_name, decoded))
 
 
+def any_worker_has_run_http_tasks(pool: Pool) -> bool:
+    return bool(pool.command(0, "HEXISTS", pool.topology.bases[0] + keys.KEYS["meta"], "http"))
+
+
 def _is_queue_name(name: str) -> bool:
     try:
         return bool(check_queue_name(name))

@@ -11,8 +11,8 @@ from conqueue.lib import codec, layout
 from conqueue.lib.exceptions import (
     GiveUp,
     Later,
-    PayloadError,
     ProcessDied,
+    RetryIn,
     TaskCancelled,
     TaskTimeout,
 )
@@ -62,7 +62,7 @@ class Attempt:
             if self.definition is None:
                 return self._unhandled()
             self.call = self._bind(self.definition, call)
-        except (PayloadError, TypeError) as error:
+        except Exception as error:  # decoding arguments can run the user's code
             log.error("%s cannot be read, so it has failed: %s", self, error)
             self._run_failure_hooks(error)
             return Outcome(self.entry, "fail", 0, describe_exception(error.with_traceback(None)))
@@ -106,6 +106,8 @@ class Attempt:
             return Outcome(self.entry, "later_key" if error.whole_key else "later", error.delay_ms)
         _drop_our_frames(error)
         delay_ms = None if isinstance(error, GiveUp) else self.retry_delay_ms()
+        if delay_ms is not None and isinstance(error, RetryIn):
+            delay_ms = max(delay_ms, error.delay_ms)
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
         level = logging.ERROR if delay_ms is None else logging.WARNING
         attempt = self.details.attempt
@@ -181,7 +183,7 @@ class Attempt:
         return Outcome(self.entry, "confirm")
 
     def _run_failure_hooks(self, error: BaseException) -> None:
-        for hook in self._plan.registry.hooks["task_failed"]:
+        for hook in self._plan.failure_hooks:
             try:
                 hook(self.task, error)
             except BaseException:

@@ -41,7 +41,12 @@ def find_definitions(names: Iterable[str]) -> dict[str, Definition]:
 def _is_own_function(value: Any, module: ModuleType) -> bool:
     # Decorators such as lru_cache return objects. So does @app.task, which has its own rules.
     wrapper = callable(value) and "__wrapped__" in dir(value) and not hasattr(value, "enqueue")
-    return (inspect.isfunction(value) or wrapper) and value.__module__ == module.__name__
+    yields = inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value)
+    return (
+        (inspect.isfunction(value) or wrapper)
+        and not yields
+        and value.__module__ == module.__name__
+    )
 
 
 def _is_own_job(value: Any, module: ModuleType) -> bool:

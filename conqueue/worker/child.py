@@ -2,7 +2,7 @@
 
 from conqueue.worker import hooks
 from conqueue.worker.intake import Intake
-from conqueue.worker.journal import BUSY, DONE, IDLE, ROUNDS, STATE, Journal
+from conqueue.worker.journal import BUSY, DONE, IDLE, RETIRING, ROUNDS, STATE, Journal
 from conqueue.worker.plan import Plan
 from conqueue.worker.runner import Runner
 from conqueue.worker.serial import SerialRunner
@@ -28,6 +28,8 @@ class Child:
         else:
             self._runner = SerialRunner(plan, journal, self._wear, batches=replaceable)
         self._intake = Intake(plan, lease, self._runner)
+        self._replaceable = replaceable
+        self._retiring = False
         self._stopping = False
         self._abandoned = False
 
@@ -62,7 +64,8 @@ class Child:
             self._intake.report(report)
         if self._abandoned or self._runner.gave_up:
             return False
-        ending = self._stopping or self._wear.worn_out
+        self._retiring |= self._should_retire()
+        ending = self._stopping or self._retiring
         if batch := self._intake.exchange({} if ending else self._wear.limit(self._runner.room())):
             self._runner.start(batch)
         elif ending and self._runner.idle and self._intake.delivered:
@@ -71,12 +74,19 @@ class Child:
             self._wait(ending)
         return True
 
+    def _should_retire(self) -> bool:
+        spent = self._wear.worn_out or self._runner.is_stuck
+        # A suspect needs an idle child. If this one is not about to be, its successor will.
+        return self._replaceable and (spent or self._intake.seconds_in_a_suspects_way() > 1)
+
     def _wait(self, ending: bool) -> None:
-        if self._intake.exhausted and self._runner.idle and self._words[STATE] != IDLE:
+        if self._retiring:
+            self._words[STATE] = RETIRING
+        elif self._intake.exhausted and self._runner.idle and self._words[STATE] != IDLE:
             self._words[ROUNDS] += 1
             self._words[STATE] = IDLE
         self._intake.wait([self.bell.descriptor], self._runner.seconds_to_next_look())
-        if not self._intake.exhausted:
+        if not self._intake.exhausted and not self._retiring:
             self._words[STATE] = BUSY
         if ending and self._runner.serial:
             self.bell.silence()

@@ -52,9 +52,13 @@ class ConcurrentRunner:
     def idle(self) -> bool:
         return not self._runs
 
+    @property
+    def is_stuck(self) -> bool:
+        return self._give_up_at < math.inf
+
     def room(self) -> Mapping[str, int]:
         free = min(self._plan.settings.concurrency - len(self._runs), self._group)
-        if not free or (self._alone and self._runs) or self._give_up_at < math.inf:
+        if not free or (self._alone and self._runs):
             return {}
         return dict.fromkeys(self._plan.queues, free)
 
@@ -95,7 +99,7 @@ class ConcurrentRunner:
         if finished:
             self._wear.is_too_large()
             self._group = group_size(self._plan.settings.concurrency, finished[-1][0].seconds())
-        if time.monotonic() >= self._look_at or (finished and self._give_up_at < math.inf):
+        if time.monotonic() >= self._look_at or (finished and self.is_stuck):
             self._keep_time()
         return list(reports.values())
 

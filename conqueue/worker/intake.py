@@ -1,5 +1,6 @@
 """A child's dealings with Redis: delivering outcomes, claiming batches, and waiting for more."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -40,7 +41,9 @@ class Intake:
         self._just_listened = False
         self._tried_at = 0.0
         self._limited: set[str] = set()  # the queues that had no permit, until the next wake-up
-        self._needs_idle = False  # a suspect is next, and runs only in a child that is idle
+        # A suspect is next, and runs only in an idle child: since when, and when to ask again.
+        self._suspect_since = math.inf
+        self._suspect_look_at = 0.0
         self._look_at = time.monotonic() + _SAFETY_SECONDS
 
     @property
@@ -51,6 +54,9 @@ class Intake:
     def exhausted(self) -> bool:
         """Whether every queue was found empty or limited, and every outcome is recorded."""
         return all(s.promising <= self._limited and not s.reports for s in self._shards.all)
+
+    def seconds_in_a_suspects_way(self) -> float:
+        return time.monotonic() - self._suspect_since
 
     def look_everywhere(self) -> None:
         for shard in self._shards.all:
@@ -69,10 +75,9 @@ class Intake:
             most = self._priority.max_batch
             wants = [(queue, min(room[queue], most or room[queue])) for queue in queues]
             answer = self._ask(shard, wants)
-            if answer.word in ("rated", "capped"):
-                # A serial child holds what it has not started, so under a cap it takes just one.
-                single = answer.word == "capped" and self._runner.serial
-                wanted = 1 if single else dict(wants)[answer.queue]
+            if answer.word == "limited":
+                # A serial child would spend permits on tasks that it may only hand back.
+                wanted = 1 if self._runner.serial else dict(wants)[answer.queue]
                 answer = self._ask_with_permits(shard, answer.queue, wanted)
             batch = answer.batch
         if self._permits.untold:
@@ -85,9 +90,8 @@ class Intake:
     def wait(self, descriptors: Sequence[int], seconds: float) -> None:
         """Sleep until there may be something to do, or a descriptor is readable."""
         now = time.monotonic()
-        until = min(
-            [self._look_at, *(s.retry_at for s in self._shards.all if s.retry_at > self._tried_at)]
-        )
+        retries = (self._suspect_look_at, *(shard.retry_at for shard in self._shards.all))
+        until = min([self._look_at, *(moment for moment in retries if moment > self._tried_at)])
         seconds = min(seconds, until - now, _RETRY_SECONDS if self._permits.untold else seconds)
         messages = self._wake_ups.wait(seconds, descriptors)
         self._just_listened = True
@@ -104,8 +108,7 @@ class Intake:
 
     def _order(self, room: Mapping[str, int]) -> Sequence[str]:
         self._tried_at = time.monotonic()
-        self._needs_idle = self._needs_idle and not self._runner.idle
-        if not room or self._needs_idle:
+        if not room or (self._tried_at < self._suspect_look_at and not self._runner.idle):
             return ()
         return [queue for queue in self._priority.order if queue not in self._limited]
 
@@ -116,7 +119,7 @@ class Intake:
             granted, self._look_at = 0, time.monotonic() + _RETRY_SECONDS
         if not granted:
             self._limited.add(queue)
-            return Answer("limited")
+            return Answer("denied")
         answer = self._ask(shard, [(queue, granted)], permitted=queue)
         # If the reply was lost, the claim may have been made all the same.
         unsure = granted if answer.word in ("unreachable", "repeated") else 0
@@ -163,7 +166,12 @@ class Intake:
             shard.retry_at = time.monotonic() + _LEASE_RETRY_SECONDS
             return
         shard.answered = shard.call
-        self._needs_idle |= answer.word == "busy"
+        if answer.word == "busy":
+            now = time.monotonic()
+            self._suspect_since = min(self._suspect_since, now)
+            self._suspect_look_at = now + _RETRY_SECONDS
+        elif wants:
+            self._suspect_since = math.inf
         if self._sharded or answer.word == "empty":
             # It now sleeps on every queue that the script passed over.
             passed = takewhile(answer.queue.__ne__, (queue for queue, _ in wants))

@@ -38,7 +38,8 @@ RETRY_MS = 7  # the wait if it times out; -1 if that is its last attempt
 ROUNDS = 8  # rises each time the child goes idle
 CANCELLED_BYTES = 9
 
-STARTING, BUSY, IDLE, DONE = range(4)
+# A RETIRING child claims no more, and has tasks left to finish.
+STARTING, BUSY, IDLE, RETIRING, DONE = range(5)
 NOWHERE = -1
 _HEADER_BYTES = 128
 SIZE = 2 * 1024 * 1024  # only the pages that are written take memory

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from conqueue.lib import values
-from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store import claiming, dependencies, keys
@@ -21,6 +20,7 @@ from conqueue.store.subscription import Subscription
 from conqueue.worker.plan import Plan
 from conqueue.worker.presence import Presence
 from conqueue.worker.signals import Bell
+from conqueue.worker.ticker import Ticker
 
 _UPKEEP_SECONDS = 0.5  # also how soon a raw push is noticed
 _GAP_SECONDS = 0.005  # at least, between upkeeps that were asked for
@@ -66,11 +66,10 @@ class Keeper:
         # Pids by lease. It is replaced, never changed, since two threads read it.
         self._leases: Mapping[str, int] = {}
         self._presence = Presence(plan, self.worker)
-        self._announce = bool(plan.registry.hooks["task_failed"])
+        self._announce = bool(plan.failure_hooks)
         self._started_at = time.monotonic()
-        self._limits = dict.fromkeys(plan.queues, "{}") | {
-            name: dump(queue.limits).decode() for name, queue in plan.settings.queues.items()
-        }
+        self._limits = plan.recorded_limits()
+        self._ticker = Ticker(plan, self._link, self.worker, log)
         self._children = 0
         self._complained_at: float | None = None
         self._closing = False
@@ -171,6 +170,7 @@ class Keeper:
 
     def _upkeep(self, shard: _Shard) -> None:
         started = time.monotonic()
+        age_ms = int((started - self._started_at) * 1000)
         upkeep = claiming.upkeep(
             self._link,
             shard.number,
@@ -179,15 +179,21 @@ class Keeper:
             leases=list(self._leases),
             announce=self._announce,
             limits=self._limits,
-            age_ms=int((started - self._started_at) * 1000),
+            age_ms=age_ms,
+            http=bool(self._plan.settings.http.allowed_hosts),
             lease_ms=values.milliseconds(self._lease_seconds),
             queues=self._plan.queues,
         )
         shard.last_upkeep_at, shard.cancelled = started, upkeep.cancelled
-        shard.quiet_since = 0.0 if upkeep.work_left else started
+        shard.quiet_since = 0.0
         shard.upkeep_at = started + self._interval
-        if upkeep.next_timer_ms is not None:
-            shard.upkeep_at = min(shard.upkeep_at, time.monotonic() + upkeep.next_timer_ms / 1000)
+        for due_ms in (upkeep.next_timer_ms, upkeep.next_tick_ms):
+            if due_ms is not None:
+                shard.upkeep_at = min(shard.upkeep_at, time.monotonic() + due_ms / 1000)
+        if self._ticker.follow(shard.number, upkeep, age_ms):
+            shard.upkeep_at = 0.0
+        elif not upkeep.work_left:
+            shard.quiet_since = started
         for target in upkeep.outboxes or ():
             self._deliver(shard, self._shards[target])
 

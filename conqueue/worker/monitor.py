@@ -13,6 +13,7 @@ from conqueue.worker.journal import (
     IDLE,
     NOWHERE,
     POSITION,
+    RETIRING,
     RETRY_MS,
     ROUNDS,
     STARTED_AT,
@@ -49,6 +50,10 @@ class Monitor:
     @property
     def started(self) -> bool:
         return self._words[STATE] != STARTING
+
+    @property
+    def retiring(self) -> bool:
+        return self._words[STATE] == RETIRING
 
     @property
     def idle_round(self) -> int | None:

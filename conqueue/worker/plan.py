@@ -1,9 +1,10 @@
 """What a worker runs, as its children need to know it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from conqueue.lib.codec import dump
 from conqueue.lib.policy import Policy
 from conqueue.lib.registry import Definition, Registry
 from conqueue.lib.settings import Settings
@@ -23,6 +24,7 @@ class Plan:
     handlers: Mapping[str, Definition]
     functions: Mapping[str, Definition]
     registry: Registry
+    failure_hooks: Sequence[Callable[..., object]]
     client: "Client"
     # For what handlers store about themselves. It does not wait for Redis to come back.
     updates: Pool
@@ -32,6 +34,16 @@ class Plan:
     @property
     def settings(self) -> Settings:
         return self.topology.settings
+
+    def recorded_limits(self) -> dict[str, str]:
+        """What scripts need to know of each queue, as JSON: see store/lua/pieces/rules.lua."""
+        limits = {name: queue.limits for name, queue in self.settings.queues.items()}
+        return {
+            name: dump(
+                {**limits.get(name, {}), "result_ttl_ms": self.usual_result_ttl_ms(name)}
+            ).decode()
+            for name in (*self.queues, *limits)
+        }
 
     def usual_result_ttl_ms(self, queue: str) -> int:
         """The lifetime that a batch's result lines share. Other results are stored one by one."""

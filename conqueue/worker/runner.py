@@ -18,6 +18,10 @@ class Runner(Protocol):
     def gave_up(self) -> bool:
         """Whether the process must end now, to stop a task. The journal has its outcomes."""
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it has a task that only the end of the process can stop."""
+
     def room(self) -> Mapping[str, int]:
         """How many tasks it would take of each queue; empty if none."""
 

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from msgspec import DecodeError
+
 from conqueue.lib import codec, layout
 from conqueue.lib.exceptions import TaskCancelled
 from conqueue.lib.outcomes import Outcome, Report
@@ -31,7 +33,7 @@ from conqueue.worker.wear import Wear
 
 class SerialRunner:
     serial = True
-    gave_up = False
+    gave_up = is_stuck = False  # the supervisor sees to that
 
     def __init__(self, plan: Plan, journal: Journal, wear: Wear, *, batches: bool) -> None:
         self._plan = plan
@@ -138,8 +140,11 @@ class SerialRunner:
                 if (kind := record[kind_at]) == data_kind:
                     function = handler
                 elif kind == call_kind:
-                    call = decode_call(record[offset:])
-                    function = functions.get(call.type)
+                    try:
+                        call = decode_call(record[offset:])
+                        function = functions.get(call.type)
+                    except DecodeError:
+                        pass  # the attempt will say why
             if function is None:
                 self._run_attempt(Attempt(self._plan, batch, index), report)
                 if self._wear.is_too_large():

@@ -79,7 +79,7 @@ class Supervisor:
         self._bell.ring()
 
     def _fill_pool(self) -> None:
-        while len(self._children) < self._size and time.monotonic() >= self._start_at:
+        while self._has_vacancy() and time.monotonic() >= self._start_at:
             if not self._keeper.calling.acquire(timeout=CHECK_SECONDS):
                 return
             try:
@@ -89,6 +89,11 @@ class Supervisor:
                 self._count_failed_start(f"The system refused a new process: {error}")
             finally:
                 self._keeper.calling.release()
+
+    def _has_vacancy(self) -> bool:
+        """A retiring child may take long over its last tasks, so its successor starts at once."""
+        active = sum(not child.monitor.retiring for child in self._children)
+        return active < self._size and len(self._children) < 2 * self._size
 
     def _watch_children(self) -> None:
         poller = select.poll()

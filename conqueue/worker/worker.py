@@ -8,7 +8,7 @@ from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
-from conqueue.lib.registry import Definition
+from conqueue.lib.registry import Definition, check_not_generator
 from conqueue.store.pool import Pool
 from conqueue.worker.plan import Plan
 
@@ -34,6 +34,7 @@ class Worker:
         values.check_names("option", options, POLICY_READERS)
         if not callable(handler):
             raise ConfigError(f"The handler for {queue!r} is {handler!r}; pass a function.")
+        check_not_generator(handler)
         if queue in self._handlers:
             raise ConfigError(f"The queue {queue!r} has a handler already; a queue has only one.")
         definition = Definition(handler, queue, read_overrides(options))
@@ -48,7 +49,7 @@ class Worker:
         if not plan.queues:
             raise ConfigError(
                 "This worker has nothing to run; call register_task(), decorate a function with "
-                "@app.task, or set TASK_MODULES."
+                "@app.task, or set TASK_MODULES or HTTP_ALLOWED_HOSTS."
             )
         launch(plan, partial(_plan_again, self._app, plan.queues, self._handlers), burst=burst)
 
@@ -64,14 +65,17 @@ class Worker:
 
         registry, topology = self._app.registry, self._pool.topology
         found = registry.found = find_definitions(topology.settings.task_modules)
-        functions = {**found, **registry.functions}
-        by_name = (one.queue for one in (*registry.functions.values(), *found.values()))
+        built_in, built_in_hooks = self._app.built_in_tasks()
+        functions = {**found, **built_in, **registry.functions}
+        every = (*registry.functions.values(), *found.values(), *built_in.values())
+        by_name = (one.queue for one in every)
         return Plan(
             topology=topology,
             queues=self._chosen or tuple(dict.fromkeys([*self._registered, *by_name])),
             handlers=dict(self._handlers),
             functions=functions,
             registry=registry,
+            failure_hooks=[*built_in_hooks, *registry.hooks["task_failed"]],
             client=self._app.client(),
             updates=Pool(topology, patience=0),
         )

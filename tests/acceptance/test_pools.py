@@ -1,11 +1,14 @@
 """Many tasks at once in a child: the same promises in each pool."""
 
+import os
 import signal
 
 import pytest
 
 from conqueue import TaskFailed
 from tests.acceptance import pooled
+from tests.acceptance.actions import attempt_number, hold
+from tests.support.steps import fast, step
 from tests.support.waiting import assert_stays, wait_until
 
 
@@ -130,3 +133,26 @@ def test_gevent_patches_before_the_script_runs(project, client):
     """
     assert project.start_script(source, POOL="gevent", CONCURRENCY=2).wait() == 0
     assert task.result() is True
+
+
+@pytest.mark.parametrize("reason", ["worn out", "suspect"])
+def test_a_long_task_does_not_stall_a_child_that_needs_replacing(project, client, ledger, reason):
+    cap = 10 if reason == "worn out" else None
+    project.configure(CONCURRENCY=20, POOLSIZE_PER_WORKER=1, MAX_TASKS_PER_CHILD=cap)
+    if reason == "suspect":
+        client.add_task("crashy", step(crash_then_stop_the_worker, "suspect"))
+        project.start_worker(["crashy"], CONCURRENCY=1).wait()
+        client.queue("crashy").pause()
+    long = client.add_task("jobs", step(hold, "long"))
+    project.start_worker(["crashy", "jobs"])
+    ledger.wait_for("holding")
+    client.queue("crashy").resume()
+    assert [task.result(timeout=20) for task in client.add_tasks("jobs", fast(50))] == fast(50)
+    ledger.wait_for("end", count=50 + (reason == "suspect"))
+    assert (long.status(), len(ledger.entries("start", "long"))) == ("running", 1)
+
+
+def crash_then_stop_the_worker(name):
+    if attempt_number(name) == 1:
+        os.kill(os.getppid(), signal.SIGTERM)
+        os.kill(os.getpid(), signal.SIGKILL)

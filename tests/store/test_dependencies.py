@@ -78,3 +78,13 @@ def test_a_failure_runs_down_a_long_chain(client, child):
     finish_chores(child)
     child.leave()
     assert child.leftovers() == []
+
+
+def test_retrying_all_lets_a_dependent_wait_for_many_failed_parents(client, child):
+    dependent = client.add_task("jobs", "sum", depends_on=client.add_tasks("jobs", range(300)))
+    child.settle(batch := child.claim(), "fail")
+    while batch := child.claim(999):
+        child.settle(batch, "fail")
+    assert client.queue("jobs").retry_failed() == 301
+    finish_chores(child)
+    assert dependent.status() == "waiting"

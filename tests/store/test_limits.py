@@ -91,10 +91,25 @@ def test_an_ordered_key_goes_on_when_its_first_task_is_cancelled(child, add):
 def test_a_rate_per_key_holds_back_that_key_alone(child, add):
     child.limit(rate_per_key=[2, HOUR_MS])
     tasks = add("a1", "a2", "a3", "b1")
-    batch = child.claim(9)
+    batch = child.claim(9, serial=False)
     child.succeed(batch)
     assert (payloads(batch), child.claim(9)) == (["a1", "b1", "a2"], None)
-    assert tasks[2].info().waiting_for == "the limit rate_per_key"
+    assert (tasks[0].info().key, tasks[2].info().waiting_for) == ("a", "the limit rate_per_key")
+    child.limit()
+    assert payloads(child.claim(9)) == ["a3"]
+
+
+def test_a_serial_child_spends_a_rate_only_on_what_it_starts(child, add):
+    child.limit(rate_per_key=[2, HOUR_MS])
+    add("a1", "a2", "b1")
+    assert payloads(child.claim(9)) == ["a1"]
+
+
+def test_at_front_goes_ahead_of_other_keys_but_only_once(client, child, add):
+    add("a1", "b1")
+    client.add_task("jobs", "z1", key="z", at_front=True)
+    child.settle(batch := child.claim(), "later")
+    assert payloads(batch) + payloads(child.claim(9)) == ["z1", "a1", "b1", "z1"]
 
 
 def test_a_rate_opens_again_after_its_window(child, add):
@@ -128,7 +143,7 @@ def test_a_purge_frees_keys(client, child, add):
 def test_permits_never_exceed_max_running_and_come_back_with_a_lease(client, child, other):
     child.limit(max_running=3)
     task = client.add_task("jobs", 1)
-    assert child.exchange(count=1).word == "capped"
+    assert child.exchange(count=1).word == "limited"
     assert (child.permit(2), other.permit(2), other.permit(2, running=1, used=1)) == (2, 1, 0)
     assert task.info().waiting_for == "the limit max_running"
     other.reap(child)

@@ -161,3 +161,22 @@ def test_a_task_with_no_handler_fails_after_an_hour_with_no_attempt(client, chil
     child.upkeep(skip_ms=HOUR_MS)
     child.settle(child.claim(), "unhandled")
     assert (task.status(), task.info().attempts) == ("failed", 0)
+
+
+def test_a_long_bulk_add_at_the_front_keeps_its_order(client):
+    last = client.add_task("jobs", "last")
+    tasks = client.add_tasks("jobs", range(600), at_front=True)
+    assert list(client.queue("jobs").tasks()) == [*tasks, last]
+    assert [task.info().data for task in tasks[::200]] == [0, 200, 400]
+
+
+def test_a_cancelled_task_is_kept_for_its_queues_result_ttl(app, client):
+    app.reconfigure(RESULT_TTL=0, QUEUES={"jobs": {"result_ttl": 600}})
+    task = client.add_task("jobs", 1)
+    assert (task.cancel(), task.status()) == (True, "cancelled")
+
+
+def test_an_empty_status_purges_nothing(client):
+    client.add_task("jobs", 1)
+    with pytest.raises(ConfigError, match="status is ''"):
+        client.queue("jobs").purge("")

@@ -253,3 +253,36 @@ def test_the_async_client_has_every_method_and_is_woken(app):
     asyncio.run(main())
     public = {name for name in dir(app.client()) if not name.startswith("_")}
     assert public - set(dir(app.async_client())) == {"add_calls"}
+
+
+@dataclass
+class Positive:
+    number: int
+
+    def __post_init__(self):
+        assert self.number > 0
+
+
+def test_an_argument_whose_class_refuses_it_fails_only_its_task(app):
+    @app.task(name="take")
+    def take(value: Positive, many: list[Positive] | None = None, blob: bytes = b""): ...
+
+    bad, good = (
+        app.client().enqueue("take", args=[{"number": -1}]),
+        take.enqueue(None, (Positive(1),)),
+    )
+    drain(app)
+    assert (bad.status(), bad.info().attempts, good.status()) == ("failed", 1, "succeeded")
+    with pytest.raises(PayloadError, match="blob"):
+        take.enqueue(None, blob="abcd")
+
+
+def test_code_that_would_silently_not_run_is_refused(app):
+    async def hook(): ...
+
+    def generator():
+        yield
+
+    for register, function in [(app.on("task_failed"), hook), (app.task, generator)]:
+        with pytest.raises(ConfigError, match=r"async|yields"):
+            register(function)

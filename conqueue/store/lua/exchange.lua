@@ -5,7 +5,7 @@
 --   needs; stem.
 -- Replies {"claimed", queue, entries, records, details, keys}, {"empty"}, or:
 --   {"again", queue}    it only cleared stale entries or blocked keys
---   {"rated", queue}, {"capped", queue}    the queue has tasks, and a limit that needs permits
+--   {"limited", queue}  the queue has tasks, and a limit that needs permits
 --   {"busy", queue}     the next task must have a child to itself
 --   {"unleased"}        the outcomes are recorded, but the lease is not live
 --   {"repeated"}        this call or a later one has run
@@ -66,9 +66,10 @@ local function try_queue(queue, room)
   local rules = rules_of(queue)
   if rules.paused then return nil end
   if (rules.max_running or rules.rate) and queue ~= args.permitted then
-    return count_ready(queue) > 0 and {rules.max_running and "capped" or "rated", queue}
+    return count_ready(queue) > 0 and {"limited", queue}
   end
-  local batch = new_batch(queue, room)
+  -- A serial child would spend a key's rate on tasks that it may only hand back.
+  local batch = new_batch(queue, args.serial and rules.rate_per_key and 1 or room)
   fill(batch)
   tidy_up() -- some may have expired
   if #batch.entries > 0 then return claim(batch) end

@@ -1,10 +1,8 @@
 -- A supervisor's regular call: renew its leases, reap dead ones, fire timers, wake sleepers.
 -- Inputs: worker, about (JSON), leases, lease_ms, queues, announce; limits (JSON by queue) and
---   age_ms, how long ago the worker started; skip_ms, by which a test
---   fires timers early.
--- Replies with JSON: next_timer_ms, if there is one; work_left, whether a burst must go on;
---   cancelled, the entries that children must stop, with their claims; outboxes, the shards for
---   which this one has messages.
+--   age_ms, how long ago the worker started; http, whether it runs HTTP tasks; skip_ms, by which a
+--   test fires timers early.
+-- Replies with the JSON of store/claiming.py's Upkeep.
 --use even_when_full, inputs, release, ready, withdraw, dependencies, permits
 local QUIET_MS, STEPS = 3000, 250
 
@@ -13,13 +11,20 @@ local function record_limits()
   for queue, limits in pairs(args.limits or {}) do
     local rules = key.queue .. queue
     if now - args.age_ms >= number(redis.call("HGET", rules, "recorded")) then
+      -- Keys that wait for the old rate get their turn now, and are judged by the new one.
+      local old, turns = redis.call("HGET", rules, "limits"), key.turns .. queue
+      if old and old ~= limits and old:find("rate_per_key") then
+        redis.call("ZUNIONSTORE", turns, 1, turns, "WEIGHTS", 0)
+      end
       redis.call("HSET", rules, "limits", limits, "recorded", now - args.age_ms)
     end
   end
 end
 
 local function renew()
-  if redis.call("HSET", key.workers, args.worker, args.about) == 1 then
+  local registered = redis.call("HSET", key.workers, args.worker, args.about) == 1
+  if registered then
+    if args.http then redis.call("HSET", key.meta, "http", 1) end
     for _, queue in ipairs(args.queues) do redis.call("SADD", key.queues, queue) end
     record_limits()
   end
@@ -29,6 +34,7 @@ local function renew()
       redis.call("HSET", key.served, lease, cjson.encode(args.queues))
     end
   end
+  return registered
 end
 
 -- After an outage every lease looks dead. Living workers get a moment to renew theirs.
@@ -112,17 +118,19 @@ local function find_cancelled()
   return ours
 end
 
-renew()
+local registered = renew()
 local any_dead = reap()
 fire_timers()
 local chores_done = run_chores()
 local any_ready = wake_for_ready_tasks()
 local next_timer = redis.call("ZRANGE", key.timers, 0, 0, "WITHSCORES")[2]
 local next_timer_ms = not chores_done and 0 or next_timer and math.max(0, next_timer - now)
+local next_tick = redis.call("ZRANGE", key.ticks, 0, 0, "WITHSCORES")[2]
 local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}
 for i, target in ipairs(outboxes) do outboxes[i] = tonumber(target) end
 local any_held = now <= number(redis.call("HGET", key.meta, "held_until"))
 return cjson.encode({
+  registered = registered, next_tick_ms = next_tick and math.max(0, next_tick - now),
   outboxes = outboxes[1] and outboxes or nil,
   next_timer_ms = next_timer_ms, cancelled = find_cancelled(),
   work_left = any_dead or any_ready or any_held or #outboxes > 0 or next_timer_ms == 0,

@@ -10,6 +10,7 @@ local function enqueue(task, at_front)
   save(task, "status", "queued", "queued", now)
   if task.key then
     join_line(task.queue, task.key, task.entry, at_front or keeps_its_place(task))
+    if task.front then redis.call("ZADD", key.turns .. task.queue, 0, task.key) end
     return free_slot(task)
   end
   redis.call(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry)

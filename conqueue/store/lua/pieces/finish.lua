@@ -1,5 +1,6 @@
---use inputs, task, chores, slots
--- The ways for a task to end. Inputs: result_ttl_ms, for tasks that end without an attempt.
+--use inputs, task, chores, slots, rules
+-- The ways for a task to end. Inputs, for tasks that end without an attempt, in a queue that no
+-- worker has recorded: queue_ttls, else result_ttl_ms.
 local function own_error(kind, message)
   return cjson.encode({type = kind, message = message})
 end
@@ -83,7 +84,8 @@ end
 
 local function finish_unrun(task, status)
   local own = task.options and cjson.decode(task.options).result_ttl
-  finish(task, status, own and math.ceil(own * 1000) or args.result_ttl_ms)
+  local of_queue = rules_of(task.queue).result_ttl_ms or (args.queue_ttls or {})[task.queue]
+  finish(task, status, own and math.ceil(own * 1000) or of_queue or args.result_ttl_ms)
 end
 
 local function fail(task, error_json, worker)

@@ -20,7 +20,7 @@ end
 local function end_attempt(task, claim)
   save(task, "attempts", number(task.attempts) + 1, "started", claim.started, "worker", claim.worker)
   stop_expiry(task)
-  if task.unhandled_since then unset(task, "unhandled_since") end
+  if task.unhandled_since or task.front then unset(task, "unhandled_since", "front") end
 end
 
 local OUTCOMES = {}

@@ -13,8 +13,11 @@ local function find_result(id)
   local expires, started, ended, queue, worker = bucket:match("^\2(%d+) (%d+) (%d+) (%S+) (%S+)", section)
   if tonumber(expires) <= now then return nil end
   local line = bucket:sub(at + ENTRY_BYTES, bucket:find("\n", at, true) - 1)
-  return {
+  local result, task_key = line:match("^([^\3]*)\3?(.*)$", 14)
+  local fields = {
     "queue", queue, "status", "succeeded", "attempts", "1", "added", line:sub(1, 13),
-    "started", started, "ended", ended, "worker", worker, "result", line:sub(14),
-  }, tonumber(expires)
+    "started", started, "ended", ended, "worker", worker, "result", result,
+  }
+  if task_key ~= "" then fields[#fields + 1], fields[#fields + 2] = "key", cjson.decode(task_key) end
+  return fields, tonumber(expires)
 end

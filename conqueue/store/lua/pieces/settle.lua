@@ -24,12 +24,22 @@ local function sift_lines(lines, ours, claim, ttl_ms)
   end))
 end
 
+-- Frees the slots of the plain tasks that have keys. Returns their keys, by entry.
 local function free_slots_of_plain(claim, entries)
-  local task_keys = {}
-  for _, record in ipairs(redis.call("HMGET", key.tasks, unpack(entries))) do
-    if record then task_keys[#task_keys + 1] = select(5, read_record(record)) end
+  local task_keys, by_entry = {}, {}
+  for i, record in ipairs(redis.call("HMGET", key.tasks, unpack(entries))) do
+    local task_key = record and select(5, read_record(record)) or nil
+    task_keys[#task_keys + 1], by_entry[entries[i]] = task_key, task_key
   end
   full().free_slots(claim.queue, task_keys)
+  return by_entry
+end
+
+local function add_keys(lines, keys)
+  return (lines:gsub("([^\n]*)\n", function(line)
+    local task_key = keys[line:sub(1, ENTRY_BYTES)]
+    return task_key and line .. "\3" .. cjson.encode(task_key) .. "\n"
+  end))
 end
 
 -- The hot path: a few commands for a whole batch. `held` is nil if `joined` is the whole claim.
@@ -43,7 +53,7 @@ local function settle_results(claim, held, joined, buckets, ttl_ms)
     end
   end
   if count == 0 then return end
-  if claim.flags:find("k") then free_slots_of_plain(claim, entries) end
+  local keys = claim.flags:find("k") and free_slots_of_plain(claim, entries)
 
   local all_plain = redis.call("HDEL", key.tasks, unpack(entries)) * ENTRY_BYTES == #joined
   local ours = {}
@@ -55,6 +65,7 @@ local function settle_results(claim, held, joined, buckets, ttl_ms)
   end
   for _, lines in ipairs(buckets) do
     if not all_plain then lines = sift_lines(lines, ours, claim, ttl_ms) end
+    if keys then lines = add_keys(lines, keys) end
     if ttl_ms > 0 and lines ~= "" then append_results(lines, claim, ttl_ms) end
   end
 end

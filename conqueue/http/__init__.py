@@ -1,0 +1,1 @@
+"""Runs HTTP tasks: posts to a URL, and then posts the answer to a callback."""

@@ -1,0 +1,100 @@
+"""The two task functions: the request, and its callback."""
+
+import asyncio
+import time
+from functools import cached_property
+from typing import Any
+
+from conqueue.client.client import Client
+from conqueue.http.sending import Answer, Sender
+from conqueue.lib import http_tasks
+from conqueue.lib.exceptions import GiveUp, RetryIn, StoreError
+from conqueue.lib.registry import Definition
+from conqueue.lib.retry_after import retry_after_seconds
+from conqueue.lib.settings import Settings
+from conqueue.lib.signature import Signature
+from conqueue.worker.current import CurrentTask, current_task
+
+# While Redis is away, the answer is held this long before the request counts as failed.
+_HOLD_SECONDS = 60
+_NO_ANSWER = {"status": 0, "headers": {}, "body": "", "body_encoding": "utf-8"}
+
+
+class HttpError(GiveUp):
+    """An answer that another try would not change."""
+
+    answer: Answer
+
+
+class HttpUnavailable(RetryIn):
+    """An answer that asks for another try."""
+
+    answer: Answer
+
+
+class HttpTasks:
+    def __init__(self, settings: Settings, client: Client) -> None:
+        self._settings = settings
+        self._client = client
+
+    def definitions(self) -> dict[str, Definition]:
+        functions = {http_tasks.REQUEST: self.request, http_tasks.CALLBACK: self.callback}
+        return {
+            name: Definition(function, http_tasks.QUEUE, signature=Signature(function))  # type: ignore[arg-type]
+            for name, function in functions.items()
+        }
+
+    async def request(self, url: str, params: Any = None, callback: str | None = None) -> Any:
+        me, fields = current_task(), {"url": url, "params": params, "callback": callback}
+        if callback:
+            self._sender.check(callback)  # before doing work that could not be reported
+        answer = await self._post(url, fields, as_form=isinstance(params, str))
+        if callback:
+            await asyncio.to_thread(self._add_callback, me, answer.as_fields(), _HOLD_SECONDS)
+        return answer.as_fields()
+
+    async def callback(self, url: str, fields: dict[str, Any], as_form: bool) -> int:
+        return (await self._post(url, fields, as_form=as_form)).status
+
+    def on_failure(self, task: CurrentTask, error: BaseException) -> None:
+        """A task_failed hook, so that crashes and timeouts reach the callback too."""
+        if task.type == http_tasks.REQUEST and _request_of(task).get("callback"):
+            answer = error.answer if isinstance(error, HttpError | HttpUnavailable) else None
+            fields = answer.as_fields() if answer else _NO_ANSWER
+            self._add_callback(task, {**fields, "error": f"{type(error).__name__}: {error}"}, 10)
+
+    @cached_property
+    def _sender(self) -> Sender:
+        return Sender(self._settings.http)
+
+    async def _post(self, url: str, fields: dict[str, Any], *, as_form: bool) -> Answer:
+        answer = await self._sender.post(url, fields, as_form=as_form, task_id=current_task().id)
+        if 200 <= answer.status < 300:
+            return answer
+        message = f"The answer's status is {answer.status}."
+        error: HttpError | HttpUnavailable = HttpError(message)
+        if answer.status in (408, 429) or answer.status >= 500:
+            wait = retry_after_seconds(answer.headers.get("retry-after"))
+            error = HttpUnavailable(wait or 0, message)
+        error.answer = answer
+        raise error
+
+    def _add_callback(self, task: CurrentTask, answer: dict[str, Any], patience: float) -> None:
+        request = _request_of(task)
+        url, host = http_tasks.read_url("callback", request["callback"])
+        fields = {"task": task.id, "request": request, "error": None, **answer}
+        params = {"url": url, "fields": fields, "as_form": isinstance(request.get("params"), str)}
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                call = {"type": http_tasks.CALLBACK, "params": params}
+                self._client.add_call(task.queue, call, limited=False, key=host)
+                return
+            except StoreError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+
+
+def _request_of(task: CurrentTask) -> dict[str, Any]:
+    return dict(task.data.get("params") or {})

@@ -1,0 +1,29 @@
+-- Fire ticks that no other worker has fired yet.
+-- Inputs: ticks, each with name, at, timing, next and, unless it is only put off, id.
+--use even_when_full, inputs, tick, withdraw
+
+-- Whether the last tick's task is out of the way. One that waits to run again is replaced.
+local function make_way(last_id)
+  if redis.call("HEXISTS", key.tasks, MARK .. last_id) == 1 then return false end
+  local last = load(last_id)
+  if not last or ENDED[last.status] then return true end
+  if last.status ~= "scheduled" or not (last.attempts or last.unhandled_since) then return false end
+  withdraw(last)
+  finish_unrun(last, "cancelled")
+  return true
+end
+
+for _, tick in ipairs(args.ticks) do
+  local schedule = key.schedule .. tick.name
+  local found = redis.call("HMGET", schedule, "next", "timing", "task", "last_id")
+  if found[1] == tick.at and found[2] == tick.timing then
+    redis.call("HSET", schedule, "next", tick.next)
+    redis.call("ZADD", key.ticks, tick.next, tick.name)
+    local spec = cjson.decode(found[3])
+    if tick.id and (spec.overlap or not found[4] or make_way(found[4])) then
+      add_scheduled_task(schedule, spec, tick.id)
+    end
+  end
+end
+follow_up()
+return "fired"

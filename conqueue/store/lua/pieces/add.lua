@@ -1,0 +1,44 @@
+--use enqueue, finish, dependencies, results
+-- Stores one task. `spec` has its queue and kind, and the fields that lib/options.py gives.
+local function exists(id)
+  return redis.call("EXISTS", key.task .. id) == 1
+    or redis.call("HEXISTS", key.tasks, MARK .. id) == 1 or find_result(id)
+end
+
+-- Returns the id: for a task that was there already, that one's.
+local function add(spec, id, data, parents)
+  if spec.only_key and #data <= MAX_PLAIN_BYTES then
+    redis.call("HSET", key.tasks, MARK .. id, make_record(NOW, spec.kind, spec.queue, data, spec.key))
+    join_line(spec.queue, spec.key, MARK .. id)
+    return id
+  end
+  if spec.own_id and exists(id) then return id end
+  if spec.unique then
+    local field = unique_field(spec.queue, spec.key, spec.unique)
+    if redis.call("HSETNX", key.unique, field, id) == 0 then
+      return redis.call("HGET", key.unique, field)
+    end
+  end
+
+  local due = spec.at_ms or now + (spec.delay_ms or 0)
+  local expires = spec.expires_at_ms or spec.expires_in_ms and now + spec.expires_in_ms
+  local task = create(id, now, spec.kind, spec.queue, data)
+  for _, name in ipairs({"options", "key", "unique", "meta"}) do
+    if spec[name] then save(task, name, spec[name]) end
+  end
+  if spec.at_front then save(task, "front", 1) end
+  if expires then
+    save(task, "expires", expires)
+    set_timer("expire " .. id, expires)
+  end
+  if not spec.parent_count then
+    schedule(task, due)
+  else
+    save(task, "parents", key.parents .. id .. MARK .. new_ticket(), "parent_count", spec.parent_count)
+    if due > now then save(task, "due", due) end
+    if spec.allow_failure then save(task, "allow_failure", 1) end
+    redis.call("SET", task.parents, parents)
+    wait_for_parents(task, true)
+  end
+  return id
+end

@@ -1,0 +1,28 @@
+-- Add or replace a schedule. One whose timing is unchanged keeps its next tick.
+-- Inputs: name; first, the time of its first tick; worker and age_ms, if that worker's code
+--   declares it; then its timing, its task's spec and its payload. Replies "stored".
+--use inputs, owners, wake
+local schedule = key.schedule .. args.name
+local timing, spec, data = next_argument(), next_argument(), next_argument()
+if args.worker then redis.call("HDEL", key.meta, "") end -- see even_when_full.lua
+local old = redis.call("HMGET", schedule, "timing", "next", "owners", "recorded")
+
+local next_at = old[2]
+if not args.worker or now - args.age_ms >= tonumber(old[4] or 0) then -- the latest to start wins
+  next_at = old[1] == timing and old[2] or args.first
+  redis.call(
+    "HSET", schedule, "timing", timing, "task", spec, "data", data, "next", next_at,
+    "recorded", now - args.age_ms
+  )
+end
+if args.worker then
+  local owners = living_owners(old[3] or "")
+  owners[#owners + 1] = args.worker
+  redis.call("HSET", schedule, "owners", table.concat(owners, " "))
+else
+  redis.call("HDEL", schedule, "owners")
+end
+redis.call("PERSIST", schedule)
+redis.call("ZADD", key.ticks, next_at, args.name)
+if tonumber(next_at) < now + 1000 then ask_for_upkeep() end
+return "stored"

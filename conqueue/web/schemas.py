@@ -1,0 +1,40 @@
+"""Request bodies, for /openapi.json. The client does the checking."""
+
+from typing import Any
+
+_TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
+_TIME = {"type": "string", "format": "date-time"}
+_OPTIONS = {
+    "task_id": _TEXT,
+    "delay": _NUMBER,
+    "at": _TIME,
+    "expires": {"anyOf": [_NUMBER, _TIME]},
+    "at_front": _FLAG,
+    "unique": _TEXT,
+    "key": _TEXT,
+    "meta": {"type": "object"},
+    "depends_on": {"type": "array", "items": _TEXT},
+    "allow_failure": _FLAG,
+    "retries": {"type": "integer"},
+    "backoff": {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2},
+    "timeout": _NUMBER,
+    "result_ttl": _NUMBER,
+}
+
+
+def _body(properties: dict[str, Any], *required: str) -> dict[str, Any]:
+    schema = {"type": "object", "properties": properties | _OPTIONS, "required": required}
+    kinds = ("application/json", "application/x-www-form-urlencoded")
+    return {"requestBody": {"content": {kind: {"schema": schema} for kind in kinds}}}
+
+
+HTTP_TASK = _body({"url": _TEXT, "params": {}, "callback": _TEXT, "queue": _TEXT}, "url")
+TASK = _body(
+    {
+        "data": {},
+        "type": _TEXT,
+        "args": {"type": "array"},
+        "params": {"type": "object"},
+        "name": _TEXT,
+    }
+)
