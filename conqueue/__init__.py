@@ -27,9 +27,11 @@ from conqueue.lib.exceptions import (
     TaskTimeout,
     WorkerError,
 )
+from conqueue.lib.history import Activity, Histogram, Period
 from conqueue.lib.job import Job
 from conqueue.lib.records import (
     ChildInfo,
+    FailureGroup,
     Holding,
     Progress,
     QueueStats,
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
     from conqueue.client.awaited import AsyncClient, AsyncQueue, AsyncTask
 
 __all__ = [
+    "Activity",
     "AsyncClient",
     "AsyncQueue",
     "AsyncTask",
@@ -58,12 +61,15 @@ __all__ = [
     "Conqueue",
     "ConqueueError",
     "CurrentTask",
+    "FailureGroup",
     "GiveUp",
+    "Histogram",
     "Holding",
     "Job",
     "Later",
     "MissingExtra",
     "PayloadError",
+    "Period",
     "ProcessDied",
     "Progress",
     "Queue",

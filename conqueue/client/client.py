@@ -166,9 +166,10 @@ class Client:
         """Every queue, sorted, even one that only raw pushes made."""
         return [self.queue(name) for name in queries.queue_names(self._pool)]
 
-    def stats(self) -> list[QueueStats]:
-        """Counts for every queue that a client has added to or a worker has served."""
-        return queries.count(self._pool, None)
+    def stats(self, queues: Iterable[str] | None = None) -> list[QueueStats]:
+        """Counts for those queues; by default, all that a client added to or a worker served."""
+        names = None if queues is None else list(dict.fromkeys(map(check_queue_name, queues)))
+        return queries.count(self._pool, names)
 
     def workers(self) -> list[WorkerInfo]:
         """The workers whose leases are live, with what their children run."""

@@ -6,9 +6,10 @@ from typing import Any, cast
 from conqueue.client.origin import Origin
 from conqueue.client.task import Task
 from conqueue.lib import values
+from conqueue.lib.history import Activity
 from conqueue.lib.names import check_queue_name
-from conqueue.lib.records import LISTED, QueueStats, Status
-from conqueue.store import control, queries
+from conqueue.lib.records import LISTED, FailureGroup, QueueStats, Status, TaskInfo
+from conqueue.store import control, insight, queries
 
 # Dependents go before their parents, whose end would fail them.
 _PURGED: tuple[Status, ...] = ("waiting", "scheduled", "queued", "failed")
@@ -33,11 +34,39 @@ class Queue:
     def tasks(self, status: Status = "queued") -> Iterator[Task[Any]]:
         return (Task(task_id, self._origin) for task_id in self.task_ids(status))
 
-    def retry_failed(self, *, error: str | None = None) -> int:
-        """Retry the failed tasks, or those with `error` in "Type: message". Returns how many."""
+    def retry_failed(self, *, error: str | None = None, group: str | None = None) -> int:
+        """Retry the failed tasks, or those with `error` in "Type: message". Returns how many.
+
+        `group` is the id of one of `failures()`.
+        """
         if error is not None and not isinstance(error, str):
             values.refuse("error", error, "text to look for, such as 'ValueError'")
-        return control.retry_failed(self._pool, self.name, error=error)
+        return control.retry_failed(self._pool, self.name, error=error, group=group)
+
+    def page(
+        self,
+        status: Status = "queued",
+        *,
+        offset: int = 0,
+        count: int = 50,
+        group: str | None = None,
+    ) -> list[TaskInfo]:
+        """Tasks to show in a list. Each one's `data` is only the start of its JSON, as text."""
+        listed = cast(Status, values.choice("status", status, *LISTED))
+        offset, count = values.whole("offset", offset), values.whole("count", count, 1, 250)
+        return insight.page(self._pool, self.name, listed, group, offset, count)
+
+    def failures(self, limit: int = 100) -> list[FailureGroup]:
+        """The failed tasks grouped by error, the group that grew last first."""
+        return insight.failures(self._pool, self.name, values.whole("limit", limit, 1, 1000))
+
+    def activity(self) -> Activity:
+        """The current rate, the last hour and day, and totals with histograms."""
+        return insight.activity(self._pool, self.name)
+
+    def delete_failed(self, *, group: str | None = None) -> int:
+        """Delete the failed tasks, or those of one of `failures()`. Returns how many."""
+        return control.sweep(self._pool, self.name, "purge", ["failed"], group=group)
 
     def purge(self, status: Status | None = None) -> int:
         """Delete the tasks in one status, or all that are not running. Returns how many."""

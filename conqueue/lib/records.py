@@ -109,3 +109,16 @@ class ScheduleInfo:
     next_run_at: datetime
     last_run_at: datetime | None
     last_task_id: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FailureGroup:
+    """A queue's failed tasks whose errors differ only in numbers, URLs and quoted text."""
+
+    id: str
+    queue: str
+    error: str
+    count: int
+    first_at: datetime
+    last_at: datetime
+    last_task_id: str

@@ -1,10 +1,22 @@
-"""Users' text, made safe to show in a terminal."""
+"""Users' text, made safe to show in a terminal, and numbers made easy to read."""
 
 import re
 
+_UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def printable(text: str) -> str:
     """Spell out control characters, apart from newlines and tabs."""
     return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def duration(seconds: float) -> str:
+    """As a person would say it: "250 ms", "42 s", "3 min 5 s", "2 d 4 h"."""
+    if seconds < 1:
+        return f"{seconds * 1000:.2g} ms" if seconds < 0.01 else f"{seconds * 1000:.0f} ms"
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    size, unit, small_size, small_unit = next(row for row in _UNITS if seconds >= row[0])
+    rest = int(seconds % size // small_size)
+    return f"{int(seconds // size):,} {unit}" + (f" {rest} {small_unit}" if rest else "")

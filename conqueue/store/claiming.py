@@ -120,6 +120,12 @@ def update(pool: Pool, batch: Batch, task_id: str, field: str, value: bytes) -> 
     pool.run(batch.shard, "update", value, id=task_id, claim=claim, field=field)
 
 
+def _middle_added_ms(lines: list[bytes]) -> int:
+    """One task's wait stands for its batch's in the histogram."""
+    added = lines[len(lines) // 2][layout.ENTRY_BYTES :][: layout.KIND_AT] if lines else b""
+    return int(added) if added.isdigit() else 0
+
+
 def _pack(reports: Sequence[Report]) -> tuple[list[dict[str, int]], list[Argument]]:
     """Reports in the order in which settle.lua reads them."""
     headers: list[dict[str, int]] = []
@@ -138,6 +144,8 @@ def _pack(reports: Sequence[Report]) -> tuple[list[dict[str, int]], list[Argumen
                 "ttl_ms": report.result_ttl_ms,
                 "buckets": len(buckets),
                 "outcomes": len(report.outcomes),
+                "handed_back": sum(outcome.verb == "hand_back" for outcome in report.outcomes),
+                "added_ms": _middle_added_ms(report.results),
             }
         )
     return headers, arguments

@@ -32,11 +32,18 @@ PLACES: Mapping[Status, tuple[str, ...]] = {
 
 
 def look_up(
-    pool: Pool, task_id: str, *, skip: tuple[str, ...] = (), watcher: str | None = None
+    pool: Pool,
+    task_id: str,
+    *,
+    skip: tuple[str, ...] = (),
+    watcher: str | None = None,
+    cut: int | None = None,
 ) -> TaskInfo | None:
     """`skip` names large fields that the caller has no use for."""
     for shard in shards_for(pool, task_id):
-        reply = pool.run(shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), watcher=watcher)
+        reply = pool.run(
+            shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), watcher=watcher, cut=cut
+        )
         if reply:
             fields = {k.decode(): v for k, v in zip(reply[::2], reply[1::2], strict=True)}
             if not skip and fields["status"] == b"queued" and "blocker" not in fields:
@@ -72,7 +79,7 @@ def task_ids(pool: Pool, queue: str, status: Status) -> Iterator[str]:
         for place in PLACES[status]:
             offset, anchor = 0, None
             while True:
-                ids, offset, *following = pool.run(
+                ids, _, offset, *following = pool.run(
                     shard,
                     "page",
                     queue=queue,

@@ -52,6 +52,8 @@ def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> Task
 
 
 def _read_data(fields: Mapping[str, bytes], max_bytes: int) -> tuple[int | None, Any]:
+    if "preview" in fields:
+        return None, fields["preview"].decode(errors="replace")
     if "data" not in fields:
         return None, None
     if (kind := fields["kind"][0]) != layout.RAW:

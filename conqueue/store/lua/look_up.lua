@@ -1,4 +1,5 @@
--- Read one task. Inputs: id; skip, fields to leave out; watcher, who is told when it ends.
+-- Read one task. Inputs: id; skip, fields to leave out; watcher, who is told when it ends;
+--   cut, to have only that many bytes of its payload, as "preview".
 -- Replies with names and values, of which later ones win; nothing if there is no such task.
 --use inputs, task, claims, results, rules
 local function extend(fields, ...)
@@ -35,6 +36,9 @@ end
 
 if args.watcher then watch() end
 local fields, status, queue = read()
+for i = 1, args.cut and #fields or 0, 2 do
+  if fields[i] == "data" then fields[i], fields[i + 1] = "preview", fields[i + 1]:sub(1, args.cut) end
+end
 local claim = (status == "queued" or status == "running") and claim_holding(MARK .. args.id)
 if claim then extend(fields, "status", "running", "started", claim.started, "worker", claim.worker) end
 if status == "queued" and not claim and rules_of(queue).paused then

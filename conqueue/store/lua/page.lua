@@ -1,7 +1,7 @@
 -- List some of a queue's tasks. Inputs: queue, place, offset, count, stem; anchor, the id that
 --   was at that offset, so that a listing skips nothing when tasks before it leave.
--- Replies {ids, next offset, next anchor}, with no anchor after the last page.
---use inputs, task, adopt, claims
+-- Replies {ids, how many the place has, next offset, next anchor if this is not the last page}.
+--use inputs, task, adopt, claims, groups
 local queue, anchor = args.queue, args.anchor and MARK .. args.anchor
 
 local function from_list(list)
@@ -16,20 +16,24 @@ local function from_list(list)
       redis.call("LSET", list, offset + i - 1, items[i])
     end
   end
-  return items, offset
+  return items, offset, redis.call("LLEN", list)
 end
 
 local function from_sorted_set(set, member)
   local offset = anchor and (redis.call("ZRANK", set, member) or 0) or args.offset
   local entries = redis.call("ZRANGE", set, offset, offset + args.count)
   for i, item in ipairs(entries) do entries[i] = item:match("\1.*") end
-  return entries, offset
+  return entries, offset, redis.call("ZCARD", set)
 end
 
 local PLACES = {}
 
 function PLACES.ready() return from_list(key.ready .. queue) end
-function PLACES.failed() return from_list(key.ready .. queue .. FAILED_SUFFIX) end
+
+function PLACES.failed()
+  if args.group then return from_sorted_set(members_of(queue, args.group), anchor) end
+  return from_list(key.ready .. queue .. FAILED_SUFFIX)
+end
 
 function PLACES.scheduled()
   local ticket = anchor and redis.call("HGET", key.task .. args.anchor, "ticket")
@@ -39,7 +43,8 @@ end
 function PLACES.keyed() return from_sorted_set(key.keyed .. queue, anchor) end
 function PLACES.waiting() return from_sorted_set(key.waiting .. queue, anchor) end
 
--- Claims change by the millisecond and are bounded by the fleet, so they come in one page.
+-- Claims change by the millisecond and are bounded by the fleet, so they come in one page,
+-- unless the caller wants `exact` pages.
 function PLACES.running()
   local entries = {}
   for _, claim in ipairs(find_claims("")) do
@@ -47,8 +52,10 @@ function PLACES.running()
       for entry in each_entry(claim.entries) do entries[#entries + 1] = entry end
     end
   end
-  args.count = #entries
-  return entries, 0
+  if not args.exact then args.count = #entries end
+  local page = {}
+  for i = 1, args.count do page[i] = entries[args.offset + i] end
+  return page, args.offset, #entries
 end
 
 local function is_stale(entry)
@@ -57,10 +64,10 @@ local function is_stale(entry)
   return found[1] ~= "queued" or found[2] ~= queue or found[3]
 end
 
-local entries, offset = PLACES[args.place]()
+local entries, offset, size = PLACES[args.place]()
 local ids = {}
 for i = 1, math.min(#entries, args.count) do
   if not is_stale(entries[i]) then ids[#ids + 1] = entries[i]:sub(2) end
 end
 local following = entries[args.count + 1]
-return {ids, offset + args.count, following and following:sub(2)}
+return {ids, size, offset + args.count, following and following:sub(2)}

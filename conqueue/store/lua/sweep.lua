@@ -1,6 +1,6 @@
 -- Retry or purge some of the tasks in one place.
 -- Inputs: queue, place, action; left, how many are still to be looked at (at first, all);
---   error, text that a failed task's error must hold; parents_first or only_dependents, to leave
+--   error, text that a failed task's error must hold; group; parents_first or only_dependents, to leave
 --   or to take those that failed for a parent's sake.
 -- Replies {how many it acted on, left}.
 --use even_when_full, once, failed, withdraw
@@ -13,6 +13,7 @@ local function matches(task)
   if (args.parents_first and dependent) or (args.only_dependents and not dependent) then
     return false
   end
+  if args.group and redis.call("HGET", task.hash, "group") ~= args.group then return false end
   if not args.error then return true end
   return redis.call("HGET", task.hash, "cause"):lower():find(args.error:lower(), 1, true)
 end

@@ -122,6 +122,7 @@ local registered = renew()
 local any_dead = reap()
 fire_timers()
 local chores_done = run_chores()
+write_tallies()
 local any_ready = wake_for_ready_tasks()
 local next_timer = redis.call("ZRANGE", key.timers, 0, 0, "WITHSCORES")[2]
 local next_timer_ms = not chores_done and 0 or next_timer and math.max(0, next_timer - now)

@@ -117,6 +117,7 @@ end
 local function follow_up()
   if chores_added and not run_chores() then ask_for_upkeep() end
   chores_added = false
+  write_tallies()
 end
 
 local function wait_for_parents(task, hold)

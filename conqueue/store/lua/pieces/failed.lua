@@ -1,6 +1,7 @@
 --use task, enqueue, finish, dependencies
 -- The ways out of the failed list. The caller has removed the task's entry.
 local function retry(task)
+  leave_group(task)
   unset(task, "failures", "crashes", "suspicion", "unhandled_since", "verdict", "ended", "cause")
   if task.unique then
     redis.call("HSETNX", key.unique, unique_field(task.queue, task.key, task.unique), task.id)
@@ -11,6 +12,8 @@ end
 
 -- Whoever waits for the task, or depends on it, still learns that it was cancelled.
 local function purge(task)
+  if task.status == "failed" then leave_group(task) end
+  tally(task.queue, "cancelled", -1) -- purged tasks are not counted: plain ones never come here
   finish(task, "cancelled", task.watchers and 10000 or 0)
 end
 

@@ -1,4 +1,4 @@
---use inputs, task, chores, slots, rules
+--use inputs, task, chores, slots, rules, tally, groups
 -- The ways for a task to end. Inputs, for tasks that end without an attempt, in a queue that no
 -- worker has recorded: queue_ttls, else result_ttl_ms.
 local function own_error(kind, message)
@@ -57,6 +57,7 @@ end
 -- Any further arguments are fields to save with the status.
 local function close(task, status, ...)
   save(task, "status", status, "ended", NOW, ...)
+  tally(task.queue, status, 1)
   stop_expiry(task)
   free_slot(task)
   free_unique(task)
@@ -93,5 +94,6 @@ local function fail(task, error_json, worker)
   record_error(task, error_json, worker)
   save(task, "cause", problem.type .. ": " .. problem.message)
   close(task, "failed")
+  join_group(task)
   redis.call("RPUSH", key.ready .. task.queue .. FAILED_SUFFIX, task.entry)
 end

@@ -1,4 +1,4 @@
---use inputs, layout, clock, wake, claims, rules, turns
+--use inputs, layout, clock, wake, claims, rules, turns, tally
 -- Lua builds every function anew on each call, which for all of ours takes longer than claiming a
 -- task. So whatever plain tasks do not need is built only once something asks for it.
 local built
@@ -20,4 +20,5 @@ local function tidy_up()
     built.return_to_front()
     built.follow_up()
   end
+  write_tallies()
 end

@@ -18,6 +18,7 @@ local function return_to_front()
 end
 
 local function end_attempt(task, claim)
+  tally_attempts(claim, task.queued or task.added, 1)
   save(task, "attempts", number(task.attempts) + 1, "started", claim.started, "worker", claim.worker)
   stop_expiry(task)
   if task.unhandled_since or task.front then unset(task, "unhandled_since", "front") end
@@ -26,6 +27,7 @@ end
 local OUTCOMES = {}
 
 local function succeed(task, claim, ttl_ms, field, value)
+  tally_attempts(claim, task.queued or task.added, 1)
   finish(
     task, "succeeded", ttl_ms, field, value,
     "attempts", task.attempts and task.attempts + 1 or "1",
@@ -44,6 +46,7 @@ end
 function OUTCOMES.retry(task, claim, delay_ms, error_json)
   end_attempt(task, claim)
   increase(task, "failures")
+  tally(task.queue, "retried", 1)
   if task.suspicion then unset(task, "suspicion") end
   record_error(task, error_json, claim.worker)
   schedule(task, now + delay_ms)
@@ -99,6 +102,7 @@ function OUTCOMES.crash(task, claim, _, error_json)
     return OUTCOMES.condemn(task, claim, 0, error_json)
   end
   end_attempt(task, claim)
+  tally(task.queue, "retried", 1)
   record_error(task, error_json, claim.worker)
   OUTCOMES.hand_back(task)
 end

@@ -43,7 +43,8 @@ local function add_keys(lines, keys)
 end
 
 -- The hot path: a few commands for a whole batch. `held` is nil if `joined` is the whole claim.
-local function settle_results(claim, held, joined, buckets, ttl_ms)
+local function settle_results(claim, held, joined, buckets, report)
+  local ttl_ms = report.ttl_ms
   local entries, count, sub = {}, 0, string.sub
   for at = 1, #joined, ENTRY_BYTES do
     local entry = sub(joined, at, at + ENTRY_BYTES - 1)
@@ -55,8 +56,10 @@ local function settle_results(claim, held, joined, buckets, ttl_ms)
   if count == 0 then return end
   local keys = claim.flags:find("k") and free_slots_of_plain(claim, entries)
 
-  local all_plain = redis.call("HDEL", key.tasks, unpack(entries)) * ENTRY_BYTES == #joined
-  local ours = {}
+  local plain = redis.call("HDEL", key.tasks, unpack(entries))
+  tally(claim.queue, "succeeded", plain)
+  tally_attempts(claim, report.added_ms, plain)
+  local all_plain, ours = plain * ENTRY_BYTES == #joined, {}
   if held or not all_plain then
     for _, entry in ipairs(entries) do
       ours[entry] = true
@@ -77,12 +80,16 @@ local function settle_report(report)
   local claim = get_claim(args.lease .. "/" .. report.claim)
   if not claim then return end
 
+  if claim.flags:find("s") then
+    local ran = math.ceil(#claim.entries / ENTRY_BYTES) - report.handed_back
+    claim.run_ms = (now - claim.started) / math.max(1, ran)
+  end
   local held, left = nil, {}
   if joined ~= claim.entries then
     held = {}
     for entry in each_entry(claim.entries) do held[entry] = true end
   end
-  settle_results(claim, held, joined, buckets, report.ttl_ms)
+  settle_results(claim, held, joined, buckets, report)
   if held then
     for i = 1, #outcomes, 4 do
       local entry, verb, ms, body = unpack(outcomes, i, i + 3)

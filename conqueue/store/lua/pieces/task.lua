@@ -4,7 +4,7 @@
 --
 -- Reading a field costs time even when it is absent. So the rarer ones are read only for a task
 -- that is marked "rare", which `save` sees to.
-local COMMON = {"queue", "status", "kind", "added", "key", "slot", "options", "watchers", "rare"}
+local COMMON = {"queue", "status", "kind", "added", "queued", "key", "slot", "options", "watchers", "rare"}
 local RARE = {
   "attempts", "failures", "crashes", "suspicion", "unhandled_since", "verdict", "cancelled",
   "ticket", "due", "front", "unique", "meta", "expires", "keep_until",

@@ -1,0 +1,89 @@
+"""What a queue has done, from the counts that store/lua/pieces/tally.lua writes."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import accumulate
+
+BOUNDS_SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 3600, float("inf"))
+OUTCOMES = ("succeeded", "retried", "failed", "cancelled", "expired")
+# By the first letter of its slots: a ring's period in seconds, and how many it has.
+_RINGS = {"s": (5, 13), "m": (60, 60), "h": (1800, 48)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Period:
+    """`errors` counts failed attempts, whether or not they were retried."""
+
+    start: datetime
+    seconds: int
+    succeeded: int
+    errors: int
+    attempts: int
+    run_seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Histogram:
+    buckets: list[tuple[float, int]]  # each bound in seconds, and how many were at or under it
+    total_seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activity:
+    """`outcomes`, `wait` and `run` count from the queue's first task."""
+
+    per_second: float  # attempts that ended, over up to the last minute
+    hour: list[Period]  # by the minute
+    day: list[Period]  # by the half hour
+    outcomes: Mapping[str, int]
+    wait: Histogram
+    run: Histogram
+
+
+def read_activity(
+    now_ms: int, totals: Mapping[str, float], slots: Iterable[tuple[str, str]]
+) -> Activity:
+    """`slots` has those of every shard."""
+    sums: Counter[tuple[str, int, int]] = Counter()
+    for name, text in slots:
+        period, *counts = map(int, text.split())
+        for index, count in enumerate(counts):
+            sums[name[0], period, index] += count
+
+    def ring(letter: str) -> list[Period]:
+        seconds, size = _RINGS[letter]
+        last = now_ms // (seconds * 1000)
+        return [
+            Period(
+                start=datetime.fromtimestamp(period * seconds, UTC),
+                seconds=seconds,
+                succeeded=sums[letter, period, 0],
+                errors=sums[letter, period, 1],
+                attempts=sums[letter, period, 2],
+                run_seconds=sums[letter, period, 3] / 1e6,
+            )
+            for period in range(last - size + 1, last + 1)
+        ]
+
+    return Activity(
+        per_second=_recent_rate(ring("s"), now_ms / 1000),
+        hour=ring("m"),
+        day=ring("h"),
+        outcomes={name: int(totals.get(name, 0)) for name in OUTCOMES},
+        wait=_histogram(totals, "wait"),
+        run=_histogram(totals, "run"),
+    )
+
+
+def _recent_rate(periods: list[Period], now: float) -> float:
+    """Over the last 10 s or so if that is enough attempts to go by, else over the last minute."""
+    recent = periods[-3:] if sum(period.attempts for period in periods[-3:]) >= 20 else periods
+    return sum(period.attempts for period in recent) / (now - recent[0].start.timestamp())
+
+
+def _histogram(totals: Mapping[str, float], name: str) -> Histogram:
+    counts = (int(totals.get(f"{name}{i + 1}", 0)) for i in range(len(BOUNDS_SECONDS)))
+    buckets = list(zip(BOUNDS_SECONDS, accumulate(counts), strict=True))
+    return Histogram(buckets=buckets, total_seconds=totals.get(f"{name}_us", 0) / 1e6)
