@@ -6,6 +6,7 @@ EXTRAS = {
     "testing": ["fakeredis[lua]>=2.42"],
     "http": ["httpx>=0.28", "standardwebhooks"],
     "web": ["fastapi>=0.116", "uvicorn>=0.30", "jinja2", "prometheus-client", "python-multipart"],
+    "reload": ["watchfiles>=0.21"],
     "gevent": ["gevent>=24.2"],
 }
 EVERY_EXTRA = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
@@ -14,6 +15,7 @@ DEVELOPMENT = [
     "hypothesis",
     "import-linter>=2.18",
     "mypy",
+    "playwright",
     "psutil",
     "feedparser",
     "pyright[nodejs]",
@@ -21,7 +23,6 @@ DEVELOPMENT = [
     "pytest-timeout",
     "pytest-xdist",
     "pyyaml",
-    "rich",
     "trustme",
     "ruff",
 ]
@@ -34,8 +35,16 @@ setup(
     long_description_content_type="text/x-rst",
     python_requires=">=3.11",
     packages=find_packages(include=["conqueue", "conqueue.*"]),
-    package_data={"conqueue": ["py.typed", "store/lua/**/*.lua"]},
-    install_requires=["redis[hiredis]>=5.2", "multiprocessing-logging", "msgspec", "click>=8.1", "cronsim>=2.6", "tzdata"],
+    package_data={"conqueue": ["py.typed", "store/lua/**/*.lua", "web/templates/*", "web/static/*"]},
+    install_requires=[
+        "redis[hiredis]>=5.2",
+        "multiprocessing-logging",
+        "msgspec",
+        "click>=8.1",
+        "cronsim>=2.6",
+        "tzdata",
+        "rich>=13",
+    ],
     entry_points={"console_scripts": ["conqueue = conqueue.cli.main:main"]},
     extras_require={**EXTRAS, "all": EVERY_EXTRA, "dev": EVERY_EXTRA + DEVELOPMENT},
     classifiers=[

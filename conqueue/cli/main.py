@@ -1,10 +1,20 @@
 """The group of commands, and how their errors are shown."""
 
+import os
+import sys
 from typing import Any
 
 import click
 
-from conqueue import ConqueueError
+from conqueue import ConqueueError, ScheduleNotFound, StoreError, TaskNotFound
+from conqueue.cli.add import add
+from conqueue.cli.control import cancel, pause, purge, resume, retry
+from conqueue.cli.dev import dev
+from conqueue.cli.health import health
+from conqueue.cli.info import info
+from conqueue.cli.output import Exit, Failure, without_passwords
+from conqueue.cli.schedules import schedules
+from conqueue.cli.tasks import list_tasks, show
 from conqueue.cli.web import web
 from conqueue.cli.worker import worker
 from conqueue.lib.text import printable
@@ -14,15 +24,44 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except click.UsageError as error:
+            message = printable(without_passwords(error.format_message()))
+            raise click.UsageError(message, error.ctx) from None
+        except StoreError as error:
+            # To a process manager, a worker that cannot go on has simply failed.
+            status = Exit.FAILED if ctx.invoked_subcommand == "worker" else Exit.NO_REDIS
+            raise Failure(str(error), status) from None
+        except (TaskNotFound, ScheduleNotFound) as error:
+            raise Failure(str(error), Exit.NOT_FOUND) from None
         except ConqueueError as error:
-            raise click.ClickException(printable(str(error))) from None
+            raise Failure(str(error)) from None
+        except KeyboardInterrupt:
+            ctx.exit(Exit.INTERRUPTED)
+        except BrokenPipeError:
+            # Python flushes stdout once more as it exits, and would complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(Exit.CLOSED_PIPE)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands,
+    commands=[
+        *(worker, web, dev, health, info, add, list_tasks, show),
+        *(retry, cancel, purge, pause, resume, schedules),
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="conqueue")
 def main() -> None:
-    """A task queue on Redis."""
+    """A task queue on Redis.
 
+    After its name, each command takes --app, or --url and --prefix.
 
-main.add_command(worker)
-main.add_command(web)
+    \b
+    conqueue dev --app myapp
+    conqueue add feeds '{"url": "https://example.org/feed"}'
+    conqueue info --watch
+
+    Exit statuses: 0 done, 1 failed, 2 wrong usage, 3 Redis is unreachable or refusing, 4 no such
+    queue, task or schedule.
+    """

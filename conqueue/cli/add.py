@@ -1,0 +1,162 @@
+"""`conqueue add`."""
+
+import os
+import sys
+from datetime import datetime
+from typing import Any, BinaryIO
+
+import click
+
+from conqueue import Client, Conqueue, PayloadError, StoreError
+from conqueue.cli.apps import with_app
+from conqueue.cli.json_lines import read_lines, read_payload
+from conqueue.cli.names import suggestion
+from conqueue.cli.output import Exit, Failure, answer, counted, json_option, note, print_json
+from conqueue.lib.options import read_options
+
+_BATCH = 1000
+
+
+def _read_time(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
+    try:
+        moment = None if text is None else datetime.fromisoformat(text.strip().upper())
+        if moment is None or moment.tzinfo:
+            return moment
+    except ValueError:
+        pass
+    raise click.BadParameter(f"{text!r} is not a time with a zone, such as 2030-01-31T07:00Z.")
+
+
+@click.command()
+@click.argument("queue")
+@click.argument("payload", metavar="[JSON]", required=False)
+@click.option("--file", type=click.File("rb"), help="JSON Lines: a task per line. - is stdin.")
+@click.option("--delay", type=float, metavar="SECONDS", help="Start no sooner than this.")
+@click.option("--at", callback=_read_time, metavar="TIME", help="Start at 2030-01-31T07:00Z, say.")
+@click.option("--expires", type=float, metavar="SECONDS", help="Give up if not started by then.")
+@click.option("--at-front", is_flag=True, default=None, help="Go ahead of the queue.")
+@click.option("--retries", type=int, help="How often to retry after an exception.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="The limit for each attempt.")
+@click.option("--result-ttl", type=float, metavar="SECONDS", help="How long to keep the result.")
+@click.option("--key", help="Groups tasks for limits and order.")
+@click.option("--unique", help="Add nothing while a task with this text is unfinished.")
+@click.option("--task-id", "--id", metavar="ID", help="Your own id.")
+@click.option("--meta", metavar="JSON", help="An object that stays with the task.")
+@click.option("--depends-on", multiple=True, metavar="ID", help="Wait for this task to succeed.")
+@click.option("--allow-failure", is_flag=True, default=None, help="Wait only for those to end.")
+@json_option
+@with_app
+def add(
+    app: Conqueue,
+    queue: str,
+    payload: str | None,
+    file: BinaryIO | None,
+    as_json: bool,
+    **given: Any,
+) -> None:
+    """Add a task and print its id, or add one per line of a file.
+
+    The whole file is checked first, so a bad line adds nothing.
+
+    \b
+    conqueue add feeds '{"url": "https://example.org/feed"}'
+    conqueue add mail '"welcome"' --delay 60 --retries 3
+    conqueue add feeds --file feeds.jsonl
+    jq -c '.[]' feeds.json | conqueue add feeds --file -
+    """
+    client, max_bytes = app.client(), app.settings.max_payload_bytes
+    client.queue(queue)
+    options = _options(given, max_bytes)
+    if payload is not None and file is None:
+        data = _argument(payload, max_bytes, "The payload")
+        _warn_if_mistyped(client, queue)
+        task = client.add_task(queue, data, **options)
+        answer(as_json, {"id": task.id}, task.id)
+    elif file is not None and payload is None:
+        if options.keys() & {"task_id", "unique"}:
+            raise click.UsageError("--task-id and --unique name one task, so not with --file.")
+        lines = _read_file(file, max_bytes)
+        _warn_if_mistyped(client, queue)
+        ids = _add_lines(client, queue, lines, options, as_json)
+        words = f"Added {counted(len(ids))} to {queue}."
+        answer(as_json, {"added": len(ids), "ids": ids}, words)
+    else:
+        raise click.UsageError("Give either a JSON payload or --file.")
+
+
+def _options(given: dict[str, Any], max_bytes: int) -> dict[str, Any]:
+    options = {name: value for name, value in given.items() if value not in (None, ())}
+    if "meta" in options:
+        options["meta"] = _argument(options["meta"], max_bytes, "--meta")
+    read_options(options)
+    return options
+
+
+def _argument(text: str, max_bytes: int, name: str) -> Any:
+    try:
+        return read_payload(os.fsencode(text), max_bytes, name)
+    except PayloadError as error:
+        quoting = """Put JSON in single quotes, as in '{"page": 2}' or '"some text"'."""
+        raise PayloadError(f"{error}\n{quoting}") from None
+
+
+def _read_file(file: BinaryIO, max_bytes: int) -> dict[int, Any]:
+    try:
+        return read_lines(file.read(), max_bytes)
+    except PayloadError as error:
+        fix = "Nothing was added. Each line must hold one whole JSON value."
+        raise PayloadError(f"{error}\n{fix}") from None
+
+
+def _warn_if_mistyped(client: Client, queue: str) -> None:
+    known = [stats.name for stats in client.stats()]
+    if queue not in known and (hint := suggestion(queue, known)):
+        note(f"{queue!r} is a new queue. {hint}")
+
+
+def _add_lines(
+    client: Client, queue: str, lines: dict[int, Any], options: dict[str, Any], as_json: bool
+) -> list[str]:
+    # Each batch at the front goes ahead of the one before, so those are added from the end.
+    step = -1 if options.get("at_front") else 1
+    numbers = list(lines)[::step]
+    ids: list[str] = []
+    batch: list[int] = []
+    try:
+        with _progress_bar() as bar:
+            row = bar.add_task("Adding", total=len(numbers))
+            for start in range(0, len(numbers), _BATCH):
+                batch = numbers[start : start + _BATCH][::step]
+                tasks = client.add_tasks(queue, [lines[number] for number in batch], **options)
+                ids += [task.id for task in tasks][::step]
+                bar.advance(row, len(tasks))
+    except StoreError as error:
+        ids += error.added[::step]
+        cause, unsure, status = str(error), len(error.unsure), Exit.NO_REDIS
+    except KeyboardInterrupt:
+        cause, unsure, status = "Interrupted.", len(batch), Exit.INTERRUPTED
+    else:
+        return ids[::step]
+    if as_json:
+        print_json({"added": len(ids), "ids": ids[::step]})
+    raise Failure(f"{cause}\n{_how_far(numbers, len(ids), unsure)}", status)
+
+
+def _how_far(numbers: list[int], added: int, unsure: int) -> str:
+    parts = {
+        "Added": numbers[:added],
+        "Perhaps added": numbers[added : added + unsure],
+        "Not added": numbers[added + unsure :],
+    }
+    return "\n".join(
+        f"{label}: lines {min(part)} to {max(part)} ({counted(len(part))})."
+        for label, part in parts.items()
+        if part
+    )
+
+
+def _progress_bar() -> Any:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())

@@ -1,0 +1,156 @@
+"""The commands that change tasks and queues: retry, cancel, purge, pause and resume."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from conqueue import Client, Conqueue, Queue, Status, Task, TaskNotFound
+from conqueue.cli.apps import with_app
+from conqueue.cli.names import existing_queue, is_known, suggestion
+from conqueue.cli.output import Exit, Failure, answer, counted, json_option, note, print_json
+from conqueue.lib.text import printable
+
+_PURGED: tuple[Status, ...] = ("queued", "scheduled", "waiting", "failed")
+
+
+@click.command()
+@click.argument("name", metavar="[QUEUE]", required=False)
+@click.option("--error", metavar="TEXT", help='Only those with this text in "Type: message".')
+@click.option("--id", "ids", multiple=True, metavar="ID", help="This task, in place of a queue.")
+@json_option
+@with_app
+def retry(
+    app: Conqueue, name: str | None, error: str | None, ids: tuple[str, ...], as_json: bool
+) -> None:
+    """Run failed tasks again, with fresh budgets.
+
+    \b
+    conqueue retry feeds
+    conqueue retry feeds --error TimeoutError
+    conqueue retry --id report-7
+    """
+    if ids and name is None and error is None:
+        _change_each(app.client(), ids, Task.retry, "retried", as_json)
+        return
+    if name is None or ids:
+        raise click.UsageError("Give either a QUEUE, perhaps with --error, or --id.")
+    if error == "":
+        raise click.UsageError("--error is empty. Leave it out to retry every failed task.")
+    queue = existing_queue(app.client(), name)
+    count = queue.retry_failed(error=error)
+    words = f"Retried {counted(count)} in {name}."
+    if error and (left := queue.stats().failed) and not count:
+        words += f" Of its {counted(left, 'failed task')}, none has {error!r} in its error."
+    answer(as_json, {"queue": name, "retried": count}, words)
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@json_option
+@with_app
+def cancel(app: Conqueue, ids: tuple[str, ...], as_json: bool) -> None:
+    """Keep tasks from starting, or stop them.
+
+    \b
+    conqueue cancel report-7 report-8
+    """
+    _change_each(app.client(), ids, Task.cancel, "cancelled", as_json)
+
+
+@click.command()
+@click.argument("name", metavar="QUEUE")
+@click.option("--status", type=click.Choice(_PURGED, case_sensitive=False), help="Only these.")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+@json_option
+@with_app
+def purge(app: Conqueue, name: str, status: Status | None, yes: bool, as_json: bool) -> None:
+    """Delete a queue's tasks, apart from those that are running.
+
+    \b
+    conqueue purge feeds
+    conqueue purge feeds --status failed --yes
+    """
+    queue = existing_queue(app.client(), name)
+    count = queue.purge(status) if yes or _confirm_purge(queue, status) else 0
+    answer(as_json, {"queue": name, "deleted": count}, f"Deleted {counted(count)} from {name}.")
+
+
+@click.command()
+@click.argument("name", metavar="QUEUE")
+@click.option("--force", is_flag=True, help="Even if the name looks like a typing mistake.")
+@json_option
+@with_app
+def pause(app: Conqueue, name: str, force: bool, as_json: bool) -> None:
+    """Keep workers from starting a queue's tasks.
+
+    Running tasks finish, and adding still works.
+
+    \b
+    conqueue pause feeds
+    """
+    client = app.client()
+    queue = client.queue(name)
+    if not force and not is_known(client, queue):
+        if hint := suggestion(name, (one.name for one in client.queues())):
+            message = f"There is no queue {name!r}. {hint} To pause it anyway, add --force."
+            raise Failure(message, Exit.NOT_FOUND)
+        note(f"There is no queue {name!r} yet, so it will start out paused.")
+    queue.pause()
+    answer(as_json, {"queue": name, "paused": True}, f"Paused {name}.")
+
+
+@click.command()
+@click.argument("name", metavar="QUEUE")
+@json_option
+@with_app
+def resume(app: Conqueue, name: str, as_json: bool) -> None:
+    """Let workers start a paused queue's tasks again.
+
+    \b
+    conqueue resume feeds
+    """
+    existing_queue(app.client(), name).resume()
+    answer(as_json, {"queue": name, "paused": False}, f"Resumed {name}.")
+
+
+def _change_each(
+    client: Client,
+    ids: tuple[str, ...],
+    change: Callable[[Task[Any]], bool],
+    verb: str,
+    as_json: bool,
+) -> None:
+    """An id that cannot be changed does not keep the rest from being changed."""
+    outcomes: dict[str, list[str]] = {verb: [], "unchanged": [], "not_found": []}
+    for task in dict.fromkeys(map(client.handle, ids)):
+        try:
+            if change(task):
+                outcomes[verb].append(task.id)
+                if not as_json:
+                    click.echo(printable(f"{verb.capitalize()} {task.id}."))
+            else:
+                note(f"{task.id} was not {verb}: its status is {task.status()}.")
+                outcomes["unchanged"].append(task.id)
+        except TaskNotFound as error:
+            note(str(error))
+            outcomes["not_found"].append(task.id)
+    if as_json:
+        print_json(outcomes)
+    if outcomes["not_found"] or outcomes["unchanged"]:
+        raise click.exceptions.Exit(Exit.NOT_FOUND if outcomes["not_found"] else Exit.FAILED)
+
+
+def _confirm_purge(queue: Queue, status: Status | None) -> bool:
+    """False if there is nothing to ask about."""
+    stats = queue.stats()
+    counts = {one: getattr(stats, one) for one in ([status] if status else _PURGED)}
+    if not any(counts.values()):
+        return False
+    parts = ", ".join(f"{count:,} {one}" for one, count in counts.items() if count)
+    question = f"Delete {counted(sum(counts.values()))} from {queue.name} for good ({parts})?"
+    try:
+        click.confirm(question, abort=True, err=True)
+    except click.Abort:
+        raise Failure("Nothing was deleted. To purge without being asked, add --yes.") from None
+    return True

@@ -1,0 +1,60 @@
+"""`conqueue dev`."""
+
+import os
+
+import click
+
+from conqueue.cli.apps import allow_host_option
+
+
+@click.command()
+@click.argument("queues", nargs=-1)
+@click.option(
+    "--app",
+    "reference",
+    envvar="CONQUEUE_APP",
+    metavar="MODULE[:NAME]",
+    help="A Conqueue or a configuration class. Default: $CONQUEUE_APP.",
+)
+@click.option("--module", "modules", multiple=True, help="Allow this module's functions and jobs.")
+@click.option("--prefix", help="The start of every key, in place of the app's.")
+@click.option("--processes", type=click.IntRange(min=1), help="How many children.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="The dashboard's. Default: 8080 if free."
+)
+@click.option("--redis-port", type=click.IntRange(1, 65535), help="Default: that of the last run.")
+@allow_host_option
+def dev(
+    queues: tuple[str, ...],
+    reference: str | None,
+    modules: tuple[str, ...],
+    prefix: str | None,
+    processes: int | None,
+    port: int | None,
+    redis_port: int | None,
+    hosts: tuple[str, ...],
+) -> None:
+    """Run a private Redis, a reloading worker and the dashboard.
+
+    Redis keeps its data in ./.conqueue/. The worker starts again whenever a Python file below the
+    current folder changes. Ctrl-C stops everything.
+
+    \b
+    conqueue dev --app myapp
+    conqueue dev --module count --port 9000
+    """
+    if not (reference or modules or hosts):
+        raise click.UsageError("Say what to run: --app myapp, or --module with your functions.")
+    from conqueue.cli.development.session import develop
+
+    shared = [f"--allow-host={host}" for host in hosts]
+    shared += [f"--prefix={prefix}"] if prefix else []
+    for_worker = [f"--module={module}" for module in modules]
+    for_worker += [f"--processes={processes}"] if processes else []
+    develop(
+        worker_arguments=[*shared, *for_worker, "--", *queues],
+        web_arguments=shared,
+        environment={**os.environ, "CONQUEUE_APP": reference or ""},
+        port=port,
+        redis_port=redis_port,
+    )

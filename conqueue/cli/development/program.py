@@ -1,0 +1,50 @@
+"""A process that `conqueue dev` starts again after each change."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+# A worker hands its tasks back at the second signal, so a long task does not hold up a reload.
+_STOPS = ((signal.SIGTERM, 2), (signal.SIGINT, 5))
+
+
+class Program:
+    def __init__(
+        self, arguments: Sequence[str], environment: Mapping[str, str], *, fds: Sequence[int] = ()
+    ) -> None:
+        self._command = [sys.executable, "-m", *arguments]
+        self._environment = environment
+        self._fds = fds
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def restart(self) -> None:
+        self.stop()
+        self._process = subprocess.Popen(
+            self._command,
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            pass_fds=self._fds,
+            start_new_session=True,
+        )
+
+    def has_just_ended(self) -> bool:
+        if self._process is None or self._process.poll() is None:
+            return False
+        self.stop()
+        return True
+
+    def stop(self) -> None:
+        if (process := self._process) is None:
+            return
+        self._process = None
+        for number, seconds in _STOPS:
+            process.send_signal(number)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(seconds)
+        # Whatever its handlers started goes too.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()

@@ -1,0 +1,71 @@
+"""What commands answer with: a line for people, JSON for scripts, and an exit status."""
+
+import dataclasses
+import json
+import re
+from datetime import UTC, datetime
+from enum import IntEnum
+
+import click
+
+from conqueue.lib.text import duration, printable
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+
+
+class Exit(IntEnum):
+    FAILED = 1
+    NO_REDIS = 3
+    NOT_FOUND = 4
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+
+
+class Failure(click.ClickException):
+    def __init__(self, message: str, status: Exit = Exit.FAILED) -> None:
+        super().__init__(printable(without_passwords(message)))
+        self.exit_code = int(status)  # type: ignore[misc,unused-ignore]
+
+
+def without_passwords(message: str) -> str:
+    """An error may quote a Redis URL that was typed in the wrong place."""
+    return re.sub(r"(\brediss?(?:\+\w+)?://)\S*@", r"\1***@", message)
+
+
+def answer(as_json: bool, data: object, text: str) -> None:
+    if as_json:
+        print_json(data)
+    else:
+        click.echo(printable(text))
+
+
+def print_json(data: object) -> None:
+    """One line of ASCII, so that no payload can steer a terminal."""
+    click.echo(json.dumps(data, default=_as_json))
+
+
+def note(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def counted(number: int, noun: str = "task") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def from_now(moment: datetime | None) -> str:
+    if moment is None:
+        return ""
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    if abs(seconds) < 1:
+        return "now"
+    return f"in {duration(seconds)}" if seconds > 0 else f"{duration(-seconds)} ago"
+
+
+def _as_json(value: object) -> object:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, bytes):  # an unreadable entry keeps its bytes
+        return value.decode(errors="backslashreplace")
+    raise TypeError(f"{type(value).__name__} is not JSON")

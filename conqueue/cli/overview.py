@@ -1,0 +1,41 @@
+"""What `conqueue info` reports."""
+
+from dataclasses import dataclass
+
+from conqueue import Client, FailureGroup, QueueStats, WorkerInfo
+
+_ERRORS_PER_QUEUE = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class QueueState(QueueStats):
+    per_second: float
+    seconds_to_empty: float | None
+
+
+@dataclass(frozen=True)
+class Overview:
+    queues: list[QueueState]
+    failures: list[FailureGroup]
+    workers: list[WorkerInfo]
+
+
+def read_overview(client: Client, scanned: list[str]) -> Overview:
+    """`scanned` adds the queues that only raw pushes made."""
+    counts = client.stats()
+    counts += client.stats(set(scanned) - {stats.name for stats in counts})
+    queues = [_state(client, stats) for stats in sorted(counts, key=lambda stats: stats.name)]
+    failures = [
+        group
+        for queue in queues
+        if queue.failed
+        for group in client.queue(queue.name).failures(_ERRORS_PER_QUEUE)
+    ]
+    failures.sort(key=lambda group: group.last_at, reverse=True)
+    return Overview(queues, failures, client.workers())
+
+
+def _state(client: Client, stats: QueueStats) -> QueueState:
+    rate = client.queue(stats.name).activity().per_second
+    left = stats.queued / rate if stats.queued and rate and not stats.paused else None
+    return QueueState(**vars(stats), per_second=rate, seconds_to_empty=left)

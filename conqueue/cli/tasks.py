@@ -1,0 +1,155 @@
+"""`conqueue list` and `conqueue show`."""
+
+import json
+from collections.abc import Iterator
+from datetime import datetime
+
+import click
+
+from conqueue import Conqueue, Queue, Status, TaskInfo
+from conqueue.cli.apps import with_app
+from conqueue.cli.names import existing_queue
+from conqueue.cli.output import counted, from_now, json_option, print_json
+from conqueue.lib.records import LISTED
+from conqueue.lib.text import duration, printable
+
+_PAGE = 250
+
+
+@click.command("list")
+@click.argument("name", metavar="QUEUE")
+@click.option(
+    "--status",
+    type=click.Choice(LISTED, case_sensitive=False),
+    default="queued",
+    show_default=True,
+)
+@click.option("--limit", type=click.IntRange(min=1), default=50, show_default=True)
+@click.option("--offset", type=click.IntRange(0, 2**31), default=0, help="Skip this many.")
+@json_option
+@with_app
+def list_tasks(
+    app: Conqueue, name: str, status: Status, limit: int, offset: int, as_json: bool
+) -> None:
+    """List a queue's tasks, with the start of each payload.
+
+    \b
+    conqueue list feeds
+    conqueue list feeds --status failed --limit 1000 --json | jq -r '.[].id'
+    """
+    queue = existing_queue(app.client(), name)
+    tasks = list(_read(queue, status, offset, limit))
+    if as_json:
+        print_json([_listed(task) for task in tasks])
+        return
+    stats = queue.stats()
+    total = getattr(stats, status)
+    if not total:
+        others = ", ".join(f"{n:,} {one}" for one in LISTED if (n := getattr(stats, one)))
+        hint = f" It has {others}: choose with --status." if others else ""
+        click.echo(f"{name} has no {status} tasks.{hint}")
+        return
+
+    from conqueue.cli import screen
+
+    when, what = {"failed": ("Failed", "Error"), "scheduled": ("Due", "Last error")}.get(
+        status, ("Started", "Worker") if status == "running" else ("Added", "Waits for")
+    )
+    rows = [[task.id, *_when_and_what(task), _preview(task)] for task in tasks]
+    headings = ["=Id", f">{when}", what, "Payload"]
+    if not any(row[2] for row in rows):
+        for cells in (headings, *rows):
+            del cells[2]
+    footer = f"{len(tasks):,} of {counted(total, f'{status} task')}."
+    if offset + limit < total:
+        footer += f" For more: --offset {offset + limit}"
+    screen.show([screen.table(headings, rows), screen.text(footer, "dim")])
+
+
+@click.command()
+@click.argument("task_id", metavar="ID")
+@json_option
+@with_app
+def show(app: Conqueue, task_id: str, as_json: bool) -> None:
+    """Show one task, with its attempts and tracebacks.
+
+    \b
+    conqueue show report-7
+    conqueue show report-7 --json | jq .result
+    """
+    task = app.client().handle(task_id)
+    info = task.info()
+    parents = [parent.id for parent in task.dependencies()]
+    if as_json:
+        progress = info.progress and info.progress._asdict()
+        print_json({**vars(info), "progress": progress, "depends_on": parents})
+        return
+    # No table here: a payload or traceback must be copied as it is, without wrapping.
+    for label, value in _facts(info, parents):
+        if value:
+            indented = printable(value).replace("\n", "\n" + " " * 12)
+            click.echo(click.style(f"{label:12}", bold=True) + indented)
+    for error in info.errors:
+        place = f" on {error.worker}" if error.worker else ""
+        heading = f"\nAttempt {error.attempt} failed {from_now(error.at)}{place}"
+        click.secho(printable(heading), fg="red", bold=True)
+        click.echo(printable(error.traceback.rstrip() or str(error)))
+
+
+def _read(queue: Queue, status: Status, offset: int, limit: int) -> Iterator[TaskInfo]:
+    end = min(offset + limit, getattr(queue.stats(), status))
+    for start in range(offset, end, _PAGE):
+        yield from queue.page(status, offset=start, count=min(_PAGE, end - start))
+
+
+def _listed(task: TaskInfo) -> dict[str, object]:
+    """A page has only the start of a payload, so it does not go by the name `data`."""
+    kept = {k: v for k, v in vars(task).items() if k not in ("data", "result", "result_error")}
+    return {**kept, "progress": task.progress and task.progress._asdict(), "preview": task.data}
+
+
+def _when_and_what(task: TaskInfo) -> tuple[str, str]:
+    error = str(task.errors[-1]) if task.errors else ""
+    match task.status:
+        case "failed":
+            return from_now(task.ended_at), error
+        case "running":
+            return from_now(task.started_at), task.worker or ""
+        case "scheduled":
+            return from_now(task.due_at), error
+    return from_now(task.added_at), task.waiting_for or ""
+
+
+def _preview(task: TaskInfo) -> str:
+    return "" if task.data is None else str(task.data)
+
+
+def _facts(task: TaskInfo, parents: list[str]) -> Iterator[tuple[str, str | None]]:
+    yield from (("Id", task.id), ("Queue", task.queue), ("Status", task.status))
+    yield from (("Waits for", task.waiting_for), ("Depends on", ", ".join(parents)))
+    yield from (("Type", task.type), ("Key", task.key), ("Attempts", str(task.attempts)))
+    if task.progress:
+        done, total = task.progress
+        yield "Progress", f"{done:,.15g}" + (f" of {total:,.15g}" if total else "")
+    yield from (("Added", _time(task.added_at)), ("Due", _time(task.due_at)))
+    yield from (("Started", _time(task.started_at)), ("Ended", _time(task.ended_at)))
+    if task.started_at and task.ended_at and task.ended_at >= task.started_at:
+        yield "Took", duration((task.ended_at - task.started_at).total_seconds())
+    yield "Worker", task.worker
+    yield "Meta", _pretty(task.meta) if task.meta else None
+    yield "Payload", None if task.data is None else _pretty(task.data)
+    if task.status == "succeeded":
+        yield "Result", task.result_error or _pretty(task.result)
+
+
+def _time(moment: datetime | None) -> str | None:
+    if moment is None:
+        return None
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S %Z} ({from_now(moment)})"
+
+
+def _pretty(value: object) -> str:
+    short = json.dumps(value, ensure_ascii=False, default=repr)
+    return (
+        short if len(short) <= 68 else json.dumps(value, ensure_ascii=False, indent=2, default=repr)
+    )

@@ -1,0 +1,42 @@
+"""Runs commands in this process, against the test's Redis."""
+
+import json
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from conqueue import GiveUp
+from conqueue.cli.main import main
+
+
+@pytest.fixture
+def cli(redis_url, monkeypatch):
+    """Checks the exit status. With --json, `.json` is the parsed output."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    variables = {"CONQUEUE_REDIS_URL": redis_url, "CONQUEUE_APP": None, "COLUMNS": "120"}
+
+    def run(*arguments, status=0, input=None):
+        done = CliRunner().invoke(main, arguments, input, variables, catch_exceptions=False)
+        assert done.exit_code == status, done.output
+        if "--json" in arguments:
+            done.json = json.loads(done.stdout)
+        return done
+
+    return run
+
+
+@pytest.fixture
+def fail(project, client):
+    """Makes a failed task in "jobs" for each message."""
+
+    def run(*messages, **options):
+        tasks = client.add_tasks("jobs", messages, **options)
+        project.drain({"jobs": give_up}, POOLSIZE_PER_WORKER=1)
+        return tasks
+
+    return run
+
+
+def give_up(message):
+    raise GiveUp(message)
