@@ -35,6 +35,8 @@ class Commands(click.Group):
             raise Failure(str(error), Exit.NOT_FOUND) from None
         except ConqueueError as error:
             raise Failure(str(error)) from None
+        except UnicodeEncodeError as error:
+            raise Failure(f"{error.object!a:.100} is not valid {error.encoding} text.") from None
         except KeyboardInterrupt:
             ctx.exit(Exit.INTERRUPTED)
         except BrokenPipeError:

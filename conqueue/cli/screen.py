@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -14,6 +15,7 @@ from conqueue.lib.text import printable
 
 Part = RenderableType
 _PIPE_WIDTH = 200
+_NARROWEST_WRAPPED = 12
 
 
 def show(parts: Iterable[Part]) -> None:
@@ -47,8 +49,11 @@ def number(count: int, style: str = "") -> Text:
     return text(f"{count:,}", style if count else "dim")
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:
-    """A heading that starts with ">" is aligned right; one with "=" is the last to be wrapped."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Part:
+    """A heading that starts with ">" is aligned right. Those and ones with "=" never wrap."""
+    cells = [[line(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    if _least_width(headings, cells) > console().width:
+        return stack(_record(headings, row) for row in cells)
     made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for heading in headings:
         made.add_column(
@@ -57,6 +62,26 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Tabl
             no_wrap=heading.startswith(("=", ">")),
             overflow="fold",
         )
-    for row in rows:
-        made.add_row(*(line(cell) if isinstance(cell, str) else cell for cell in row))
+    for row in cells:
+        made.add_row(*row)
+    return made
+
+
+def _least_width(headings: Sequence[str], rows: list[list[Text]]) -> int:
+    total = 2 * (len(headings) - 1)
+    for heading, *column in zip(headings, *rows, strict=True):
+        lines = [heading.lstrip(">="), *(one for cell in column for one in cell.plain.split("\n"))]
+        width = max(map(cell_len, lines))
+        total += width if heading.startswith(("=", ">")) else min(width, _NARROWEST_WRAPPED)
+    return total
+
+
+def _record(headings: Sequence[str], row: list[Text]) -> Table:
+    """A row that is too wide for the terminal, turned on its side."""
+    made = Table.grid(padding=(0, 2))
+    made.add_column(style="bold", no_wrap=True)
+    made.add_column(overflow="fold")
+    for heading, cell in zip(headings, row, strict=True):
+        if cell:
+            made.add_row(heading.lstrip(">="), cell)
     return made

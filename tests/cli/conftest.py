@@ -14,9 +14,10 @@ from conqueue.cli.main import main
 def cli(redis_url, monkeypatch):
     """Checks the exit status. With --json, `.json` is the parsed output."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    variables = {"CONQUEUE_REDIS_URL": redis_url, "CONQUEUE_APP": None, "COLUMNS": "120"}
+    variables = {"CONQUEUE_REDIS_URL": redis_url, "CONQUEUE_APP": None}
 
-    def run(*arguments, status=0, input=None):
+    def run(*arguments, status=0, input=None, columns=120):
+        variables["COLUMNS"] = str(columns)
         done = CliRunner().invoke(main, arguments, input, variables, catch_exceptions=False)
         assert done.exit_code == status, done.output
         if "--json" in arguments:

@@ -135,3 +135,14 @@ def test_a_closed_pipe_ends_it_quietly(redis_url):
         process.stdout.close()
 
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_a_narrow_terminal_cuts_no_name_or_id(cli, client):
+    task = client.add_task("notifications", "a payload of several words")
+
+    assert "notifications" in cli("info", columns=40).stdout
+    assert task.id in cli("list", "notifications", columns=40).stdout
+
+
+def test_an_argument_that_is_not_text_is_refused(cli):
+    assert "not valid utf-8" in cli("schedules", "run", "\udcff", status=1).stderr
