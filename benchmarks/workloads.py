@@ -121,7 +121,7 @@ def scenario(name):
     return run
 
 
-SCENARIOS = ["fan_in", "schedules", "http_tasks"]
+SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations"]
 WORKLOADS = {f.__name__: f for f in (drain, enqueue, latency, io, memory)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
 

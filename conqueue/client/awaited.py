@@ -105,6 +105,7 @@ class AsyncQueue:
     delete_failed = _awaited(Queue.delete_failed)
     page = _awaited(Queue.page)
     failures = _awaited(Queue.failures)
+    retried_errors = _awaited(Queue.retried_errors)
     activity = _awaited(Queue.activity)
     purge = _awaited(Queue.purge)
     pause = _awaited(Queue.pause)

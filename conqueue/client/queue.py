@@ -39,8 +39,9 @@ class Queue:
 
         `group` is the id of one of `failures()`.
         """
-        if error is not None and not isinstance(error, str):
-            values.refuse("error", error, "text to look for, such as 'ValueError'")
+        for name, text in (("error", error), ("group", group)):
+            if text is not None and not isinstance(text, str):
+                values.refuse(name, text, "a string")
         return control.retry_failed(self._pool, self.name, error=error, group=group)
 
     def page(
@@ -58,7 +59,13 @@ class Queue:
 
     def failures(self, limit: int = 100) -> list[FailureGroup]:
         """The failed tasks grouped by error, the group that grew last first."""
-        return insight.failures(self._pool, self.name, values.whole("limit", limit, 1, 1000))
+        return insight.error_groups(
+            self._pool, "failures", self.name, values.whole("limit", limit, 1, 1000)
+        )
+
+    def retried_errors(self) -> list[FailureGroup]:
+        """Up to 50 errors of the last hour after which a task was retried. `count` is attempts."""
+        return insight.error_groups(self._pool, "retried", self.name, 50)
 
     def activity(self) -> Activity:
         """The current rate, the last hour and day, and totals with histograms."""

@@ -16,7 +16,7 @@ def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.2g} ms" if seconds < 0.01 else f"{seconds * 1000:.0f} ms"
     if seconds < 60:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+        return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"
     size, unit, small_size, small_unit = next(row for row in _UNITS if seconds >= row[0])
     rest = int(seconds % size // small_size)
     return f"{int(seconds // size):,} {unit}" + (f" {rest} {small_unit}" if rest else "")

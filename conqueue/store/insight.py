@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Literal
 
 from conqueue.lib import layout
 from conqueue.lib.history import Activity, read_activity
@@ -24,11 +25,13 @@ def activity(pool: Pool, queue: str) -> Activity:
     return read_activity(now_ms, totals, slots)
 
 
-def failures(pool: Pool, queue: str, limit: int) -> list[FailureGroup]:
+def error_groups(
+    pool: Pool, script: Literal["failures", "retried"], queue: str, limit: int
+) -> list[FailureGroup]:
     groups: dict[bytes, FailureGroup] = {}
     for shard in pool.shards:
         for name, pattern, count, first, last, task_id in pool.run(
-            shard, "failures", queue=queue, limit=limit
+            shard, script, queue=queue, limit=limit
         ):
             group = FailureGroup(
                 id=name.decode(),

@@ -43,6 +43,7 @@ KEYS: Final = {
     "history": "#history:",
     "failures": "#failures:",
     "failure": "#failure:",
+    "retried": "#retried:",
     "timers": "#timers",
     "leases": "#leases",
     "calls": "#calls",

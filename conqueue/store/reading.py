@@ -72,7 +72,7 @@ def _waiting_for(status: Status, fields: Mapping[str, bytes]) -> str | None:
             return "a worker that has its handler"
         return "its next attempt" if "attempts" in fields else "its time"
     blocker = fields.get("blocker", b"").decode()
-    return _BLOCKERS.get(blocker, f"the limit {blocker}") if blocker else None
+    return _BLOCKERS.get(blocker, f"the {blocker} limit") if blocker else None
 
 
 def _read_error(stored: bytes) -> tuple[int, TaskError]:

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import APIRouter, Depends, Request, Response
 
-from conqueue import Client, ConfigError
+from conqueue import Client, ConfigError, QueueStats, Status
 from conqueue.lib import values
 from conqueue.lib.options import OPTION_NAMES
 from conqueue.web import schemas
+from conqueue.web.actions import QueueAction, TaskAction, act_on_queue, act_on_task
 from conqueue.web.inputs import read_fields, read_task_options
 
 router = APIRouter()
@@ -20,6 +21,12 @@ def get_client(request: Request) -> Client:
     return client
 
 
+def get_stats(request: Request) -> list[QueueStats]:
+    stats: list[QueueStats] = request.app.state.queues.stats()
+    return stats
+
+
+AllStats = Annotated[list[QueueStats], Depends(get_stats)]
 TheClient = Annotated[Client, Depends(get_client)]
 Fields = Annotated[dict[str, Any], Depends(read_fields)]
 
@@ -49,6 +56,69 @@ def add_task(client: TheClient, queue: str, fields: Fields) -> Response:
 @router.get("/api/tasks/{task_id:path}", summary="A task, with its status, result and errors")
 def get_task(client: TheClient, task_id: str) -> Response:
     return reply(client.handle(task_id).info())
+
+
+@router.post("/api/tasks/{task_id:path}/{action}", summary="Cancel, retry or delete a task")
+def change_task(client: TheClient, task_id: str, action: TaskAction) -> Response:
+    """`done` is false if the task was in no state for it."""
+    return reply({"done": act_on_task(client, task_id, action)})
+
+
+@router.get("/api/queues", summary="Every queue, with its counts by status")
+def list_queues(queues: AllStats) -> Response:
+    return reply(queues)
+
+
+@router.get("/api/queues/{queue:path}/tasks", summary="A page of a queue's tasks")
+def list_tasks(
+    client: TheClient,
+    queue: str,
+    status: Status = "queued",
+    offset: int = 0,
+    count: int = 50,
+    group: str | None = None,
+) -> Response:
+    """Each task's `data` is only the start of its JSON, as text."""
+    return reply(client.queue(queue).page(status, offset=offset, count=count, group=group))
+
+
+@router.get("/api/queues/{queue:path}/failures", summary="A queue's failed tasks, grouped by error")
+def list_failures(client: TheClient, queue: str, limit: int = 100) -> Response:
+    return reply(client.queue(queue).failures(limit))
+
+
+@router.get("/api/queues/{queue:path}/retried", summary="The last hour's errors that were retried")
+def list_retried(client: TheClient, queue: str) -> Response:
+    return reply(client.queue(queue).retried_errors())
+
+
+@router.get("/api/queues/{queue:path}/activity", summary="A queue's rate, history and totals")
+def get_activity(client: TheClient, queue: str) -> Response:
+    return reply(client.queue(queue).activity())
+
+
+@router.post(
+    "/api/queues/{queue:path}/{action}",
+    summary="Pause, resume or purge a queue; retry or delete its failed tasks",
+)
+def change_queue(client: TheClient, queue: str, action: QueueAction, fields: Fields) -> Response:
+    """Filters: `status` for purge, `error` or `group` for retry, `group` for delete-failed."""
+    return reply({"tasks": act_on_queue(client, queue, action, fields)})
+
+
+@router.get("/api/workers", summary="The living workers, with what their children run")
+def list_workers(client: TheClient) -> Response:
+    return reply(client.workers())
+
+
+@router.get("/api/schedules", summary="The schedules, with their last and next runs")
+def list_schedules(client: TheClient) -> Response:
+    return reply(client.schedules())
+
+
+@router.post("/api/schedules/{name:path}/run", status_code=202, summary="Run a schedule now")
+def run_schedule(client: TheClient, name: str) -> Response:
+    return reply({"id": client.run_schedule(name).id}, 202)
 
 
 def add_from_fields(client: Client, queue: str, fields: dict[str, Any]) -> str:

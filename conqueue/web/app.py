@@ -6,8 +6,10 @@ with needs_extra("web"):
     from fastapi import FastAPI, Request, Response
     from fastapi.exceptions import RequestValidationError
     from starlette.exceptions import HTTPException
+    from starlette.staticfiles import StaticFiles
 
-    from conqueue.web import api
+    from conqueue.web import api, forms, metrics, pages
+    from conqueue.web.rendering import render
 
 from conqueue import (
     ConfigError,
@@ -17,7 +19,8 @@ from conqueue import (
     StoreError,
     TaskNotFound,
 )
-from conqueue.web.guard import Guard, Token, error_response
+from conqueue.web.guard import Guard, Token, error_response, wants_page
+from conqueue.web.known_queues import KnownQueues
 
 _ROOM_FOR_OPTIONS = 256 * 1024
 
@@ -31,7 +34,10 @@ def make_web(app: Conqueue) -> FastAPI:
     web = FastAPI(title="conqueue", docs_url=None, redoc_url=None)
     web.state.client = app.client()
     web.state.token = token = Token(app.settings.web_token)
-    web.include_router(api.router)
+    web.state.queues = KnownQueues(app.client())
+    for module in (api, metrics, pages, forms):
+        web.include_router(module.router)
+    web.mount("/static", StaticFiles(packages=[("conqueue.web", "static")]))
     for kind in (ConqueueError, HTTPException, RequestValidationError):
         web.add_exception_handler(kind, _show_error)
     web.add_middleware(Guard, token, app.settings.max_payload_bytes + _ROOM_FOR_OPTIONS)
@@ -52,4 +58,6 @@ def _show_error(request: Request, error: Exception) -> Response:
             status, message = 404, str(error)
         case _:
             status, message = 400, str(error)
+    if wants_page(request):
+        return render(request, "error", status, code=status, message=message)
     return error_response(status, message)

@@ -91,7 +91,9 @@ class Guard:
         path = own_path(request)
         if request.method not in ("GET", "HEAD") and _is_cross_origin(request):
             return error_response(403, "A change from another origin is refused.")
-        if path not in _OPEN_PATHS and not self._token.admits(request):
+        # The login page needs its style.
+        is_open = path in _OPEN_PATHS or path.startswith("/static/")
+        if not is_open and not self._token.admits(request):
             if request.method == "GET" and wants_page(request):
                 query = f"?{request.url.query}" if request.url.query else ""
                 return RedirectResponse(
@@ -100,8 +102,9 @@ class Guard:
             message = "Send WEB_TOKEN as a Bearer token or a Basic password."
             return error_response(401, message, {"WWW-Authenticate": _challenge(request)})
         length = request.headers.get("content-length", "")
-        limit = 4096 if path in _OPEN_PATHS else self._max_body_bytes
-        if length.isdecimal() and int(length) > limit:
+        if is_open and ("transfer-encoding" in request.headers or len(length) > 4):
+            return error_response(413, "A login's body must be short, with a Content-Length.")
+        if length.isdecimal() and int(length) > self._max_body_bytes:
             return error_response(413, self._too_large)
         return None
 

@@ -46,7 +46,7 @@ def test_a_running_limit_is_reached_and_never_exceeded(project, client, ledger, 
         project.start_worker(HANDLERS)
     ledger.wait_for("start", count=3)
     assert_stays(lambda: len(ledger.entries("start")) == 3, seconds=0.7)
-    assert held[3].info().waiting_for == f"the limit {limit}"
+    assert held[3].info().waiting_for == f"the {limit} limit"
     ledger.open_gate("all")
     assert [task.result(timeout=30) for task in quick] == [task.id for task in quick]
     assert most_at_once(ledger) == 3

@@ -81,3 +81,13 @@ def test_history_reuses_its_slots_and_forgets_what_was_in_them(client, child):
     child.succeed(child.claim())
     assert sum(period.succeeded for period in client.queue("jobs").activity().hour) == 1
     assert child.redis("HLEN", "conqueue#history:jobs") == 62
+
+
+def test_errors_that_are_retried_show_at_once_in_bounded_space(client, child):
+    task = client.add_task("jobs", 1)
+    for kind in ["A"] * 3 + [f"Kind{chr(65 + n // 26)}{chr(65 + n % 26)}" for n in range(60)]:
+        child.settle(child.claim(), "retry", body=describe_error(kind, "try 7"))
+        if kind == "A":
+            [first] = client.queue("jobs").retried_errors()
+    assert (first.error, first.count, first.last_task_id) == ("A: try …", 3, task.id)
+    assert child.redis("HLEN", "conqueue#retried:jobs") == 50

@@ -49,7 +49,7 @@ def test_a_key_runs_no_more_than_its_limit(child, other, add):
     tasks = add("a1", "a2", "a3", "b1")
     batch = child.claim(9)
     assert (payloads(batch), other.claim(9)) == (["a1", "b1", "a2"], None)
-    assert tasks[2].info().waiting_for == "the limit max_running_per_key"
+    assert tasks[2].info().waiting_for == "the max_running_per_key limit"
     child.succeed(batch, only=slice(1))
     assert payloads(other.claim(9)) == ["a3"]
 
@@ -94,7 +94,7 @@ def test_a_rate_per_key_holds_back_that_key_alone(child, add):
     batch = child.claim(9, serial=False)
     child.succeed(batch)
     assert (payloads(batch), child.claim(9)) == (["a1", "b1", "a2"], None)
-    assert (tasks[0].info().key, tasks[2].info().waiting_for) == ("a", "the limit rate_per_key")
+    assert (tasks[0].info().key, tasks[2].info().waiting_for) == ("a", "the rate_per_key limit")
     child.limit()
     assert payloads(child.claim(9)) == ["a3"]
 
@@ -145,7 +145,7 @@ def test_permits_never_exceed_max_running_and_come_back_with_a_lease(client, chi
     task = client.add_task("jobs", 1)
     assert child.exchange(count=1).word == "limited"
     assert (child.permit(2), other.permit(2), other.permit(2, running=1, used=1)) == (2, 1, 0)
-    assert task.info().waiting_for == "the limit max_running"
+    assert task.info().waiting_for == "the max_running limit"
     other.reap(child)
     assert other.permit(9, running=1) == 2
 

@@ -90,9 +90,8 @@ local function finish_unrun(task, status)
 end
 
 local function fail(task, error_json, worker)
-  local problem = cjson.decode(error_json)
   record_error(task, error_json, worker)
-  save(task, "cause", problem.type .. ": " .. problem.message)
+  save(task, "cause", cause_of(error_json))
   close(task, "failed")
   join_group(task)
   redis.call("RPUSH", key.ready .. task.queue .. FAILED_SUFFIX, task.entry)

@@ -13,12 +13,42 @@ local function pattern_of(cause)
   return message == "" and kind or kind .. ": " .. message
 end
 
+local function cause_of(error_json)
+  local problem = cjson.decode(error_json)
+  return problem.type .. ": " .. problem.message
+end
+
+local function group_of(pattern)
+  return redis.sha1hex(pattern):sub(1, 16)
+end
+
+-- Retries can go on for hours before a task fails, so the last hour's errors are kept as well.
+local RETRIED_MS, MAX_RETRIED = 3600000, 50
+
+local function note_retry(task, error_json)
+  local retried, pattern = key.retried .. task.queue, pattern_of(cause_of(error_json))
+  local stored = redis.call("HGET", retried, pattern)
+  local seen = stored and cjson.decode(stored)
+  if not seen or seen.last < now - RETRIED_MS then seen = {count = 0, first = now} end
+  if not stored and redis.call("HLEN", retried) >= MAX_RETRIED then
+    local all, stalest, its_last = redis.call("HGETALL", retried), nil, math.huge
+    for i = 1, #all, 2 do
+      local last = cjson.decode(all[i + 1]).last
+      if last < its_last then stalest, its_last = all[i], last end
+    end
+    redis.call("HDEL", retried, stalest)
+  end
+  seen.count, seen.last, seen.id = seen.count + 1, now, task.id
+  redis.call("HSET", retried, pattern, cjson.encode(seen))
+  redis.call("PEXPIRE", retried, RETRIED_MS)
+end
+
 local function members_of(queue, group)
   return key.failure .. queue .. " " .. group
 end
 
 local function join_group(task)
-  local group = redis.sha1hex(pattern_of(task.cause)):sub(1, 16)
+  local group = group_of(pattern_of(task.cause))
   redis.call("HSET", task.hash, "group", group)
   redis.call("ZADD", members_of(task.queue, group), NOW, task.entry)
   redis.call("ZADD", key.failures .. task.queue, NOW, group)

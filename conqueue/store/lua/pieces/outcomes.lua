@@ -47,6 +47,7 @@ function OUTCOMES.retry(task, claim, delay_ms, error_json)
   end_attempt(task, claim)
   increase(task, "failures")
   tally(task.queue, "retried", 1)
+  note_retry(task, error_json)
   if task.suspicion then unset(task, "suspicion") end
   record_error(task, error_json, claim.worker)
   schedule(task, now + delay_ms)
@@ -103,6 +104,7 @@ function OUTCOMES.crash(task, claim, _, error_json)
   end
   end_attempt(task, claim)
   tally(task.queue, "retried", 1)
+  note_retry(task, error_json)
   record_error(task, error_json, claim.worker)
   OUTCOMES.hand_back(task)
 end

@@ -1,0 +1,58 @@
+"""Turns history into the bars that templates/parts.html draws."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from conqueue import Period
+from conqueue.lib.text import duration
+
+
+@dataclass(frozen=True)
+class Bar:
+    start: datetime
+    height: float  # out of 100
+    label: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    kind: str
+    summary: str
+    top: str
+    bars: list[Bar]
+
+
+def make_charts(histories: Sequence[Sequence[Period]]) -> list[Chart]:
+    """Throughput, failures and duration, for those queues together."""
+    columns = list(zip(*histories, strict=True))
+    starts = [column[0].start for column in columns]
+    succeeded = [sum(period.succeeded for period in column) for column in columns]
+    errors = [sum(period.errors for period in column) for column in columns]
+    attempts = [sum(period.attempts for period in column) for column in columns]
+    seconds = [sum(period.run_seconds for period in column) for column in columns]
+    means = [total / max(count, 1) for total, count in zip(seconds, attempts, strict=True)]
+    per = f"per {duration(columns[0][0].seconds).removeprefix('1 ')}" if columns else ""
+
+    def chart(
+        title: str, kind: str, summary: str, heights: Sequence[float], say: Callable[[float], str]
+    ) -> Chart:
+        top = max(heights, default=0)
+        bars = [
+            Bar(start, max(2, 100 * height / top) if height else 0, say(height))
+            for start, height in zip(starts, heights, strict=True)
+        ]
+        return Chart(title, kind, summary, f"peak {say(top)}" if top else "", bars)
+
+    def tasks(count: float) -> str:
+        return f"{count:,.0f} {per}"
+
+    mean = (
+        f"{duration(sum(seconds) / sum(attempts))} on average" if sum(attempts) else "no attempts"
+    )
+    return [
+        chart("Throughput", "succeeded", f"{sum(succeeded):,} succeeded", succeeded, tasks),
+        chart("Failures", "failed", f"{sum(errors):,} failed attempts", errors, tasks),
+        chart("Duration", "running", mean, means, duration),
+    ]

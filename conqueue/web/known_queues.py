@@ -1,0 +1,34 @@
+"""Every queue's name, without making a page wait for a scan of Redis's keys."""
+
+import math
+import threading
+import time
+from contextlib import suppress
+
+from conqueue import Client, ConqueueError, QueueStats
+
+_RESCAN_SECONDS = 60
+_FIRST_WAIT_SECONDS = 0.05
+
+
+class KnownQueues:
+    """Only a scan finds a queue that raw pushes made and no worker has served."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._scanned: list[str] = []
+        self._scanned_at = -math.inf
+
+    def stats(self) -> list[QueueStats]:
+        if time.monotonic() > self._scanned_at + _RESCAN_SECONDS:
+            self._scanned_at = time.monotonic()
+            scan = threading.Thread(target=self._scan, daemon=True)
+            scan.start()
+            scan.join(_FIRST_WAIT_SECONDS)
+        known = self._client.stats()
+        others = set(self._scanned) - {stats.name for stats in known}
+        return sorted(known + (self._client.stats(others) if others else []), key=lambda s: s.name)
+
+    def _scan(self) -> None:
+        with suppress(ConqueueError):  # the page that asked says why
+            self._scanned = [queue.name for queue in self._client.queues()]

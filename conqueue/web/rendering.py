@@ -1,0 +1,87 @@
+"""Renders a template. Whatever it shows is escaped, and its control characters are spelt out."""
+
+import json
+from datetime import UTC, datetime
+from functools import cache, partial
+from typing import Any
+from urllib.parse import unquote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from conqueue.lib.records import LISTED
+from conqueue.lib.text import duration, printable
+from conqueue.web.guard import own_path, root
+
+NOTICE_COOKIE = "conqueue_notice"
+_MAX_SHOWN_CHARACTERS = 20_000
+
+
+def render(request: Request, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
+    # A page's own refresh must not use up the notice that is meant for the next page.
+    refresh = "x-refresh" in request.headers
+    notice = "" if refresh else unquote(request.cookies.get(NOTICE_COOKIE, ""))
+    query = f"?{request.url.query}" if request.url.query else ""
+    text = (
+        _environment()
+        .get_template(f"{template}.html")
+        .render(
+            link=partial(link, request),
+            here=own_path(request) + query,
+            view=template,
+            notice=notice,
+            live=request.method == "GET",
+            **context,
+        )
+    )
+    response = HTMLResponse(text.encode(errors="replace"), status)
+    if notice:
+        response.delete_cookie(NOTICE_COOKIE, path=root(request) or "/")
+    return response
+
+
+def link(request: Request, path: str, /, **query: object) -> str:
+    """Names and ids go in the query, where a browser leaves "/" and ".." alone."""
+    given = {name: value for name, value in query.items() if value is not None}
+    return root(request) + path + (f"?{urlencode(given)}" if given else "")
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("conqueue.web"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        number="{:,}".format, duration=duration, relative=_relative, pretty=_pretty
+    )
+    environment.globals.update(LISTED=LISTED)
+    return environment
+
+
+def _as_text(value: object) -> object:
+    return value if isinstance(value, Markup) else printable(str(value))
+
+
+def _relative(moment: datetime) -> str:
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    rounded = duration(abs(seconds)) if abs(seconds) >= 10 else f"{abs(seconds):.0f} s"
+    return "now" if abs(seconds) < 1 else f"in {rounded}" if seconds > 0 else f"{rounded} ago"
+
+
+def _pretty(value: object) -> str:
+    """Indented JSON, of which only the start is built. An unreadable push is shown as its bytes."""
+    text = repr(value[: _MAX_SHOWN_CHARACTERS + 1]) if isinstance(value, bytes) else ""
+    for piece in () if text else json.JSONEncoder(indent=2, ensure_ascii=False).iterencode(value):
+        text += piece
+        if len(text) > _MAX_SHOWN_CHARACTERS:
+            break
+    if len(text) > _MAX_SHOWN_CHARACTERS:
+        return text[:_MAX_SHOWN_CHARACTERS] + "\n… The JSON API has the rest."
+    return text
