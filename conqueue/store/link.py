@@ -62,7 +62,10 @@ class Link:
         """
         if inputs or not arguments:
             named = {k: v for k, v in inputs.items() if v is not None}
-            arguments = (dump(self._budgets | named), *arguments)
+            try:
+                arguments = (dump(self._budgets | named), *arguments)
+            except UnicodeEncodeError as error:
+                raise ConfigError(f"{error.object!r:.100} is not valid Unicode.") from None
         if wait_ms:
             return self._persist(shard, Route.evaluate_safely, name, arguments, wait_ms)
         return self._persist(shard, Route.evaluate, name, arguments)
