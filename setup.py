@@ -7,6 +7,8 @@ EXTRAS = {
     "http": ["httpx>=0.28", "standardwebhooks"],
     "web": ["fastapi>=0.116", "uvicorn>=0.30", "jinja2", "prometheus-client", "python-multipart"],
     "reload": ["watchfiles>=0.21"],
+    "otel": ["opentelemetry-api>=1.27"],
+    "django": ["django>=6; python_version >= '3.12'"],
     "gevent": ["gevent>=24.2"],
 }
 EVERY_EXTRA = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
@@ -15,6 +17,7 @@ DEVELOPMENT = [
     "hypothesis",
     "import-linter>=2.18",
     "mypy",
+    "opentelemetry-sdk",
     "playwright",
     "psutil",
     "feedparser",

@@ -86,6 +86,7 @@ def import_ms(trial, statement):
 def memory(trial, about):
     figures = {
         "import_ms": import_ms(trial, f"import {about['package']}"),
+        "import_redis_ms": import_ms(trial, "import redis"),
         "import_usable_ms": import_ms(trial, about["import"]),
     }
     trial.client("load", 1)

@@ -12,9 +12,11 @@ from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import (
     ConfigError,
     ConqueueError,
+    DependencyFailed,
     GiveUp,
     Later,
     MissingExtra,
+    NoHandler,
     PayloadError,
     ProcessDied,
     QueueNameError,
@@ -30,6 +32,7 @@ from conqueue.lib.exceptions import (
 from conqueue.lib.history import Activity, Histogram, Period
 from conqueue.lib.job import Job
 from conqueue.lib.records import (
+    Addition,
     ChildInfo,
     FailureGroup,
     Holding,
@@ -51,6 +54,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Activity",
+    "Addition",
     "AsyncClient",
     "AsyncQueue",
     "AsyncTask",
@@ -61,6 +65,7 @@ __all__ = [
     "Conqueue",
     "ConqueueError",
     "CurrentTask",
+    "DependencyFailed",
     "FailureGroup",
     "GiveUp",
     "Histogram",
@@ -68,6 +73,7 @@ __all__ = [
     "Job",
     "Later",
     "MissingExtra",
+    "NoHandler",
     "PayloadError",
     "Period",
     "ProcessDied",

@@ -12,7 +12,14 @@ from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import read_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides
-from conqueue.lib.registry import Definition, Event, Registry, check_not_generator, function_name
+from conqueue.lib.registry import (
+    Definition,
+    Event,
+    Registry,
+    as_context,
+    check_not_generator,
+    function_name,
+)
 from conqueue.lib.schedules import TaskFunctionOptions, TimingOptions, read_schedule
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.signature import Signature
@@ -28,6 +35,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., object])
+Finder = TypeVar("Finder", bound=Callable[[str], Callable[..., Any] | None])
 Config = type[BaseConfig] | BaseConfig
 
 
@@ -37,6 +45,7 @@ class Conqueue:
     def __init__(self, config: Config = BaseConfig) -> None:
         self.config = config
         self.registry = Registry()
+        self.extensions: dict[str, object] = {}  # for adapters to keep what they need, by name
         self._pool = Pool(find_topology(read_settings(config)))
         self._client = Client(self._pool, self.registry)
 
@@ -111,8 +120,21 @@ class Conqueue:
 
     def around_task(self, hook: Hook) -> Hook:
         """Run a generator around each attempt. It may take the current task, and yields once."""
-        self.registry.add_around(hook)
+        self.registry.around.append(as_context(hook))
         return hook
+
+    def around_add(self, hook: Hook) -> Hook:
+        """Run a generator around each add, in the producer. It may take an Addition."""
+        self.registry.around_add.append(as_context(hook))
+        return hook
+
+    def task_finder(self, finder: Finder) -> Finder:
+        """Have workers ask `finder(name)` for a function that they do not know, or None.
+
+        The name comes from Redis, so the finder decides what may be imported and called.
+        """
+        self.registry.finders.append(finder)
+        return finder
 
     def web(self) -> "FastAPI":
         """The ASGI application that `conqueue web` serves. It can be mounted under any path."""

@@ -1,12 +1,12 @@
 """What commands answer with: a line for people, JSON for scripts, and an exit status."""
 
-import dataclasses
 import json
 import re
 from datetime import UTC, datetime
 from enum import IntEnum
 
 import click
+import msgspec
 
 from conqueue.lib.text import duration, printable
 
@@ -62,8 +62,8 @@ def from_now(moment: datetime | None) -> str:
 
 
 def _as_json(value: object) -> object:
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, bytes):  # an unreadable entry keeps its bytes

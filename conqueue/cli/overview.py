@@ -1,20 +1,19 @@
 """What `conqueue info` reports."""
 
-from dataclasses import dataclass
+from msgspec import Struct
+from msgspec.structs import asdict
 
 from conqueue import Client, FailureGroup, QueueStats, WorkerInfo
 
 _ERRORS_PER_QUEUE = 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class QueueState(QueueStats):
+class QueueState(QueueStats, frozen=True, kw_only=True):
     per_second: float
     seconds_to_empty: float | None
 
 
-@dataclass(frozen=True)
-class Overview:
+class Overview(Struct, frozen=True):
     queues: list[QueueState]
     failures: list[FailureGroup]
     workers: list[WorkerInfo]
@@ -38,4 +37,4 @@ def read_overview(client: Client, scanned: list[str]) -> Overview:
 def _state(client: Client, stats: QueueStats) -> QueueState:
     rate = client.queue(stats.name).activity().per_second
     left = stats.queued / rate if stats.queued and rate and not stats.paused else None
-    return QueueState(**vars(stats), per_second=rate, seconds_to_empty=left)
+    return QueueState(**asdict(stats), per_second=rate, seconds_to_empty=left)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 import click
+from msgspec.structs import asdict
 
 from conqueue import Conqueue, Queue, Status, TaskInfo
 from conqueue.cli.apps import with_app
@@ -82,7 +83,7 @@ def show(app: Conqueue, task_id: str, as_json: bool) -> None:
     parents = [parent.id for parent in task.dependencies()]
     if as_json:
         progress = info.progress and info.progress._asdict()
-        print_json({**vars(info), "progress": progress, "depends_on": parents})
+        print_json({**asdict(info), "progress": progress, "depends_on": parents})
         return
     # No table here: a payload or traceback must be copied as it is, without wrapping.
     for label, value in _facts(info, parents):
@@ -104,7 +105,7 @@ def _read(queue: Queue, status: Status, offset: int, limit: int) -> Iterator[Tas
 
 def _listed(task: TaskInfo) -> dict[str, object]:
     """A page has only the start of a payload, so it does not go by the name `data`."""
-    kept = {k: v for k, v in vars(task).items() if k not in ("data", "result", "result_error")}
+    kept = {k: v for k, v in asdict(task).items() if k not in ("data", "result", "result_error")}
     return {**kept, "progress": task.progress and task.progress._asdict(), "preview": task.data}
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Unpack
 
 import msgspec
@@ -15,9 +16,18 @@ from conqueue.lib import codec, http_tasks, layout
 from conqueue.lib.exceptions import ConfigError, PayloadError, ScheduleNotFound
 from conqueue.lib.job import Job
 from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
-from conqueue.lib.options import BulkOptions, HasId, TaskOptions, id_of, merge_options, read_options
+from conqueue.lib.options import (
+    BulkOptions,
+    HasId,
+    Options,
+    TaskOptions,
+    id_of,
+    merge_options,
+    read_options,
+    with_meta,
+)
 from conqueue.lib.payloads import read_call
-from conqueue.lib.records import QueueStats, ScheduleInfo, WorkerInfo
+from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, WorkerInfo
 from conqueue.lib.registry import Definition, Registry
 from conqueue.lib.schedules import ScheduleOptions, read_schedule
 from conqueue.lib.signature import Arguments, Signature
@@ -216,7 +226,10 @@ class Client:
             )
         queue = check_queue_name(queue)
         options = read_options(given) if given else None
-        ids = adding.add(self._pool, queue, kind, payloads, options)
+        if self._registry.around_add:
+            ids = self._add_within_hooks(queue, kind, payloads, options)
+        else:
+            ids = adding.add(self._pool, queue, kind, payloads, options)
 
         if kind == layout.DATA:
             definition = self._registry.handlers.get(queue)
@@ -229,6 +242,19 @@ class Client:
         if signature or not result_ttl:
             origin = origin._replace(keeps_result=result_ttl > 0, signature=signature)
         return [Task(task_id, origin) for task_id in ids]
+
+    def _add_within_hooks(
+        self, queue: str, kind: int, payloads: list[bytes], options: Options | None
+    ) -> list[str]:
+        meta = codec.decode(options.fields.get("meta", "{}")) if options else {}
+        addition = Addition(queue=queue, count=len(payloads), meta=meta, ids=[])
+        with ExitStack() as hooks:
+            for hook in self._registry.around_add:
+                hooks.enter_context(hook(addition))
+            options = with_meta(options, addition.meta) if addition.meta else options
+            addition.ids = adding.add(self._pool, queue, kind, payloads, options)
+            return addition.ids
+        raise ConfigError("An around_add hook swallowed an add's error; let it through.")
 
 
 def _check_bulk(options: Mapping[str, object]) -> None:

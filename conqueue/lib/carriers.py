@@ -93,7 +93,12 @@ def _is_json(kind: kinds.Type, seen: set[int]) -> bool:
 
 
 def _is_carried(cls: Any) -> bool:
-    return isinstance(cls, type) and issubclass(cls, PurePath)
+    return isinstance(cls, type) and (issubclass(cls, PurePath) or _is_model(cls))
+
+
+def _is_model(cls: type) -> bool:
+    """Whether it is Pydantic's, without importing Pydantic."""
+    return hasattr(cls, "model_validate_json") and hasattr(cls, "model_dump")
 
 
 def _flatten(value: object) -> Any:
@@ -103,6 +108,8 @@ def _flatten(value: object) -> Any:
 def _flatten_custom(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
+    if _is_model(type(value)):
+        return value.model_dump(mode="json", by_alias=False, round_trip=True)
     if isinstance(value, str):
         return str.__str__(value)
     raise TypeError(f"{type(value).__name__} cannot be stored as JSON")
@@ -110,4 +117,7 @@ def _flatten_custom(value: Any) -> Any:
 
 def _build_custom(annotation: Any, plain: Any) -> Any:
     cls = get_origin(annotation) or annotation
+    if isinstance(cls, type) and _is_model(cls):
+        # As JSON, since a strict model takes a date's text only from there.
+        return annotation.model_validate_json(dump(plain), by_name=True)
     return cls(plain) if _is_carried(cls) else plain  # msgspec checks the type of what we return

@@ -47,7 +47,15 @@ class MissingExtra(ConfigError, ImportError):
 
 
 class ProcessDied(ConqueueError):
-    """What a task_failed hook is given for a task whose process kept dying."""
+    """A task's error: its process died. A task_failed hook is given one."""
+
+
+class DependencyFailed(ConqueueError):
+    """A task's error: one of its parents did not succeed."""
+
+
+class NoHandler(ConqueueError):
+    """A task's error: for an hour, no worker had its handler."""
 
 
 class TaskNotFound(ConqueueError, LookupError):

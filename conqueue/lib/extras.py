@@ -12,7 +12,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        python = " It needs Python 3.12 or later." if extra == "django" else ""
         raise MissingExtra(
-            f"This needs {error.name}, from conqueue's {extra!r} extra. "
+            f"This needs {error.name}, from conqueue's {extra!r} extra.{python} "
             f"In your clone of conqueue, run: pip install '.[{extra}]'"
         ) from None

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import accumulate
+
+from msgspec import Struct
 
 BOUNDS_SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 3600, float("inf"))
 OUTCOMES = ("succeeded", "retried", "failed", "cancelled", "expired")
@@ -12,8 +13,7 @@ OUTCOMES = ("succeeded", "retried", "failed", "cancelled", "expired")
 _RINGS = {"s": (5, 13), "m": (60, 60), "h": (1800, 48)}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Period:
+class Period(Struct, frozen=True, kw_only=True):
     """`errors` counts failed attempts, whether or not they were retried."""
 
     start: datetime
@@ -24,14 +24,12 @@ class Period:
     run_seconds: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Histogram:
+class Histogram(Struct, frozen=True, kw_only=True):
     buckets: list[tuple[float, int]]  # each bound in seconds, and how many were at or under it
     total_seconds: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class Activity:
+class Activity(Struct, frozen=True, kw_only=True):
     """`outcomes`, `wait` and `run` count from the queue's first task."""
 
     per_second: float  # attempts that ended, over up to the last minute

@@ -1,9 +1,10 @@
 """The options that an add takes, checked."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Protocol
+
+from msgspec import Struct, field, structs
 
 from conqueue.lib import codec, values
 from conqueue.lib.exceptions import ConfigError
@@ -24,6 +25,7 @@ class DecoratorOptions(PolicyOptions, total=False):
     delay: float | timedelta | None
     expires: float | timedelta | datetime | None
     at_front: bool | None
+    keep_payload: bool | None
     key: str | None
     meta: Mapping[str, Any] | None
 
@@ -42,8 +44,7 @@ class TaskOptions(BulkOptions, total=False):
 OPTION_NAMES = tuple(TaskOptions.__annotations__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(Struct, frozen=True, kw_only=True):
     """`fields` are add.lua's inputs of the same names."""
 
     fields: dict[str, Any] = field(default_factory=dict)
@@ -89,6 +90,12 @@ def merge_options(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
     return {**usual, **({"delay": None, "at": None} if timed else {}), **given}
 
 
+def with_meta(options: Options | None, meta: Mapping[str, Any]) -> Options:
+    options = options or Options()
+    fields = {name: value for name, value in options.fields.items() if name != "only_key"}
+    return structs.replace(options, fields={**fields, "meta": encode_meta(meta)})
+
+
 def encode_meta(meta: object) -> str:
     if not isinstance(meta, Mapping):
         values.refuse("meta", meta, "a dict, such as {'user': 7}")
@@ -113,7 +120,7 @@ def _read_field(name: str, value: Any) -> dict[str, Any]:
             return {"expires_at_ms": _epoch_ms(name, value)}
         case "expires":
             return {"expires_in_ms": values.milliseconds(values.positive_seconds(name, value))}
-        case "at_front" | "allow_failure":
+        case "at_front" | "allow_failure" | "keep_payload":
             return {name: True} if values.flag(name, value) else {}
         case "key" | "unique":
             return {name: _label(name, value)}

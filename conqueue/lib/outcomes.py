@@ -1,8 +1,9 @@
 """What a child reports about the tasks that it claimed."""
 
 import traceback
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from conqueue.lib.codec import dump
 
@@ -34,8 +35,7 @@ class Outcome(NamedTuple):
     body: bytes = b""
 
 
-@dataclass
-class Report:
+class Report(Struct):
     """Outcomes for some or all tasks of one claim.
 
     The commonest outcome, a plain task's small result, is a ready-made line in `results`,
@@ -61,13 +61,16 @@ def describe_exception(error: BaseException) -> bytes:
     except Exception:
         message = "(its __str__ failed)"
     text = "".join(traceback.format_exception(error))
-    return describe_error(type(error).__name__, message, text, type(error).__module__)
+    kind = type(error)
+    return describe_error(kind.__name__, message, text, f"{kind.__module__}.{kind.__qualname__}")
 
 
-def describe_error(kind: str, message: str, text: str = "", module: str = "conqueue") -> bytes:
+def describe_error(kind: str, message: str, text: str = "", path: str = "") -> bytes:
     message = _shorten(message, _MAX_MESSAGE_BYTES)
     text = _shorten(text, MAX_ERROR_BYTES - len(message.encode()))
-    return dump({"type": kind, "message": message, "traceback": text, "module": module})
+    return dump(
+        {"type": kind, "message": message, "traceback": text, "path": path or f"conqueue.{kind}"}
+    )
 
 
 def _shorten(text: str, max_bytes: int) -> str:

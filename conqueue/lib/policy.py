@@ -2,9 +2,10 @@
 
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, TypedDict
+
+from msgspec import Struct, structs
 
 from conqueue.lib import values
 
@@ -27,15 +28,14 @@ POLICY_READERS: Mapping[str, Callable[[str, object], object]] = {
 }
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(Struct, frozen=True):
     retries: int
     backoff: tuple[float, float]
     timeout: float | None
     result_ttl: float
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Policy":
-        return replace(self, **overrides) if overrides else self
+        return structs.replace(self, **overrides) if overrides else self
 
     def retry_delay_ms(self, earlier_failures: int) -> int | None:
         """The wait before the next attempt if this one fails, or None if it is the last."""

@@ -1,8 +1,9 @@
 """The setting QUEUES: what differs from one queue to the next."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError, QueueNameError
@@ -19,8 +20,7 @@ _LIMIT_READERS: Mapping[str, Callable[[str, object], object]] = {
 }
 
 
-@dataclass(frozen=True)
-class QueueSettings:
+class QueueSettings(Struct, frozen=True):
     policy: Policy
     limits: Mapping[str, object]  # as Redis records them
     weight: float | None

@@ -1,8 +1,9 @@
 """What the client reports. Records are frozen and hold no connection."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, get_args
+
+from msgspec import Struct
 
 Status = Literal[
     "waiting", "scheduled", "queued", "running", "succeeded", "failed", "cancelled", "expired"
@@ -13,8 +14,7 @@ ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "expir
 LISTED: tuple[Status, ...] = ("queued", "running", "scheduled", "waiting", "failed")
 
 
-@dataclass(frozen=True, kw_only=True)
-class TaskError:
+class TaskError(Struct, frozen=True, kw_only=True):
     """How one attempt went wrong."""
 
     type: str
@@ -34,9 +34,8 @@ class Progress(NamedTuple):
     total: float | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class TaskInfo:
-    """A task at one moment. `data` is gone once it has ended, unless it failed."""
+class TaskInfo(Struct, frozen=True, kw_only=True):
+    """A task at one moment. Once it has ended, `data` is gone unless it failed or is kept."""
 
     id: str
     queue: str
@@ -53,13 +52,13 @@ class TaskInfo:
     errors: list[TaskError]
     added_at: datetime
     due_at: datetime | None
-    started_at: datetime | None
+    first_started_at: datetime | None
+    started_at: datetime | None  # of its latest attempt
     ended_at: datetime | None
     worker: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class QueueStats:
+class QueueStats(Struct, frozen=True, kw_only=True):
     """A queue's tasks, counted by status."""
 
     name: str
@@ -72,8 +71,7 @@ class QueueStats:
     oldest_wait_seconds: float  # of the queued task that is next; 0 if there is none
 
 
-@dataclass(frozen=True, kw_only=True)
-class Holding:
+class Holding(Struct, frozen=True, kw_only=True):
     """Tasks that a child has claimed together, and has not finished."""
 
     queue: str
@@ -81,15 +79,13 @@ class Holding:
     seconds: float
 
 
-@dataclass(frozen=True, kw_only=True)
-class ChildInfo:
+class ChildInfo(Struct, frozen=True, kw_only=True):
     pid: int
     memory_bytes: int | None
     running: list[Holding]
 
 
-@dataclass(frozen=True, kw_only=True)
-class WorkerInfo:
+class WorkerInfo(Struct, frozen=True, kw_only=True):
     id: str
     host: str
     pid: int
@@ -98,8 +94,7 @@ class WorkerInfo:
     children: list[ChildInfo]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ScheduleInfo:
+class ScheduleInfo(Struct, frozen=True, kw_only=True):
     name: str
     queue: str
     cron: str | None
@@ -111,8 +106,7 @@ class ScheduleInfo:
     last_task_id: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class FailureGroup:
+class FailureGroup(Struct, frozen=True, kw_only=True):
     """A queue's failed tasks whose errors differ only in numbers, URLs and quoted text."""
 
     id: str
@@ -122,3 +116,12 @@ class FailureGroup:
     first_at: datetime
     last_at: datetime
     last_task_id: str
+
+
+class Addition(Struct, kw_only=True):
+    """What an around_add hook sees. It may add to `meta` before it yields, and read `ids` after."""
+
+    queue: str
+    count: int
+    meta: dict[str, Any]
+    ids: list[str]

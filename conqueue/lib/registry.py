@@ -4,9 +4,10 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
+
+from msgspec import Struct, field
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
@@ -16,8 +17,7 @@ from conqueue.lib.signature import Signature
 Event = Literal["child_start", "child_stop", "task_failed"]
 
 
-@dataclass(frozen=True)
-class Definition:
+class Definition(Struct, frozen=True):
     """A function that runs tasks, and how its tasks differ from their queue's policy."""
 
     function: Callable[..., Any]
@@ -34,6 +34,8 @@ class Registry:
         self.handlers: dict[str, Definition] = {}  # by queue, from all of the app's workers
         self.schedules: dict[str, Schedule] = {}
         self.hooks: dict[str, list[Callable[..., object]]] = {e: [] for e in get_args(Event)}
+        self.finders: list[Callable[[str], Callable[..., Any] | None]] = []
+        self.around_add: list[Callable[..., AbstractContextManager[object]]] = []
         self.around: list[Callable[..., AbstractContextManager[object]]] = []
 
     def find(self, name: str | None) -> Definition | None:
@@ -53,14 +55,16 @@ class Registry:
         check_not_generator(hook)
         self.hooks[event].append(_lenient(hook, 2 if event == "task_failed" else 0))
 
-    def add_around(self, hook: Callable[..., Any]) -> None:
-        if not inspect.isgeneratorfunction(hook):
-            raise ConfigError(f"{hook.__name__} must be a generator that yields once.")
-        self.around.append(_lenient(contextmanager(hook), 1))
-
     def summary(self) -> tuple[object, ...]:
         """Equal for two registries that the same code filled."""
-        return *sorted(self.functions), *map(len, self.hooks.values()), len(self.around)
+        counts = (*map(len, self.hooks.values()), len(self.around), len(self.finders))
+        return *sorted(self.functions), *counts
+
+
+def as_context(hook: Callable[..., Any]) -> Callable[..., AbstractContextManager[object]]:
+    if not inspect.isgeneratorfunction(hook):
+        raise ConfigError(f"{hook.__name__} must be a generator that yields once.")
+    return _lenient(contextmanager(hook), 1)
 
 
 def check_not_generator(function: Callable[..., Any]) -> None:

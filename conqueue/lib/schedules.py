@@ -1,9 +1,10 @@
 """A schedule's definition, checked."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, TypedDict
+
+from msgspec import Struct
 
 from conqueue.lib import codec, http_tasks, layout, values
 from conqueue.lib.exceptions import ConfigError, PayloadError, QueueNameError
@@ -32,8 +33,7 @@ class ScheduleOptions(TaskFunctionOptions, total=False):
     callback: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
+class Schedule(Struct, frozen=True, kw_only=True):
     name: str
     timing: Timing
     payload: bytes

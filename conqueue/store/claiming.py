@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from conqueue.lib import layout
 from conqueue.lib.outcomes import Report
@@ -19,7 +19,7 @@ _ENTRY = itemgetter(slice(layout.ENTRY_BYTES))
 _BUCKET = itemgetter(slice(layout.BUCKET_BYTES))
 
 
-class Details(msgspec.Struct, frozen=True):
+class Details(Struct, frozen=True):
     """The state that comes with a task that is not plain."""
 
     index: int = 0
@@ -33,8 +33,7 @@ class Details(msgspec.Struct, frozen=True):
     verdict: str | None = None  # the error with which it fails, once the hooks have seen it
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     shard: int
     lease: str
     claim: int
@@ -50,8 +49,7 @@ class Batch:
         return keys[entry].decode() if entry in keys else None
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(Struct, frozen=True):
     """`word` is one of the replies at the top of exchange.lua."""
 
     word: str
@@ -59,7 +57,7 @@ class Answer:
     batch: Batch | None = None
 
 
-class Upkeep(msgspec.Struct, frozen=True):
+class Upkeep(Struct, frozen=True):
     work_left: bool  # whether a burst must go on
     registered: bool  # whether the shard did not know this worker
     next_tick_ms: float | None = None

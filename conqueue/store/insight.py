@@ -1,8 +1,9 @@
 """Reads what operators look at: a queue's activity, its failures by error, and pages of tasks."""
 
 from collections import defaultdict
-from dataclasses import replace
 from typing import Literal
+
+from msgspec.structs import replace
 
 from conqueue.lib import layout
 from conqueue.lib.history import Activity, read_activity

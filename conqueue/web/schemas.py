@@ -10,6 +10,7 @@ _OPTIONS = {
     "at": _TIME,
     "expires": {"anyOf": [_NUMBER, _TIME]},
     "at_front": _FLAG,
+    "keep_payload": _FLAG,
     "unique": _TEXT,
     "key": _TEXT,
     "meta": {"type": "object"},

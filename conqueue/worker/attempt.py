@@ -65,7 +65,8 @@ class Attempt:
         except Exception as error:  # decoding arguments can run the user's code
             log.error("%s cannot be read, so it has failed: %s", self, error)
             self._run_failure_hooks(error)
-            return Outcome(self.entry, "fail", 0, describe_exception(error.with_traceback(None)))
+            _drop_our_frames(error)
+            return Outcome(self.entry, "fail", 0, describe_exception(error))
         self.policy = self._plan.policy(self.batch.queue, self.definition)
         if self.details.options:
             self.policy = self.policy.overridden(codec.decode(self.details.options))
@@ -151,7 +152,8 @@ class Attempt:
             self.definition = self._plan.handlers.get(self.batch.queue)
             return None
         call = read_call(self._data)
-        self._type, self.definition = call.type, self._plan.functions.get(call.type)
+        self._type = call.type
+        self.definition = self._plan.find_function(call.type, self.batch.queue)
         return call
 
     def _bind(self, definition: Definition, call: Call | None) -> Callable[[], Any]:

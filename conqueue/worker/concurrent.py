@@ -74,8 +74,8 @@ class ConcurrentRunner:
             if refusal:
                 self._record(run, refusal)
                 self._bell.ring()
-            else:
-                run.pool = self._pools.choose(attempt)
+            elif attempt.definition:
+                run.pool = self._pools.choose(attempt.definition)
                 by_pool[run.pool].append(run)
                 self._look_by(run.next_look(LONG_TASK_NS / 1e9))
         for pool, runs in by_pool.items():

@@ -2,13 +2,16 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from conqueue.lib import codec, layout, values
 from conqueue.lib.exceptions import ConqueueError, StoreError
 from conqueue.lib.options import encode_meta
+from conqueue.lib.records import TaskInfo
 from conqueue.store import claiming
 from conqueue.store.claiming import Batch, Details
 from conqueue.worker.plan import Plan
@@ -53,6 +56,13 @@ class CurrentTask:
         encoded = encode_meta({**self.meta, **changes})
         self.meta.update(changes)
         self._store("meta", encoded.encode())
+
+    def info(self) -> TaskInfo:
+        """As `Task.info`. While Redis is away it waits, since an error would fail the task."""
+        while True:
+            with suppress(StoreError):
+                return self._plan.client.handle(self.id).info()
+            time.sleep(1)
 
     def dependencies(self) -> "list[Task[Any]]":
         """The tasks in `depends_on`, in order. All have ended, so `result()` does not wait."""

@@ -8,6 +8,7 @@ from conqueue.lib.codec import dump
 from conqueue.lib.policy import Policy
 from conqueue.lib.registry import Definition, Registry
 from conqueue.lib.settings import Settings
+from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
 from conqueue.store.topology import Topology
 
@@ -22,7 +23,7 @@ class Plan:
     topology: Topology
     queues: tuple[str, ...]
     handlers: Mapping[str, Definition]
-    functions: Mapping[str, Definition]
+    functions: dict[str, Definition]
     registry: Registry
     failure_hooks: Sequence[Callable[..., object]]
     client: "Client"
@@ -34,6 +35,13 @@ class Plan:
     @property
     def settings(self) -> Settings:
         return self.topology.settings
+
+    def find_function(self, name: str, queue: str) -> Definition | None:
+        if name not in self.functions:
+            found = (finder(name) for finder in self.registry.finders)
+            if function := next(filter(None, found), None):
+                self.functions[name] = Definition(function, queue, signature=Signature(function))
+        return self.functions.get(name)
 
     def recorded_limits(self) -> dict[str, str]:
         """What scripts need to know of each queue, as JSON: see store/lua/pieces/rules.lua."""

@@ -145,4 +145,4 @@ def test_a_narrow_terminal_cuts_no_name_or_id(cli, client):
 
 
 def test_an_argument_that_is_not_text_is_refused(cli):
-    assert "not valid utf-8" in cli("schedules", "run", "\udcff", status=1).stderr
+    assert "not valid Unicode" in cli("schedules", "run", "\udcff", status=1).stderr

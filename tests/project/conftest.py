@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.building import copy_checkout, run, wheel_of
 from tests.support.process import Process
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -13,13 +14,37 @@ READER = Path(__file__).with_name("reader")
 BECOME_COMMAND = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
 
 
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    copy_checkout(source := tmp_path_factory.mktemp("source"))
+    return wheel_of(source)
+
+
+@pytest.fixture(scope="session")
+def installed(wheel, tmp_path_factory):
+    """A folder with the wheel installed in it. First on PYTHONPATH, it hides the checkout."""
+    folder = tmp_path_factory.mktemp("installed")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, wheel)
+    return folder
+
+
 @pytest.fixture
-def start_program():
+def project(project, installed):
+    """Examples run from the wheel."""
+    project.python_path = [installed]
+    return project
+
+
+@pytest.fixture
+def start_program(installed):
     """Starts a command, and kills what is left of it after the test."""
     processes = []
 
-    def start(*command, folder, **environment):
+    def start(*command, folder, from_wheel=True, **environment):
         arguments = ["-c", BECOME_COMMAND, *command]
+        paths = [installed, *filter(None, [environment.get("PYTHONPATH")])]
+        if from_wheel:
+            environment["PYTHONPATH"] = os.pathsep.join(map(str, paths))
         processes.append(Process(arguments, folder=folder, environment=os.environ | environment))
         return processes[-1]
 
@@ -42,6 +67,7 @@ def follow_page(start_program, redis_server, tmp_path):
             page,
             str(redis_server.port),
             folder=folder,
+            from_wheel=python == sys.executable,  # any other has its own installation
             PATH=os.pathsep.join([str(Path(python).parent), os.environ["PATH"]]),
             PYTHONPATH=str(READER),
             CONQUEUE_REDIS_URL=redis_server.url,

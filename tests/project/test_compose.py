@@ -10,7 +10,7 @@ from tests.support.redis_server import RedisServer
 EXAMPLE = ROOT / "examples/docker"
 
 
-def test_two_producers_feed_two_workers(tmp_path):
+def test_two_producers_feed_two_workers(tmp_path, installed):
     services = yaml.safe_load((EXAMPLE / "compose.yaml").read_text())["services"]
     for script in EXAMPLE.glob("*.py"):
         (tmp_path / script.name).write_text(script.read_text())
@@ -23,6 +23,7 @@ def test_two_producers_feed_two_workers(tmp_path):
         RedisServer(tmp_path, *services["redis"]["command"][1:]) as server,
         Project(tmp_path, REDIS_URL=server.url) as project,
     ):
+        project.python_path = [installed]
         first, second, *_ = map(start, ["worker", "worker", "orders", "newsletters"])
         first.wait_for_output("started")
         assert first.stop() == 0

@@ -43,8 +43,8 @@ def host():
 
 
 def start_worker(project):
-    arguments = ["-m", "conqueue", "worker", "--app", "aggregator"]
-    return project.start_python(*arguments, environment={"PYTHONPATH": f"{ROOT}:{EXAMPLE}"})
+    project.python_path.append(EXAMPLE)
+    return project.start_python("-m", "conqueue", "worker", "--app", "aggregator")
 
 
 def test_the_samples_make_a_digest_and_leave_nothing_running(project, client):

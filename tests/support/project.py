@@ -31,6 +31,7 @@ class Project:
         self.ledger = Ledger(folder)
         self._settings = {"POOLSIZE_PER_WORKER": 2, **settings}
         self._processes = []
+        self.python_path = [ROOT]
 
     def __enter__(self):
         return self
@@ -88,7 +89,7 @@ class Project:
         }
         settings = self._settings | settings
         ours = {
-            "PYTHONPATH": str(ROOT),
+            "PYTHONPATH": os.pathsep.join(map(str, self.python_path)),
             "CONQUEUE_REDIS_URL": self._settings["REDIS_URL"],
             FOLDER_VARIABLE: str(self.folder),
             SETTINGS_VARIABLE: repr(settings),

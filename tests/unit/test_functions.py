@@ -9,6 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 from uuid import UUID, uuid4
 
+import pydantic
 import pytest
 
 from conqueue import (
@@ -286,3 +287,23 @@ def test_code_that_would_silently_not_run_is_refused(app):
     for register, function in [(app.on("task_failed"), hook), (app.task, generator)]:
         with pytest.raises(ConfigError, match=r"async|yields"):
             register(function)
+
+
+class Order(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(strict=True)
+    placed: datetime = pydantic.Field(alias="placedAt")
+    total: Decimal = Decimal(0)
+    secret: pydantic.SecretStr | None = None
+
+
+def test_pydantic_models_are_arguments_and_results(app):
+    @app.task
+    def repeat(order: Order, others: list[Order] | None = None) -> dict[str, Order]:
+        return {"order": order, "other": others[0]}
+
+    order = Order(placedAt=datetime.now(UTC))
+    task = repeat.enqueue(order, [order])
+    drain(app)
+    assert task.result() == {"order": order, "other": order}
+    with pytest.raises(PayloadError, match="would not come back equal"):
+        repeat.enqueue(Order(placedAt=order.placed, secret=pydantic.SecretStr("masked in JSON")))

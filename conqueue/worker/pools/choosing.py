@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from conqueue.lib.job import Job
-from conqueue.worker.attempt import Attempt
+from conqueue.lib.registry import Definition
 from conqueue.worker.plan import Plan
 from conqueue.worker.pools.base import Finish, Pool, Run
 from conqueue.worker.pools.threads import Threads
@@ -27,13 +27,15 @@ class Pools:
 
             self._greenlets = greenlets.Greenlets(finish, ring)
         self._plain: Pool = self._greenlets or Threads(finish, ring)
-        self._by_definition: dict[int, Pool] = {
-            id(one): self._coroutines if _is_async(one.function) else self._plain
-            for one in (*plan.handlers.values(), *plan.functions.values())
-        }
+        self._by_definition: dict[int, Pool] = {}
+        for definition in (*plan.handlers.values(), *plan.functions.values()):
+            self.choose(definition)  # now, so that no task waits while asyncio is imported
 
-    def choose(self, attempt: Attempt) -> Pool:
-        return self._by_definition[id(attempt.definition)]
+    def choose(self, definition: Definition) -> Pool:
+        if id(definition) not in self._by_definition:
+            awaits = _is_async(definition.function)
+            self._by_definition[id(definition)] = self._coroutines if awaits else self._plain
+        return self._by_definition[id(definition)]
 
     def catch_up(self) -> None:
         if self._greenlets:

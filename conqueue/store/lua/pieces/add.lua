@@ -27,6 +27,7 @@ local function add(spec, id, data, parents)
     if spec[name] then save(task, name, spec[name]) end
   end
   if spec.at_front then save(task, "front", 1) end
+  if spec.keep_payload then save(task, "keep_payload", 1) end
   if expires then
     save(task, "expires", expires)
     set_timer("expire " .. id, expires)

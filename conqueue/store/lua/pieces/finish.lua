@@ -78,7 +78,7 @@ end
 -- Ends a task in any status but "failed": its payload goes now, and the rest after `ttl_ms`.
 local function finish(task, status, ttl_ms, ...)
   close(task, status, "keep_until", string.format("%d", now + ttl_ms), ...)
-  redis.call("HDEL", task.hash, "data")
+  if not task.keep_payload then redis.call("HDEL", task.hash, "data") end
   if task.parents then add_chore({kind = "let_go", parents = task.parents, offset = 0}) end
   set_lifetime(task)
 end

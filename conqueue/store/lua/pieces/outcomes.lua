@@ -20,6 +20,7 @@ end
 local function end_attempt(task, claim)
   tally_attempts(claim, task.queued or task.added, 1)
   save(task, "attempts", number(task.attempts) + 1, "started", claim.started, "worker", claim.worker)
+  redis.call("HSETNX", task.hash, "first_started", claim.started)
   stop_expiry(task)
   if task.unhandled_since or task.front then unset(task, "unhandled_since", "front") end
 end

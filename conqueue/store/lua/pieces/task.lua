@@ -7,7 +7,7 @@
 local COMMON = {"queue", "status", "kind", "added", "queued", "key", "slot", "options", "watchers", "rare"}
 local RARE = {
   "attempts", "failures", "crashes", "suspicion", "unhandled_since", "verdict", "cancelled",
-  "ticket", "due", "front", "unique", "meta", "expires", "keep_until",
+  "ticket", "due", "front", "unique", "meta", "expires", "keep_until", "keep_payload",
   "parents", "pending", "round", "allow_failure", -- as a dependent
   "holds", "expected", "expected_until", -- as a parent
 }

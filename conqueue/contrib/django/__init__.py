@@ -1,0 +1,10 @@
+"""A backend, and a worker, for Django's task API. docs/django.rst has the set-up."""
+
+from conqueue.lib.extras import needs_extra
+
+with needs_extra("django"):
+    import django.tasks  # noqa: F401
+
+from conqueue.contrib.django.backend import Backend
+
+__all__ = ["Backend"]

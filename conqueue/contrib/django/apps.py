@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class ConqueueConfig(AppConfig):
+    name = "conqueue.contrib.django"
+    label = "conqueue"

@@ -1,0 +1,5 @@
+from django.db import models
+
+
+class Signature(models.Model):
+    name = models.CharField(max_length=100)
