@@ -40,7 +40,7 @@ setup(
     packages=find_packages(include=["conqueue", "conqueue.*"]),
     package_data={"conqueue": ["py.typed", "store/lua/**/*.lua", "web/templates/*", "web/static/*"]},
     install_requires=[
-        "redis[hiredis]>=5.2",
+        "redis[hiredis]>=6.0",
         "multiprocessing-logging",
         "msgspec",
         "click>=8.1",

@@ -126,7 +126,7 @@ class Client:
         if given.get("url"):
             self._check_http_is_allowed()
         with self._pool.link() as link:
-            schedules.put(link, schedule)
+            schedules.put(link, self._registry.complete(schedule, self._max_bytes))
 
     def schedules(self, limit: int | None = None) -> list[ScheduleInfo]:
         """By name. With a limit, only that many of those that tick next."""

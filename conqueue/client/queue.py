@@ -39,9 +39,7 @@ class Queue:
 
         `group` is the id of one of `failures()`.
         """
-        for name, text in (("error", error), ("group", group)):
-            if text is not None and not isinstance(text, str):
-                values.refuse(name, text, "a string")
+        _check_filters(error=error, group=group)
         return control.retry_failed(self._pool, self.name, error=error, group=group)
 
     def page(
@@ -73,6 +71,7 @@ class Queue:
 
     def delete_failed(self, *, group: str | None = None) -> int:
         """Delete the failed tasks, or those of one of `failures()`. Returns how many."""
+        _check_filters(group=group)
         return control.sweep(self._pool, self.name, "purge", ["failed"], group=group)
 
     def purge(self, status: Status | None = None) -> int:
@@ -98,3 +97,10 @@ class Queue:
 
     def __repr__(self) -> str:
         return f"Queue({self.name!r})"
+
+
+def _check_filters(**filters: object) -> None:
+    """Lua would take False for no filter, and act on everything."""
+    for name, text in filters.items():
+        if text is not None and not isinstance(text, str):
+            values.refuse(name, text, "a string")

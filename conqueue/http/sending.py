@@ -20,7 +20,6 @@ with needs_extra("http"):
     from standardwebhooks import Webhook
 
 _MAX_REDIRECTS = 5
-_MAX_IDLE_CONNECTIONS = 1000
 
 Origin = tuple[bytes, bytes, int | None]
 
@@ -48,7 +47,8 @@ class Answer:
 class Sender:
     """For one event loop. It uses bare transports, which keep no cookies between tasks."""
 
-    def __init__(self, settings: HttpSettings) -> None:
+    def __init__(self, settings: HttpSettings, *, max_idle: int) -> None:
+        self._max_idle = max_idle
         self._settings = settings
         self._tls = httpx.create_ssl_context()
         self._signer = Webhook(settings.signing_key) if settings.signing_key else None
@@ -134,7 +134,7 @@ class Sender:
             raise
         self._idle[origin].append(transport)
         self._idle_count += 1
-        if self._idle_count > _MAX_IDLE_CONNECTIONS and (
+        if self._idle_count > self._max_idle and (
             oldest := self._take_idle(next(iter(self._idle)))
         ):
             await oldest.aclose()

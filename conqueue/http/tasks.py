@@ -45,7 +45,7 @@ class HttpTasks:
         }
 
     async def request(self, url: str, params: Any = None, callback: str | None = None) -> Any:
-        me, fields = current_task(), {"url": url, "params": params, "callback": callback}
+        me, fields = current_task(), _echo({"url": url, "params": params, "callback": callback})
         if callback:
             self._sender.check(callback)  # before doing work that could not be reported
         answer = await self._post(url, fields, as_form=isinstance(params, str))
@@ -65,7 +65,7 @@ class HttpTasks:
 
     @cached_property
     def _sender(self) -> Sender:
-        return Sender(self._settings.http)
+        return Sender(self._settings.http, max_idle=self._settings.concurrency + 10)
 
     async def _post(self, url: str, fields: dict[str, Any], *, as_form: bool) -> Answer:
         answer = await self._sender.post(url, fields, as_form=as_form, task_id=current_task().id)
@@ -82,7 +82,7 @@ class HttpTasks:
     def _add_callback(self, task: CurrentTask, answer: dict[str, Any], patience: float) -> None:
         request = _request_of(task)
         url, host = http_tasks.read_url("callback", request["callback"])
-        fields = {"task": task.id, "request": request, "error": None, **answer}
+        fields = {"task": task.id, "request": _echo(request), "error": None, **answer}
         params = {"url": url, "fields": fields, "as_form": isinstance(request.get("params"), str)}
         deadline = time.monotonic() + patience
         while True:
@@ -98,3 +98,11 @@ class HttpTasks:
 
 def _request_of(task: CurrentTask) -> dict[str, Any]:
     return dict(task.data.get("params") or {})
+
+
+def _echo(request: dict[str, Any]) -> dict[str, Any]:
+    """Neither host may learn the other's password."""
+    urls = {
+        name: request[name] for name in ("url", "callback") if isinstance(request.get(name), str)
+    }
+    return request | {name: http_tasks.without_login(url) for name, url in urls.items()}

@@ -62,6 +62,10 @@ class TaskNotFound(ConqueueError, LookupError):
     """No task has this id, or its result is no longer kept."""
 
 
+class ParentNotFound(TaskNotFound):
+    """A task that `depends_on` names is unknown, or its result is no longer kept."""
+
+
 class ScheduleNotFound(ConqueueError, LookupError):
     """No schedule has this name."""
 

@@ -45,8 +45,12 @@ def read_url(name: str, value: object) -> tuple[str, str]:
         clean = len(url) <= MAX_URL_CHARACTERS and url.isprintable() and "\\" not in parts.netloc
         if clean and parts.scheme in ("http", "https") and parts.port != 0:
             return url, _ascii_host(parts.hostname or "")
-    shown = re.sub(r"(^|(?<=//))[^/]*@", "", url) if url else value
+    shown = without_login(url) if url else value
     return values.refuse(name, shown, "an http or https URL, such as 'https://app.example/work'")
+
+
+def without_login(url: str) -> str:
+    return re.sub(r"^([^/]*//)?[^/?#]*@", r"\1", url)
 
 
 def read_allowed_hosts(name: str, value: object) -> tuple[AllowedHost, ...]:

@@ -1,14 +1,13 @@
 """What the client reports. Records are frozen and hold no connection."""
 
 from datetime import datetime
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
 Status = Literal[
     "waiting", "scheduled", "queued", "running", "succeeded", "failed", "cancelled", "expired"
 ]
-STATUSES: tuple[Status, ...] = get_args(Status)
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "expired"})
 # The statuses by which a queue's tasks can be counted and listed.
 LISTED: tuple[Status, ...] = ("queued", "running", "scheduled", "waiting", "failed")

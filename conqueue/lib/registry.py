@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
-from conqueue.lib.schedules import Schedule
+from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
 
 Event = Literal["child_start", "child_stop", "task_failed"]
@@ -40,6 +40,13 @@ class Registry:
 
     def find(self, name: str | None) -> Definition | None:
         return self.functions.get(name or "") or self.found.get(name or "")
+
+    def complete(self, schedule: Schedule, max_bytes: int) -> Schedule:
+        """A schedule that names a known function gets that function's queue and options."""
+        if not (known := self.find(schedule.given.get("type"))):
+            return schedule
+        given = {"queue": known.queue, **known.add_options, **schedule.given}
+        return read_schedule(schedule.name, given, max_bytes)
 
     def add_function(self, name: str, definition: Definition) -> None:
         known = self.functions.get(name)

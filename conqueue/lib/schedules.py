@@ -38,6 +38,7 @@ class Schedule(Struct, frozen=True, kw_only=True):
     timing: Timing
     payload: bytes
     task: Mapping[str, Any]  # add.lua's inputs, and `overlap`
+    given: Mapping[str, Any]
 
     @property
     def home(self) -> str:
@@ -69,6 +70,7 @@ def read_schedule(name: object, given: Mapping[str, Any], max_bytes: int) -> Sch
     options = read_options(defaults | for_adds)
     return Schedule(
         name=name,
+        given=given,
         timing=read_timing(given.get("cron"), given.get("every"), given.get("timezone")),
         payload=codec.encode(payload, max_bytes),
         task={

@@ -39,8 +39,9 @@ def read_timing(cron: object, every: object, timezone: object) -> Timing:
         if (every_ms := values.milliseconds(values.seconds("every", every))) < _SHORTEST_MS:
             values.refuse("every", every, "at least 0.1 seconds")
         return Timing(None, every_ms, zone)
-    if not isinstance(cron, str) or len(cron) > 1000:
-        values.refuse("cron", cron, "an expression, such as '0 7 * * *' or '@daily'")
+    # cronsim would read a sixth field as seconds, and put it first.
+    if not isinstance(cron, str) or len(cron) > 1000 or len(cron.split()) not in (1, 5):
+        values.refuse("cron", cron, "five fields, such as '0 7 * * *' or '@daily'")
     timing = Timing(" ".join(cron.lower().split()), None, zone)
     timing.next_ms(0, int(datetime.now(UTC).timestamp() * 1000))
     return timing

@@ -19,7 +19,11 @@ def refuse(name: str, value: object, fix: str) -> NoReturn:
 def whole(name: str, value: object, least: int = 0, most: int = 2**40) -> int:
     number = _number(value)
     if number is None or number != int(number) or not least <= number <= most:
-        bound = f"from {least} to {most}" if most < 2**40 else f"of at least {least}"
+        bound = (
+            f"from {least} to {most}"
+            if most < 2**40 or (number or 0) > most
+            else f"of at least {least}"
+        )
         refuse(name, value, f"a whole number {bound}")
     return int(number)
 

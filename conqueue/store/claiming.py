@@ -60,6 +60,7 @@ class Answer(Struct, frozen=True):
 class Upkeep(Struct, frozen=True):
     work_left: bool  # whether a burst must go on
     registered: bool  # whether the shard did not know this worker
+    departures: int  # how many workers have ever left
     next_tick_ms: float | None = None
     outboxes: list[int] | None = None  # the shards for which this one has messages
     next_timer_ms: float | None = None

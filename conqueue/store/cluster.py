@@ -25,6 +25,7 @@ class Cluster(Topology):
     """Its state is only ever replaced whole, so threads and forks share it with no lock."""
 
     mode = "cluster"
+    fails_over = True
 
     def __init__(
         self, settings: Settings, options: Mapping[str, Any], seeds: Sequence[Node]

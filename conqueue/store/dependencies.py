@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from conqueue.lib.exceptions import TaskNotFound
+from conqueue.lib.exceptions import ParentNotFound
 from conqueue.lib.layout import shard_in_id
 from conqueue.store.link import Link
 from conqueue.store.topology import Topology
@@ -48,7 +48,7 @@ def expect(link: Link, parents: Sequence[str]) -> bytes:
         )
     for parent in parents:
         if parent not in found:
-            raise TaskNotFound(
+            raise ParentNotFound(
                 f"depends_on names {parent!r}, which is unknown or whose result is gone."
             )
     return "".join(f"{found[parent]} {parent}\n" for parent in parents).encode()

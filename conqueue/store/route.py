@@ -24,6 +24,8 @@ class Route:
         declared = keys.script_keys(topology.bases[shard])
         self._keys: tuple[Argument, ...] = (len(declared), *declared)
         self._replicas = 0
+        # Where failovers are automatic, a replica that has just come can be promoted soon.
+        self._alone_seconds = 0.1 if topology.fails_over else _RECOUNT_SECONDS
         self._recount_at = 0.0
 
     def evaluate(self, name: str, arguments: tuple[Argument, ...]) -> Any:
@@ -48,7 +50,9 @@ class Route:
             return self._fixed_replicas
         if time.monotonic() >= self._recount_at:
             self._replicas = self._has_replica()
-            self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+            self._recount_at = time.monotonic() + (
+                _RECOUNT_SECONDS if self._replicas else self._alone_seconds
+            )
         return self._replicas
 
     def _has_replica(self) -> int:

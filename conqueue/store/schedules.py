@@ -1,10 +1,11 @@
 """Stores schedules and fires their ticks. Python works out the times, and Lua fires each once."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.lib.records import ScheduleInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.timing import Timing
@@ -20,6 +21,8 @@ _POSTPONE_MS = 60_000
 def put(link: Link, schedule: Schedule, *, worker: str | None = None, age_ms: int = 0) -> None:
     """With `worker`, it is in that worker's code, and ticks only while such a worker lives."""
     shard = link.topology.shard_of(schedule.home)
+    if not _clear_other_shards(link, schedule.name, shard, age_ms if worker else None):
+        return
     seconds, microseconds = map(int, link.command(shard, "TIME"))
     now_ms = seconds * 1000 + microseconds // 1000
     link.run(
@@ -34,13 +37,12 @@ def put(link: Link, schedule: Schedule, *, worker: str | None = None, age_ms: in
         age_ms=age_ms,
         wait_ms=0 if worker else REPLICA_WAIT_MS,
     )
-    if not worker:  # under another key, it was in another shard
-        _remove_from(link, set(range(len(link.topology.bases))) - {shard}, schedule.name)
 
 
 def remove(pool: Pool, name: str) -> bool:
-    with pool.link() as link:
-        return _remove_from(link, pool.shards, name)
+    return "removed" in [
+        pool.run_once(shard, "remove_schedule", name=name) for shard in pool.shards
+    ]
 
 
 def run_now(pool: Pool, name: str) -> str | None:
@@ -105,5 +107,11 @@ def _read_timing(stored: bytes) -> Timing:
     return Timing(*codec.decode(stored))
 
 
-def _remove_from(link: Link, shards: Iterable[int], name: str) -> bool:
-    return sum(link.run_once(shard, "remove_schedule", name=name) for shard in shards) > 0
+def _clear_other_shards(link: Link, name: str, home: int, age_ms: int | None) -> bool:
+    """Under another key, it was in another shard. False if a later worker wants it there."""
+    replies = []
+    for shard in set(range(len(link.topology.bases))) - {home}:
+        # A worker must declare its schedules also while some other shard is down.
+        with suppress(*[] if age_ms is None else [StoreError]):
+            replies.append(link.run_once(shard, "remove_schedule", name=name, age_ms=age_ms))
+    return "overruled" not in replies

@@ -17,6 +17,8 @@ _TRUST_SECONDS = 5.0
 
 
 class Sentinel(Topology):
+    fails_over = True
+
     def __init__(
         self, settings: Settings, options: Mapping[str, Any], nodes: Sequence[Node], master: str
     ) -> None:

@@ -28,6 +28,7 @@ class Topology:
     """A single Redis, and the base of the others. Making one opens no connection."""
 
     in_process = False
+    fails_over = False
     mode = "standalone"  # as INFO calls the servers that it connects to
 
     def __init__(self, settings: Settings, options: Mapping[str, Any]) -> None:
@@ -39,8 +40,6 @@ class Topology:
         self.settings = settings
         self.bases = [settings.prefix]
         self._options = {**options, **FIXED_OPTIONS}
-        if options.get("ssl") and options.get("ssl_cert_reqs") not in ("none", 0):
-            self._options.setdefault("ssl_check_hostname", True)  # redis-py 5 would not
         host, port = options.get("host", "localhost"), options.get("port", 6379)
         self.address = str(options.get("unix_socket_path") or f"{host}:{port}")
 

@@ -20,7 +20,7 @@ from conqueue.worker.shards import Shard, Shards
 # An idle child is woken. It also looks this often, to notice a connection that went silent.
 _SAFETY_SECONDS = 5.0
 _RETRY_SECONDS = 0.25
-_LEASE_RETRY_SECONDS = 0.02
+_LEASE_RETRY_SECONDS = 0.01
 
 Wants = list[tuple[str, int]]
 
@@ -40,6 +40,7 @@ class Intake:
         self._sharded = len(plan.topology.bases) > 1
         self._just_listened = False
         self._tried_at = 0.0
+        self._new_until = time.monotonic() + 2
         self._limited: set[str] = set()  # the queues that had no permit, until the next wake-up
         # A suspect is next, and runs only in an idle child: since when, and when to ask again.
         self._suspect_since = math.inf
@@ -163,7 +164,10 @@ class Intake:
             if self.delivered:
                 self._runner.note_delivered()
         if answer.word == "unleased":
-            shard.retry_at = time.monotonic() + _LEASE_RETRY_SECONDS
+            # A new lease reaches the shards one by one. Going ahead in some would upset priority.
+            now = time.monotonic()
+            for waiting in self._shards.all if now < self._new_until else [shard]:
+                waiting.retry_at = now + _LEASE_RETRY_SECONDS
             return
         shard.answered = shard.call
         if answer.word == "busy":

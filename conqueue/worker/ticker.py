@@ -16,14 +16,19 @@ class Ticker:
         self._worker = worker
         self._log = log
         self._declared: dict[int, list[Schedule]] = defaultdict(list)
-        for schedule in {**plan.settings.schedules, **plan.registry.schedules}.values():
+        for declared in {**plan.settings.schedules, **plan.registry.schedules}.values():
+            schedule = plan.registry.complete(declared, plan.settings.max_payload_bytes)
             self._declared[plan.topology.shard_of(schedule.home)].append(schedule)
+        self._departures: dict[int, int] = {}
         self._undeclared = set(self._declared)
 
     def follow(self, shard: int, upkeep: Upkeep, age_ms: int) -> bool:
         """Act on what an upkeep found. Returns whether that calls for another."""
-        if upkeep.registered and shard in self._declared:
-            self._undeclared.add(shard)  # Redis may have lost its data
+        # Redis may have lost its data, or the worker whose definitions had won may be gone.
+        changed = upkeep.registered or self._departures.get(shard) != upkeep.departures
+        self._departures[shard] = upkeep.departures
+        if changed and shard in self._declared:
+            self._undeclared.add(shard)
         if shard in self._undeclared:
             for schedule in self._declared[shard]:
                 schedules.put(self._link, schedule, worker=self._worker, age_ms=age_ms)

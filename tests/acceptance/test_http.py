@@ -4,8 +4,10 @@ import base64
 import itertools
 import json
 import time
+from contextlib import ExitStack
 
 import httpx
+import psutil
 import pytest
 from standardwebhooks import Webhook
 
@@ -176,3 +178,27 @@ def test_conqueue_web_takes_a_submission_with_the_token_that_it_prints(project, 
     answer = httpx.post(address, data=fields, auth=("", token), trust_env=False)
     project.drain(())
     assert (answer.status_code, site.wait_for("/done").fields["task"]) == (202, answer.json()["id"])
+
+
+@pytest.mark.single_redis("it is about HTTP alone")
+def test_a_login_in_a_url_goes_to_its_own_host_only(project, site, add):
+    add(
+        url=f"http://u:work-secret@{site.host}/work",
+        callback=f"http://u:done-secret@{site.host}/done",
+    )
+    project.drain(())
+    logins = [base64.b64decode(sent.headers["Authorization"].split()[1]) for sent in site.requests]
+    assert logins == [b"u:work-secret", b"u:done-secret"]
+    assert not any(b"secret" in sent.body for sent in site.requests)
+
+
+@pytest.mark.single_redis("it is about HTTP alone")
+def test_connections_to_many_hosts_do_not_pile_up(project, site):
+    with ExitStack() as stack:
+        sites = [stack.enter_context(MockSite()) for _ in range(30)]
+        worker = project.start_worker((), HTTP_ALLOWED_HOSTS=[one.host for one in sites])
+        for task in [project.client().add_http_task(one.url) for one in sites]:
+            task.result(timeout=20)
+        [child] = worker.children()
+        ports = {connection.raddr.port for connection in psutil.Process(child).net_connections()}
+        assert len(ports & {one.server_port for one in sites}) <= 11

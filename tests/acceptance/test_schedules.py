@@ -53,6 +53,8 @@ def test_schedules_come_from_settings_and_decorators_and_stop_with_their_code(
     assert poll.last_run_at < poll.next_run_at
     old.stop()
     wait_until(lambda: [schedule.name for schedule in client.schedules()] == ["digest"])
+    with pytest.raises(ScheduleNotFound):
+        client.run_schedule("script_0.poll")
     client.queue("default").purge()
     assert_stays(lambda: len(client.queue("default")) == 0, seconds=0.7)
 
@@ -115,3 +117,21 @@ def test_adding_the_same_schedule_again_does_not_put_it_off(client):
         seen.append(next_run(client))
         wait_until(lambda: time.time() > seen[-1] - 900 + 0.005)
     assert all(one == other for one, other in pairwise(seen))
+
+
+def test_the_latest_living_worker_has_the_say_even_over_the_key(project, client):
+    def version(key):
+        return {"s": {"every": 0.1, "queue": key, "key": key, "overlap": True}}
+
+    def queues():
+        return [schedule.queue for schedule in client.schedules()]
+
+    project.start_worker(SCHEDULES=version("old"))
+    wait_until(lambda: queues() == ["old"])
+    canary = project.start_worker(SCHEDULES=version("canary"))
+    wait_until(lambda: len(client.queue("canary")))
+    client.queue("old").purge()
+    assert_stays(lambda: len(client.queue("old")) == 0, seconds=0.5)
+    canary.stop()
+    wait_until(lambda: len(client.queue("old")))
+    assert queues() == ["old"]

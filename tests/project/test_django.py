@@ -42,6 +42,10 @@ def flaky(context):
     assert context.attempt == 3
 
 @task
+def unstorable():
+    return {1: "a"}
+
+@task
 def crash():
     os.abort()
 
@@ -139,16 +143,17 @@ def test_plain_async_and_deferred_tasks_have_results(site, options):
 def test_failures_have_their_errors_and_signals_and_no_retries_unless_asked(site):
     site.set("OPTIONS.update(POOLSIZE_PER_WORKER=1, CRASH_RETRIES=0)")
     found = site.shell("""
-        results = [one.enqueue() for one in (fail, crash, hang, flaky)]
+        results = [one.enqueue() for one in (fail, crash, hang, unstorable, flaky)]
         work()
         [result.refresh() for result in results]
-        assert results[3].started_at < results[3].last_attempted_at
+        assert results[4].started_at < results[4].last_attempted_at
         [[r.status, r.attempts, [e.exception_class_path for e in r.errors]] for r in results]
     """)
     assert found == [
         ["FAILED", 1, ["guestbook.extra.Outer.Broken"]],
         ["FAILED", 1, ["conqueue.ProcessDied"]],
         ["FAILED", 1, ["conqueue.lib.exceptions.TaskTimeout"]],
+        ["FAILED", 1, ["conqueue.lib.exceptions.PayloadError"]],
         ["SUCCESSFUL", 3, ["builtins.AssertionError"] * 2],
     ]
     signals = (site.folder / "signals.txt").read_text().splitlines()

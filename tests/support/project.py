@@ -31,6 +31,7 @@ class Project:
         self.ledger = Ledger(folder)
         self._settings = {"POOLSIZE_PER_WORKER": 2, **settings}
         self._processes = []
+        self.shows_output = True  # pytest shows it if the test failed
         self.python_path = [ROOT]
 
     def __enter__(self):
@@ -39,8 +40,8 @@ class Project:
     def __exit__(self, *exception):
         for process in self._processes:
             process.kill_all()
-            # pytest shows this if the test failed.
-            print(f"--- output of process {process.pid}\n{process.output[-6000:]}")
+            if self.shows_output:
+                print(f"--- output of process {process.pid}\n{process.output[-6000:]}")
 
     def configure(self, **settings):
         self._settings.update(settings)

@@ -13,6 +13,7 @@ def slow_commands(server, limit_ms=50):
     slow, connection = [], server.connection
     connection.config_set("slowlog-log-slower-than", limit_ms * 1000)
     connection.config_set("slowlog-max-len", 10_000)
+    connection.slowlog_reset()
     ran_before, waited_before = server.scheduled_seconds()
     yield slow
     ran, waited = server.scheduled_seconds()

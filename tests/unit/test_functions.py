@@ -307,3 +307,9 @@ def test_pydantic_models_are_arguments_and_results(app):
     assert task.result() == {"order": order, "other": order}
     with pytest.raises(PayloadError, match="would not come back equal"):
         repeat.enqueue(Order(placedAt=order.placed, secret=pydantic.SecretStr("masked in JSON")))
+
+
+def test_a_schedule_uses_its_functions_queue(app):
+    app.task(queue="mail", name="count")(count_words)
+    app.client().add_schedule("s", every=60, type="count", params={"text": "a b"})
+    assert app.client().run_schedule("s").info().queue == "mail"

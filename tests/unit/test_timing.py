@@ -51,6 +51,7 @@ def test_an_interval_keeps_its_phase_and_skips_missed_ticks():
     ("given", "complaint"),
     [
         ({"cron": "61 * * * *"}, "cron is '61 * * * *'"),
+        ({"cron": "0 7 * * * *"}, "five fields"),
         ({"cron": "0 0 30 2 *"}, "cron is '0 0 30 2 *'"),
         ({"cron": "@daily", "timezone": "Mars/Olympus"}, "timezone is 'Mars/Olympus'"),
         ({"cron": "@daily", "timezone": "../../etc/passwd"}, "timezone is"),

@@ -18,6 +18,7 @@ from django.utils.json import normalize_json
 from conqueue import Conqueue, CurrentTask, current_task
 from conqueue.contrib.django.finding import find_task
 from conqueue.contrib.django.results import to_result
+from conqueue.lib import codec
 
 
 def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
@@ -34,6 +35,8 @@ def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
             task_started.send_robust(sender, task_result=result)
             context = [TaskContext(task_result=result)] if task.takes_context else []
             value = normalize_json(_call(task, *context, *args, **kwargs))
+            # Django has no status for a success whose result was not stored.
+            codec.encode(value, app.settings.max_payload_bytes, "The return value")
             _finish(sender, result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
             return value
 

@@ -5,19 +5,19 @@
 local schedule = key.schedule .. args.name
 local timing, spec, data = next_argument(), next_argument(), next_argument()
 if args.worker then redis.call("HDEL", key.meta, "") end -- see even_when_full.lua
-local old = redis.call("HMGET", schedule, "timing", "next", "owners", "recorded")
+local old = redis.call("HMGET", schedule, "timing", "next", "owners")
 
 local next_at = old[2]
-if not args.worker or now - args.age_ms >= tonumber(old[4] or 0) then -- the latest to start wins
+if not args.worker or not is_overruled(schedule, args.age_ms) then
   next_at = old[1] == timing and old[2] or args.first
   redis.call(
     "HSET", schedule, "timing", timing, "task", spec, "data", data, "next", next_at,
-    "recorded", now - args.age_ms
+    "recorder", args.worker or "", "recorded", now - args.age_ms
   )
 end
 if args.worker then
   local owners = living_owners(old[3] or "")
-  owners[#owners + 1] = args.worker
+  if not (old[3] or ""):find(args.worker, 1, true) then owners[#owners + 1] = args.worker end
   redis.call("HSET", schedule, "owners", table.concat(owners, " "))
 else
   redis.call("HDEL", schedule, "owners")

@@ -129,9 +129,11 @@ local next_timer_ms = not chores_done and 0 or next_timer and math.max(0, next_t
 local next_tick = redis.call("ZRANGE", key.ticks, 0, 0, "WITHSCORES")[2]
 local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}
 for i, target in ipairs(outboxes) do outboxes[i] = tonumber(target) end
-local any_held = now <= number(redis.call("HGET", key.meta, "held_until"))
+local held_until, departures = unpack(redis.call("HMGET", key.meta, "held_until", "departures"))
+local any_held = now <= number(held_until)
 return cjson.encode({
-  registered = registered, next_tick_ms = next_tick and math.max(0, next_tick - now),
+  registered = registered, departures = number(departures),
+  next_tick_ms = next_tick and math.max(0, next_tick - now),
   outboxes = outboxes[1] and outboxes or nil,
   next_timer_ms = next_timer_ms, cancelled = find_cancelled(),
   work_left = any_dead or any_ready or any_held or #outboxes > 0 or next_timer_ms == 0,

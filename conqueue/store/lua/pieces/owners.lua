@@ -12,3 +12,9 @@ end
 local function is_wanted(owners)
   return not owners or #living_owners(owners) > 0
 end
+
+-- Of living workers, the latest to start has the say over a schedule.
+local function is_overruled(schedule, age_ms)
+  local found = redis.call("HMGET", schedule, "recorder", "recorded")
+  return found[1] and redis.call("ZSCORE", key.leases, found[1]) and now - age_ms < tonumber(found[2])
+end

@@ -12,6 +12,7 @@ local function release(lease, death)
     drop_permits(queue, lease)
   end
   redis.call("ZREM", key.leases, lease)
-  for _, hash in ipairs({key.calls, key.served, key.workers}) do redis.call("HDEL", hash, lease) end
+  for _, hash in ipairs({key.calls, key.served}) do redis.call("HDEL", hash, lease) end
+  if redis.call("HDEL", key.workers, lease) == 1 then redis.call("HINCRBY", key.meta, "departures", 1) end
   return_to_front()
 end
