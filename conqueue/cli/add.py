@@ -11,20 +11,20 @@ from conqueue import Client, Conqueue, PayloadError, StoreError
 from conqueue.cli.apps import with_app
 from conqueue.cli.json_lines import read_lines, read_payload
 from conqueue.cli.names import suggestion
-from conqueue.cli.output import Exit, Failure, answer, counted, json_option, note, print_json
+from conqueue.cli.output import Exit, Failure, answer, json_option, note, print_json
+from conqueue.lib.iso_time import WANTED, read_iso_time
 from conqueue.lib.options import read_options
+from conqueue.lib.text import counted
 
 _BATCH = 1000
 
 
 def _read_time(ctx: click.Context, param: click.Parameter, text: str | None) -> datetime | None:
-    try:
-        moment = None if text is None else datetime.fromisoformat(text.strip().upper())
-        if moment is None or moment.tzinfo:
-            return moment
-    except ValueError:
-        pass
-    raise click.BadParameter(f"{text!r} is not a time with a zone, such as 2030-01-31T07:00Z.")
+    if text is None:
+        return None
+    if (moment := read_iso_time(text)) and moment.tzinfo:
+        return moment
+    raise click.BadParameter(f"{text!r} is not {WANTED}.")
 
 
 @click.command()

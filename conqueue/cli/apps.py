@@ -1,7 +1,6 @@
 """Finds the application that `--app`, `--url` and `--prefix` describe."""
 
 import functools
-import importlib
 import os
 import sys
 import traceback
@@ -13,7 +12,19 @@ import click
 
 from conqueue import BaseConfig, ConfigError, Conqueue
 from conqueue.lib import values
+from conqueue.lib.importing import import_definitions
 
+app_option = click.option(
+    "--app",
+    "reference",
+    envvar="CONQUEUE_APP",
+    metavar="MODULE[:NAME]",
+    help="A Conqueue or a configuration class. Default: $CONQUEUE_APP.",
+)
+prefix_option = click.option("--prefix", help="The start of every key, in place of the app's.")
+module_option = click.option(
+    "--module", "modules", multiple=True, help="Allow this module's functions and jobs."
+)
 allow_host_option = click.option(
     "--allow-host",
     "hosts",
@@ -32,15 +43,9 @@ def allow_hosts(app: Conqueue, hosts: tuple[str, ...]) -> None:
 def with_app(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command the three options, and passes it the app."""
 
-    @click.option(
-        "--app",
-        "reference",
-        envvar="CONQUEUE_APP",
-        metavar="MODULE[:NAME]",
-        help="A Conqueue or a configuration class. Default: $CONQUEUE_APP.",
-    )
+    @app_option
     @click.option("--url", help="Redis's URL, in place of the app's or $CONQUEUE_REDIS_URL.")
-    @click.option("--prefix", help="The start of every key, in place of the app's.")
+    @prefix_option
     @functools.wraps(command)
     def run(reference: str | None, url: str | None, prefix: str | None, **given: Any) -> Any:
         if os.getcwd() not in sys.path:
@@ -75,7 +80,7 @@ def import_user_module(path: str) -> ModuleType:
     if not name or name.startswith("."):
         raise ConfigError(f"Cannot import {path!r}; name a module below the current folder.")
     try:
-        return importlib.import_module(name)
+        return import_definitions(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise ConfigError(
@@ -86,7 +91,8 @@ def import_user_module(path: str) -> ModuleType:
 
 def _own_traceback(error: Exception) -> str:
     report = traceback.TracebackException.from_exception(error)
-    report.stack[:] = [frame for frame in report.stack[1:] if "importlib" not in frame.filename]
+    # The first two frames are import_user_module and import_definitions.
+    report.stack[:] = [frame for frame in report.stack[2:] if "importlib" not in frame.filename]
     return "".join(report.format()).rstrip()
 
 

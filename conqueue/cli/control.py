@@ -8,10 +8,11 @@ import click
 from conqueue import Client, Conqueue, Queue, Status, Task, TaskNotFound
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import existing_queue, is_known, suggestion
-from conqueue.cli.output import Exit, Failure, answer, counted, json_option, note, print_json
-from conqueue.lib.text import printable
+from conqueue.cli.output import Exit, Failure, answer, json_option, note, print_json
+from conqueue.lib.records import LISTED
+from conqueue.lib.text import counted, printable
 
-_PURGED: tuple[Status, ...] = ("queued", "scheduled", "waiting", "failed")
+_PURGED: tuple[Status, ...] = tuple(status for status in LISTED if status != "running")
 
 
 @click.command()

@@ -4,20 +4,14 @@ import os
 
 import click
 
-from conqueue.cli.apps import allow_host_option
+from conqueue.cli.apps import allow_host_option, app_option, module_option, prefix_option
 
 
 @click.command()
 @click.argument("queues", nargs=-1)
-@click.option(
-    "--app",
-    "reference",
-    envvar="CONQUEUE_APP",
-    metavar="MODULE[:NAME]",
-    help="A Conqueue or a configuration class. Default: $CONQUEUE_APP.",
-)
-@click.option("--module", "modules", multiple=True, help="Allow this module's functions and jobs.")
-@click.option("--prefix", help="The start of every key, in place of the app's.")
+@app_option
+@module_option
+@prefix_option
 @click.option("--processes", type=click.IntRange(min=1), help="How many children.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), help="The dashboard's. Default: 8080 if free."

@@ -6,7 +6,8 @@ import click
 
 from conqueue import Conqueue
 from conqueue.cli.apps import with_app
-from conqueue.cli.output import Exit, answer, counted, json_option
+from conqueue.cli.output import Exit, answer, json_option
+from conqueue.lib.text import counted
 
 
 @click.command()

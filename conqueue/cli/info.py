@@ -1,5 +1,6 @@
 """`conqueue info`."""
 
+import math
 import time
 from collections.abc import Iterator
 
@@ -22,7 +23,7 @@ _SCAN_SECONDS = 30
     metavar="SECONDS",
     help="Between updates with --watch. Default: 1.",
 )
-@click.option("--keys", is_flag=True, help="Print each non-empty Redis list with its length.")
+@click.option("--keys", is_flag=True, help="Print only the queued and failed counts, by key.")
 @json_option
 @with_app
 def info(app: Conqueue, watch: bool, interval: float, keys: bool, as_json: bool) -> None:
@@ -34,6 +35,8 @@ def info(app: Conqueue, watch: bool, interval: float, keys: bool, as_json: bool)
     conqueue info --json | jq '.queues[] | select(.oldest_wait_seconds > 60) | .name'
     """
     client = app.client()
+    if math.isnan(interval):  # it passes FloatRange's comparisons
+        raise click.UsageError("--interval is nan; give seconds from 0.1 to 3600.")
     if keys and watch:
         raise click.UsageError("Give either --keys or --watch, not both.")
     if keys:

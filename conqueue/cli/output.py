@@ -2,13 +2,13 @@
 
 import json
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from enum import IntEnum
 
 import click
 import msgspec
 
-from conqueue.lib.text import duration, printable
+from conqueue.lib.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 
@@ -46,19 +46,6 @@ def print_json(data: object) -> None:
 
 def note(text: str) -> None:
     click.echo(printable(text), err=True)
-
-
-def counted(number: int, noun: str = "task") -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def from_now(moment: datetime | None) -> str:
-    if moment is None:
-        return ""
-    seconds = (moment - datetime.now(UTC)).total_seconds()
-    if abs(seconds) < 1:
-        return "now"
-    return f"in {duration(seconds)}" if seconds > 0 else f"{duration(-seconds)} ago"
 
 
 def _as_json(value: object) -> object:

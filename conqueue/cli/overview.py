@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from conqueue import Client, FailureGroup, QueueStats, WorkerInfo
+from conqueue.lib.backlog import every_queue, seconds_to_empty
 
 _ERRORS_PER_QUEUE = 5
 
@@ -21,9 +22,7 @@ class Overview(Struct, frozen=True):
 
 def read_overview(client: Client, scanned: list[str]) -> Overview:
     """`scanned` adds the queues that only raw pushes made."""
-    counts = client.stats()
-    counts += client.stats(set(scanned) - {stats.name for stats in counts})
-    queues = [_state(client, stats) for stats in sorted(counts, key=lambda stats: stats.name)]
+    queues = [_state(client, stats) for stats in every_queue(client.stats, scanned)]
     failures = [
         group
         for queue in queues
@@ -36,5 +35,5 @@ def read_overview(client: Client, scanned: list[str]) -> Overview:
 
 def _state(client: Client, stats: QueueStats) -> QueueState:
     rate = client.queue(stats.name).activity().per_second
-    left = stats.queued / rate if stats.queued and rate and not stats.paused else None
+    left = seconds_to_empty(stats, rate)
     return QueueState(**asdict(stats), per_second=rate, seconds_to_empty=left)

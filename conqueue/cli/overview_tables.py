@@ -8,9 +8,8 @@ from rich.text import Text
 
 from conqueue import FailureGroup, StoreError, WorkerInfo
 from conqueue.cli import screen
-from conqueue.cli.output import counted, from_now
 from conqueue.cli.overview import Overview, QueueState
-from conqueue.lib.text import duration
+from conqueue.lib.text import counted, duration, from_now
 
 _MOST_ERRORS, _MOST_RUNNING = 10, 8
 

@@ -5,8 +5,8 @@ import click
 from conqueue import Client, Conqueue, ScheduleInfo, ScheduleNotFound
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import suggestion
-from conqueue.cli.output import answer, from_now, json_option, print_json
-from conqueue.lib.text import duration
+from conqueue.cli.output import answer, json_option, print_json
+from conqueue.lib.text import duration, from_now
 
 
 @click.command()

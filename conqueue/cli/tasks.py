@@ -10,9 +10,9 @@ from msgspec.structs import asdict
 from conqueue import Conqueue, Queue, Status, TaskInfo
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import existing_queue
-from conqueue.cli.output import counted, from_now, json_option, print_json
+from conqueue.cli.output import json_option, print_json
 from conqueue.lib.records import LISTED
-from conqueue.lib.text import duration, printable
+from conqueue.lib.text import counted, duration, from_now, printable
 
 _PAGE = 250
 

@@ -3,12 +3,19 @@
 import click
 
 from conqueue import Conqueue
-from conqueue.cli.apps import allow_host_option, allow_hosts, import_user_module, override, with_app
+from conqueue.cli.apps import (
+    allow_host_option,
+    allow_hosts,
+    import_user_module,
+    module_option,
+    override,
+    with_app,
+)
 
 
 @click.command()
 @click.argument("queues", nargs=-1)
-@click.option("--module", "modules", multiple=True, help="Allow this module's functions and jobs.")
+@module_option
 @click.option("--burst", is_flag=True, help="Stop when nothing is ready.")
 @click.option(
     "--processes",

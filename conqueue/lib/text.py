@@ -1,6 +1,7 @@
-"""Users' text, made safe to show in a terminal, and numbers made easy to read."""
+"""Users' text, made safe to show in a terminal, and numbers and times made easy to read."""
 
 import re
+from datetime import UTC, datetime
 
 _UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -20,3 +21,18 @@ def duration(seconds: float) -> str:
     size, unit, small_size, small_unit = next(row for row in _UNITS if seconds >= row[0])
     rest = int(seconds % size // small_size)
     return f"{int(seconds // size):,} {unit}" + (f" {rest} {small_unit}" if rest else "")
+
+
+def from_now(moment: datetime | None, *, whole_seconds: bool = False) -> str:
+    """Such as "in 3 min 5 s" or "2.5 s ago"; empty for None."""
+    if moment is None:
+        return ""
+    seconds = (moment - datetime.now(UTC)).total_seconds()
+    if (distance := abs(seconds)) < 1:
+        return "now"
+    span = duration(round(distance) if whole_seconds and distance < 10 else distance)
+    return f"in {span}" if seconds > 0 else f"{span} ago"
+
+
+def counted(number: int, noun: str = "task") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

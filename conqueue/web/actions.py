@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from conqueue import Client
+from conqueue import Client, ConfigError
 from conqueue.lib import values
+from conqueue.lib.options import OPTION_NAMES
+from conqueue.web.inputs import read_task_options
 
 QueueAction = Literal["pause", "resume", "purge", "retry", "delete-failed"]
 TaskAction = Literal["cancel", "retry", "delete"]
 
+_CALL_FIELDS = ("type", "args", "params", "name")
 # A misspelt filter must not act on everything.
 _FILTERS = {"purge": ["status"], "retry": ["error", "group"], "delete-failed": ["group"]}
 
@@ -20,6 +23,10 @@ def act_on_queue(client: Client, name: str, action: QueueAction, fields: Mapping
         (queue.pause if action == "pause" else queue.resume)()
         return 0
     values.check_names("field", fields, _FILTERS[action])
+    for field, value in fields.items():
+        # A script's missing id arrives as null or "", which must not mean every task.
+        if not isinstance(value, str) or not value:
+            values.refuse(field, value, "some text, or leave it out to act on every task")
     if action == "purge":
         return queue.purge(**fields)
     return (queue.retry_failed if action == "retry" else queue.delete_failed)(**fields)
@@ -29,3 +36,14 @@ def act_on_task(client: Client, task_id: str, action: TaskAction) -> bool:
     """False if the task was in no state for it."""
     task = client.get_task(task_id)
     return {"cancel": task.cancel, "retry": task.retry, "delete": task.delete}[action]()
+
+
+def add_from_fields(client: Client, queue: str, fields: dict[str, Any]) -> str:
+    values.check_names("field", fields, ["data", *_CALL_FIELDS, *OPTION_NAMES])
+    call = {name: fields.pop(name) for name in _CALL_FIELDS if name in fields}
+    if ("data" in fields) == bool(call):
+        raise ConfigError('Give either "data", or "type" with its "params".')
+    if call:
+        return client.add_call(queue, call, **read_task_options(fields)).id
+    data = fields.pop("data")
+    return client.add_task(queue, data, **read_task_options(fields)).id

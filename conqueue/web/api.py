@@ -1,34 +1,17 @@
 """The JSON API."""
 
-from typing import Annotated, Any
+from fastapi import APIRouter, Response
 
-import msgspec
-from fastapi import APIRouter, Depends, Request, Response
-
-from conqueue import Client, ConfigError, QueueStats, Status
+from conqueue import Status
 from conqueue.lib import values
 from conqueue.lib.options import OPTION_NAMES
 from conqueue.web import schemas
-from conqueue.web.actions import QueueAction, TaskAction, act_on_queue, act_on_task
-from conqueue.web.inputs import read_fields, read_task_options
+from conqueue.web.actions import QueueAction, TaskAction, act_on_queue, act_on_task, add_from_fields
+from conqueue.web.injected import AllStats, Fields, TheClient
+from conqueue.web.inputs import read_call_fields, read_task_options
+from conqueue.web.replies import reply
 
 router = APIRouter()
-_CALL_FIELDS = ("type", "args", "params", "name")
-
-
-def get_client(request: Request) -> Client:
-    client: Client = request.app.state.client
-    return client
-
-
-def get_stats(request: Request) -> list[QueueStats]:
-    stats: list[QueueStats] = request.app.state.queues.stats()
-    return stats
-
-
-AllStats = Annotated[list[QueueStats], Depends(get_stats)]
-TheClient = Annotated[Client, Depends(get_client)]
-Fields = Annotated[dict[str, Any], Depends(read_fields)]
 
 
 @router.get("/healthz", summary="Whether this server is up. It needs no token and no Redis")
@@ -50,7 +33,7 @@ def add_http_task(client: TheClient, fields: Fields) -> Response:
     openapi_extra=schemas.TASK,
 )
 def add_task(client: TheClient, queue: str, fields: Fields) -> Response:
-    return reply({"id": add_from_fields(client, queue, fields)}, 202)
+    return reply({"id": add_from_fields(client, queue, read_call_fields(fields))}, 202)
 
 
 @router.get("/api/tasks/{task_id:path}", summary="A task, with its status, result and errors")
@@ -119,18 +102,3 @@ def list_schedules(client: TheClient) -> Response:
 @router.post("/api/schedules/{name:path}/run", status_code=202, summary="Run a schedule now")
 def run_schedule(client: TheClient, name: str) -> Response:
     return reply({"id": client.run_schedule(name).id}, 202)
-
-
-def add_from_fields(client: Client, queue: str, fields: dict[str, Any]) -> str:
-    values.check_names("field", fields, ["data", *_CALL_FIELDS, *OPTION_NAMES])
-    call = {name: fields.pop(name) for name in _CALL_FIELDS if name in fields}
-    if ("data" in fields) == bool(call):
-        raise ConfigError('Give either "data", or "type" with its "params".')
-    if call:
-        return client.add_call(queue, call, **read_task_options(fields)).id
-    data = fields.pop("data")
-    return client.add_task(queue, data, **read_task_options(fields)).id
-
-
-def reply(value: object, status: int = 200) -> Response:
-    return Response(msgspec.json.encode(value), status, media_type="application/json")

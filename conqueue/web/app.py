@@ -8,7 +8,7 @@ with needs_extra("web"):
     from starlette.exceptions import HTTPException
     from starlette.staticfiles import StaticFiles
 
-    from conqueue.web import api, forms, metrics, pages
+    from conqueue.web import api, forms, login, metrics, pages
     from conqueue.web.rendering import render
 
 from conqueue import (
@@ -19,8 +19,11 @@ from conqueue import (
     StoreError,
     TaskNotFound,
 )
-from conqueue.web.guard import Guard, Token, error_response, wants_page
+from conqueue.lib.exceptions import ParentNotFound
+from conqueue.web.guard import Guard, Token
 from conqueue.web.known_queues import KnownQueues
+from conqueue.web.replies import error_response
+from conqueue.web.requests import wants_page
 
 _ROOM_FOR_OPTIONS = 256 * 1024
 
@@ -35,7 +38,7 @@ def make_web(app: Conqueue) -> FastAPI:
     web.state.client = app.client()
     web.state.token = token = Token(app.settings.web_token)
     web.state.queues = KnownQueues(app.client())
-    for module in (api, metrics, pages, forms):
+    for module in (api, metrics, pages, forms, login):
         web.include_router(module.router)
     web.mount("/static", StaticFiles(packages=[("conqueue.web", "static")]))
     for kind in (ConqueueError, HTTPException, RequestValidationError):
@@ -54,7 +57,7 @@ def _show_error(request: Request, error: Exception) -> Response:
             status, message = 503, f"{error} The task may have been stored, as {error.unsure[0]}."
         case StoreError():
             status, message = 503, str(error)
-        case TaskNotFound() | ScheduleNotFound() if "depends_on names" not in str(error):
+        case TaskNotFound() | ScheduleNotFound() if not isinstance(error, ParentNotFound):
             status, message = 404, str(error)
         case _:
             status, message = 400, str(error)

@@ -8,13 +8,15 @@ from urllib.parse import urlencode, urlsplit
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from conqueue.web.replies import error_response
+from conqueue.web.requests import own_path, root, wants_page
 
 COOKIE = "conqueue_login"
 LOGIN_SECONDS = 7 * 86400
 _OPEN_PATHS = ("/healthz", "/login")
-_NOT_PAGES = ("/api/", "/metrics", "/openapi.json")
 _HEADERS = [
     (
         b"content-security-policy",
@@ -107,25 +109,6 @@ class Guard:
         if length.isdecimal() and int(length) > self._max_body_bytes:
             return error_response(413, self._too_large)
         return None
-
-
-def root(request: Request) -> str:
-    """The path under which the application is mounted."""
-    return str(request.scope.get("root_path", "")).rstrip("/")
-
-
-def own_path(request: Request) -> str:
-    path, start = str(request.scope["path"]), root(request)
-    return path.removeprefix(start) if f"{path}/".startswith(f"{start}/") else path
-
-
-def wants_page(request: Request) -> bool:
-    is_page = not own_path(request).startswith(_NOT_PAGES)
-    return is_page and "text/html" in request.headers.get("accept", "")
-
-
-def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
-    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)
 
 
 def _challenge(request: Request) -> str:

@@ -1,6 +1,5 @@
 """A request's fields, whether they come as a query, a form or JSON."""
 
-from datetime import datetime
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -8,6 +7,7 @@ from starlette.requests import Request
 
 from conqueue import ConfigError, PayloadError
 from conqueue.lib import codec, values
+from conqueue.lib.iso_time import WANTED, read_iso_time
 
 _MAX_FIELDS = 1000
 _NO_LIMIT = 2**40  # the guard has limited the body
@@ -37,10 +37,23 @@ def read_task_options(fields: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(value, str):
             continue
         if name == "at" or (name == "expires" and "-" in value[1:]):
-            options[name] = _read_time(name, value)
+            options[name] = read_iso_time(value) or values.refuse(name, value, WANTED)
         elif name in ("meta", "backoff") or (name == "depends_on" and value.startswith("[")):
-            options[name] = codec.decode_foreign(value.encode(), _NO_LIMIT, name)
+            options[name] = read_json(name, value)
     return options
+
+
+def read_call_fields(fields: dict[str, Any]) -> dict[str, Any]:
+    """In a form, a call's `args` and `params` are JSON text, or left blank."""
+    read = dict(fields)
+    for name in ("args", "params"):
+        if isinstance(read.get(name), str) and (text := read.pop(name).strip()):
+            read[name] = read_json(name, text)
+    return read
+
+
+def read_json(name: str, text: str) -> Any:
+    return codec.decode_foreign(text.encode(), _NO_LIMIT, name)
 
 
 def _read_form(text: bytes) -> dict[str, Any]:
@@ -53,10 +66,3 @@ def _read_form(text: bytes) -> dict[str, Any]:
     if len(fields := dict(pairs)) < len(pairs):
         raise ConfigError("A field is given twice. For a list, send JSON.")
     return fields
-
-
-def _read_time(name: str, text: str) -> datetime:
-    try:
-        return datetime.fromisoformat(text.strip().upper())
-    except ValueError:
-        return values.refuse(name, text, "a time with a zone, such as 2030-01-31T07:00:00Z")

@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 
 from conqueue import Client, ConqueueError, QueueStats
+from conqueue.lib.backlog import every_queue
 
 _RESCAN_SECONDS = 60
 _FIRST_WAIT_SECONDS = 0.05
@@ -25,9 +26,7 @@ class KnownQueues:
             scan = threading.Thread(target=self._scan, daemon=True)
             scan.start()
             scan.join(_FIRST_WAIT_SECONDS)
-        known = self._client.stats()
-        others = set(self._scanned) - {stats.name for stats in known}
-        return sorted(known + (self._client.stats(others) if others else []), key=lambda s: s.name)
+        return every_queue(self._client.stats, self._scanned)
 
     def _scan(self) -> None:
         with suppress(ConqueueError):  # the page that asked says why

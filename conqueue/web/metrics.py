@@ -15,7 +15,7 @@ from prometheus_client.utils import floatToGoString
 
 from conqueue import Client, QueueStats
 from conqueue.lib.records import LISTED
-from conqueue.web.api import AllStats, TheClient
+from conqueue.web.injected import AllStats, TheClient
 
 router = APIRouter()
 

@@ -17,8 +17,9 @@ from conqueue import (
     TaskNotFound,
     WorkerInfo,
 )
-from conqueue.web.api import AllStats, TheClient
+from conqueue.lib.backlog import seconds_to_empty
 from conqueue.web.charts import make_charts
+from conqueue.web.injected import AllStats, TheClient
 from conqueue.web.rendering import render
 
 router = APIRouter(include_in_schema=False)
@@ -38,8 +39,7 @@ class QueueRow:
 
     @property
     def seconds_to_empty(self) -> float | None:
-        rate = self.activity.per_second
-        return self.stats.queued / rate if rate and not self.stats.paused else None
+        return seconds_to_empty(self.stats, self.activity.per_second)
 
 
 @router.get("/")

@@ -1,7 +1,6 @@
 """Renders a template. Whatever it shows is escaped, and its control characters are spelt out."""
 
 import json
-from datetime import UTC, datetime
 from functools import cache, partial
 from typing import Any
 from urllib.parse import unquote, urlencode
@@ -12,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from conqueue.lib.records import LISTED
-from conqueue.lib.text import duration, printable
-from conqueue.web.guard import own_path, root
+from conqueue.lib.text import duration, from_now, printable
+from conqueue.web.requests import own_path, root
 
 NOTICE_COOKIE = "conqueue_notice"
 _MAX_SHOWN_CHARACTERS = 20_000
@@ -59,7 +58,10 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number="{:,}".format, duration=duration, relative=_relative, pretty=_pretty
+        number="{:,}".format,
+        duration=duration,
+        relative=partial(from_now, whole_seconds=True),
+        pretty=_pretty,
     )
     environment.globals.update(LISTED=LISTED)
     return environment
@@ -67,12 +69,6 @@ def _environment() -> Environment:
 
 def _as_text(value: object) -> object:
     return value if isinstance(value, Markup) else printable(str(value))
-
-
-def _relative(moment: datetime) -> str:
-    seconds = (moment - datetime.now(UTC)).total_seconds()
-    rounded = duration(abs(seconds)) if abs(seconds) >= 10 else f"{abs(seconds):.0f} s"
-    return "now" if abs(seconds) < 1 else f"in {rounded}" if seconds > 0 else f"{rounded} ago"
 
 
 def _pretty(value: object) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.importing import check_not_importing
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
 from conqueue.lib.registry import Definition, check_not_generator
@@ -45,6 +46,7 @@ class Worker:
         """Run tasks until TERM or INT; with `burst`, until nothing is ready."""
         from conqueue.worker.launch import launch  # producers need not pay for this import
 
+        check_not_importing()
         plan = self.plan()
         if not plan.queues:
             raise ConfigError(

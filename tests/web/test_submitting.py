@@ -123,3 +123,23 @@ def test_there_is_no_web_application_without_a_token(monkeypatch):
     monkeypatch.delenv("CONQUEUE_WEB_TOKEN", raising=False)
     with pytest.raises(ConfigError, match="WEB_TOKEN"):
         Conqueue().web()
+
+
+@pytest.mark.parametrize("blank", ["args", "params"])
+def test_a_form_gives_a_calls_arguments_as_json_text(api, client, blank):
+    texts = {"args": "[1]", "params": '{"a": 1}', blank: ""}
+    given = {"args": [1], "params": {"a": 1}}
+    del given[blank]
+
+    by_form = api.post("/api/queues/q/tasks", data={"type": "m.f", **texts})
+    by_json = api.post("/api/queues/q/tasks", json={"type": "m.f", **given})
+
+    assert by_form.status_code == 202, by_form.text
+    one, other = (client.get_task(sent.json()["id"]).info() for sent in (by_form, by_json))
+    assert one.data == other.data
+
+
+def test_a_missing_parent_is_400_and_a_missing_task_404_whatever_its_id(api):
+    orphan = api.post("/api/queues/q/tasks", json={"data": 1, "depends_on": ["gone"]})
+    assert orphan.status_code == 400
+    assert api.get("/api/tasks/depends_on names").status_code == 404

@@ -14,7 +14,7 @@ import click
 from conqueue import ConfigError
 from conqueue.cli.development.private_redis import FOLDER, private_redis, stopped
 from conqueue.cli.development.program import Program
-from conqueue.cli.web import listen
+from conqueue.cli.serving import listen
 from conqueue.lib.extras import needs_extra
 from conqueue.lib.text import printable
 
