@@ -5,8 +5,10 @@ import json
 import statistics
 import subprocess
 import sys
+from pathlib import Path
 
 import report
+from chart import drain_chart
 from systems import DEFAULT_SYSTEMS, GROUPS, SYSTEMS
 from trial import Trial
 from workloads import DEFAULT_WORKLOADS, WORKLOADS
@@ -23,6 +25,8 @@ def main():
                 measure(system, workload, args, result)
     for result in results.values():
         result["median"] = {k: statistics.median(v) for k, v in result["samples"].items()}
+    if args.chart:
+        args.chart.write_text(drain_chart(results), encoding="utf-8")
     if args.json:
         print(json.dumps(results, indent=1))
     else:
@@ -73,6 +77,7 @@ def parse_arguments():
         metavar="NAME=VALUE",
         help="an adapter option",
     )
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the drain figures")
     add("--json", action="store_true")
     add("--verbose", action="store_true", help="show the workers' output")
     return parser.parse_args()

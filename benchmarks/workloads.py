@@ -122,7 +122,7 @@ def scenario(name):
     return run
 
 
-SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations"]
+SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations", "cpu_tasks", "backlog"]
 WORKLOADS = {f.__name__: f for f in (drain, enqueue, latency, io, memory)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
 

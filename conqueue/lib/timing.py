@@ -17,6 +17,7 @@ _ALIASES = {
     "@annually": "0 0 1 1 *",
 }
 _SHORTEST_MS = 100
+_ZONE_EXAMPLE = "a zone's name, such as 'Europe/Berlin'"
 
 
 class Timing(NamedTuple):
@@ -69,15 +70,14 @@ def _zone(name: str) -> tzinfo:
     try:
         return UTC if name == "UTC" else ZoneInfo(name)
     except (LookupError, ValueError, OSError):
-        return values.refuse("timezone", name, "a zone's name, such as 'Europe/Berlin'")
+        return values.refuse("timezone", name, _ZONE_EXAMPLE)
 
 
 def _zone_name(value: object) -> str:
     name = str(value).strip()
-    if name != "UTC":
-        name = _zones_by_lower_case().get(name.lower().replace(" ", "_"), name)
-        _zone(name)
-    return name
+    # ZoneInfo takes a name as a path, and as a module to import, so it only gets listed ones.
+    known = name if name == "UTC" else _zones_by_lower_case().get(name.lower().replace(" ", "_"))
+    return known or values.refuse("timezone", name, _ZONE_EXAMPLE)
 
 
 @lru_cache(maxsize=1)

@@ -1,0 +1,131 @@
+"""What should become of each task, worked out without Redis."""
+
+from dataclasses import dataclass, field
+
+CRASH_RETRIES = 1
+ENDED = ("succeeded", "failed", "cancelled", "expired", "purged")
+
+
+@dataclass
+class Task:
+    id: str
+    key: str | None = None
+    unique: str | None = None
+    delayed: bool = False
+    expires: bool = False
+    parents: list[str] = field(default_factory=list)
+    allow_failure: bool = False
+
+    status: str = "queued"
+    claim: object = None
+    cancelled: bool = False  # while it was claimed
+    keeps_its_place: bool = False
+    crashes: int = 0
+    pending: list[str] = field(default_factory=list)
+    result: object = None
+
+
+class Model:
+    def __init__(self, limits):
+        self.tasks = {}
+        self.limits = limits
+        self._unique = {}
+
+    def holder_of(self, key, unique):
+        return self._unique.get((key, unique))
+
+    def add(self, task):
+        self.tasks[task.id] = task
+        if task.unique:
+            self._unique[task.key, task.unique] = task.id
+        self._wait_or_go(task)
+
+    def may_be_claimed(self):
+        cap = 1 if self.limits.get("ordered") else self.limits.get("max_running_per_key", 99)
+        return [t for t in self.with_status("queued") if not t.key or self.slots(t.key) < cap]
+
+    def slots(self, key):
+        return sum(
+            t.key == key and (t.status == "running" or t.keeps_its_place)
+            for t in self.tasks.values()
+        )
+
+    def with_status(self, *statuses):
+        return [task for task in self.tasks.values() if task.status in statuses]
+
+    def held_by(self, claim):
+        return [task for task in self.tasks.values() if task.claim is claim]
+
+    def start(self, task, claim):
+        task.status, task.claim = "running", claim
+
+    def settle(self, task, claim, verb, result=None):
+        if task.claim is not claim:
+            return  # a stale owner changes nothing
+        task.claim = None
+        task.expires &= verb in ("hand_back", "suspect")
+        task.crashes += verb == "crash"
+        if task.cancelled:
+            self.end(task, "cancelled")
+        elif verb == "succeed":
+            task.result = result
+            self.end(task, "succeeded")
+        elif verb == "fail" or task.crashes > CRASH_RETRIES:
+            self.end(task, "failed")
+        elif verb in ("retry", "later"):
+            task.status = "scheduled"
+            task.keeps_its_place = bool(task.key and self.limits.get("ordered"))
+        else:
+            task.status = "queued"
+
+    def cancel(self, task):
+        if task.status in ENDED or task.cancelled:
+            return False
+        if task.status == "running":
+            task.cancelled = True
+            self._free_unique(task)
+        else:
+            self.end(task, "cancelled")
+        return True
+
+    def retry(self, task):
+        if task.status != "failed":
+            return False
+        task.crashes, task.status = 0, "queued"
+        if task.unique:
+            self._unique.setdefault((task.key, task.unique), task.id)
+        if task.pending:
+            self._wait_or_go(task)
+        return True
+
+    def promote(self):
+        for task in self.with_status("scheduled"):
+            task.status, task.keeps_its_place, task.delayed = "queued", False, False
+
+    def end(self, task, status):
+        task.status, task.keeps_its_place, task.expires = status, False, False
+        self._free_unique(task)
+        for dependent in self.with_status("waiting"):
+            if task.id in dependent.pending:
+                self._hear(dependent, task)
+
+    def _wait_or_go(self, task):
+        task.pending = list(task.parents)
+        task.status = "waiting" if task.parents else "scheduled" if task.delayed else "queued"
+        for parent in map(self.tasks.get, task.parents):
+            if parent.status in ENDED:
+                self._hear(task, parent)
+
+    def _hear(self, task, parent):
+        if task.status != "waiting":
+            return
+        if parent.status != "succeeded" and not task.allow_failure:
+            self.end(task, "failed")
+            return
+        task.pending.remove(parent.id)
+        if not task.pending:
+            task.status = "scheduled" if task.delayed else "queued"
+
+    def _free_unique(self, task):
+        if self.holder_of(task.key, task.unique) == task.id:
+            del self._unique[task.key, task.unique]

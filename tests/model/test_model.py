@@ -1,0 +1,55 @@
+"""The store against its model. MODEL_EXAMPLES=5000 makes a longer run."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+from hypothesis.stateful import run_state_machine_as_test
+
+from conqueue.store import scripts
+from tests.model.machine import Store
+
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 80))
+
+
+def run(server, *phases):
+    seeded = settings(
+        max_examples=EXAMPLES,
+        stateful_step_count=25,
+        derandomize=True,
+        deadline=None,
+        phases=phases,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: Store(server), settings=seeded)
+
+
+@pytest.mark.timeout(120 + EXAMPLES)
+def test_the_store_does_what_the_model_does(redis_server):
+    run(redis_server, Phase.generate, *[Phase.shrink] * ("MODEL_EXAMPLES" in os.environ))
+
+
+@pytest.mark.parametrize(
+    ("piece", "right", "wrong"),
+    [
+        ("settle", "if held[entry] then full().apply", "if true then full().apply"),
+        ("take_keyed", "running >= running_cap(rules)", "running > running_cap(rules)"),
+        ("once", "tonumber(call) >= args.call", "tonumber(call) > args.call"),
+        ("finish", "  free_unique(task)\n  tell_watchers", "  tell_watchers"),
+    ],
+    ids=[
+        "a stale owner settles",
+        "a limit is off by one",
+        "a repeat runs",
+        "a unique string leaks",
+    ],
+)
+def test_a_broken_script_is_caught(redis_server, monkeypatch, request, piece, right, wrong):
+    read = scripts._with_pieces
+    assert right in read(f"pieces/{piece}", set())
+    monkeypatch.setattr(scripts, "_with_pieces", lambda *given: read(*given).replace(right, wrong))
+    scripts.script.cache_clear()
+    request.addfinalizer(scripts.script.cache_clear)
+    with pytest.raises(AssertionError):
+        run(redis_server, Phase.generate)
