@@ -43,6 +43,9 @@ class IdSource:
         self._closes_at = 0.0
 
     def take(self, count: int) -> list[str]:
+        if count == 1 and self._room and time.monotonic() <= self._closes_at:
+            self._room -= 1
+            return [self._bucket + os.urandom(8).hex()]
         ids: list[str] = []
         while count:
             if not self._room or time.monotonic() > self._closes_at:

@@ -47,15 +47,18 @@ class _Addition:
         self._kind = kind
         self._options = options
         self._parents = b""
+        self._backwards = options and options.fields.get("at_front")
 
     def write(self, payloads: Chunk) -> None:
         options, topology = self._options, self._link.topology
+        lone = not options and len(payloads) == 1 and len(topology.bases) == 1
+        if lone:  # the commonest add skips the chunking
+            return self._write_chunk(0, payloads, len(payloads[0]) <= MAX_PLAIN_BYTES)
         if options and options.parents:
             self._parents = dependencies.expect(self._link, options.parents)
         home = options and options.home
         chunks: Iterable[tuple[Chunk, bool]]
         chunks = _chunks(payloads, plain=not options, overhead=len(self._parents))
-        self._backwards = bool(options and options.fields.get("at_front"))
         for chunk, plain in reversed(list(chunks)) if self._backwards else chunks:
             if len(topology.bases) == 1:
                 self._write_chunk(0, chunk, plain)
@@ -63,6 +66,7 @@ class _Addition:
                 self._write_chunk(topology.shard_of(home), chunk, plain)
             else:
                 self._write_anywhere(chunk, plain)
+        return None
 
     def _write_anywhere(self, chunk: Chunk, plain: bool) -> None:
         """Shards take turns, and one that is down or moving is passed over."""

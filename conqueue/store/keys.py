@@ -44,6 +44,7 @@ KEYS: Final = {
     "failures": "#failures:",
     "failure": "#failure:",
     "retried": "#retried:",
+    "doorbell": "#doorbell:",
     "timers": "#timers",
     "leases": "#leases",
     "calls": "#calls",

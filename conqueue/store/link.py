@@ -10,7 +10,7 @@ import redis.exceptions as errors
 from conqueue.lib.codec import decode, dump
 from conqueue.lib.exceptions import ConfigError
 from conqueue.store import keys, servers
-from conqueue.store.route import Route
+from conqueue.store.route import Parking, Route
 from conqueue.store.servers import Argument, Unconfirmed
 from conqueue.store.topology import Connection, Node, Topology
 
@@ -54,7 +54,14 @@ class Link:
         return self._calls
 
     def run(
-        self, shard: int, name: str, /, *arguments: Argument, wait_ms: int = 0, **inputs: object
+        self,
+        shard: int,
+        name: str,
+        /,
+        *arguments: Argument,
+        wait_ms: int = 0,
+        parking: Parking | None = None,
+        **inputs: object,
     ) -> Any:
         """Run a script. Named inputs travel as JSON in the first argument; None is left out.
 
@@ -66,6 +73,8 @@ class Link:
                 arguments = (dump(self._budgets | named), *arguments)
             except UnicodeEncodeError as error:
                 raise ConfigError(f"{error.object!r:.100} is not valid Unicode.") from None
+        if parking:
+            return self._persist(shard, Route.evaluate_when_rung, name, arguments, parking)
         if wait_ms:
             return self._persist(shard, Route.evaluate_safely, name, arguments, wait_ms)
         return self._persist(shard, Route.evaluate, name, arguments)

@@ -1,17 +1,31 @@
 """The way to one shard: a connection to its node, which other shards may share."""
 
+import select
 import time
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from redis.exceptions import NoScriptError
+from redis.exceptions import ConnectionError, NoScriptError, ResponseError
 
 from conqueue.lib.codec import dump
 from conqueue.store import keys
 from conqueue.store.scripts import script
-from conqueue.store.servers import Argument, Unconfirmed, ask, server_facts
+from conqueue.store.servers import Argument, Unconfirmed, ask, send, server_facts
 from conqueue.store.topology import Connection, Node, Topology
 
 _RECOUNT_SECONDS = 1.0
+
+
+class Parking(NamedTuple):
+    """A script runs when `doorbell` is pushed to, or after `seconds`, unless a descriptor stirs."""
+
+    doorbell: str
+    seconds: int
+    descriptors: Sequence[int]
+
+
+class Unparked(Exception):
+    """The wait was given up. Closing the connection withdraws the script, unless it has run."""
 
 
 class Route:
@@ -34,6 +48,27 @@ class Route:
             return ask(self.connection, b"EVALSHA", sha, *self._keys, *arguments)
         except NoScriptError:
             return ask(self.connection, b"EVAL", source, *self._keys, *arguments)
+
+    def evaluate_when_rung(
+        self, name: str, arguments: tuple[Argument, ...], parking: Parking
+    ) -> Any:
+        """Send the script now, to run when the doorbell rings: that saves a round trip then."""
+        call = (b"EVALSHA", script(name).sha, *self._keys, *arguments)
+        send(self.connection, (b"BLPOP", parking.doorbell, parking.seconds), call)
+        poller = select.poll()
+        for descriptor in (self.connection._sock, *parking.descriptors):
+            poller.register(descriptor, select.POLLIN)  # type: ignore[arg-type]
+        for ready, _ in poller.poll(parking.seconds * 1000):
+            if ready in parking.descriptors:
+                raise Unparked
+        try:
+            self.connection.read_response()
+        except ResponseError as error:  # such as a demotion; the script's reply is still to come
+            raise ConnectionError(str(error)) from None
+        try:
+            return self.connection.read_response()
+        except NoScriptError:
+            return self.evaluate(name, arguments)
 
     def evaluate_safely(self, name: str, arguments: tuple[Argument, ...], wait_ms: int) -> Any:
         """Return only once the replicas have what the script wrote."""

@@ -42,6 +42,11 @@ def ask(connection: Connection, *words: Argument) -> Any:
     return connection.read_response()
 
 
+def send(connection: Connection, *commands: tuple[Argument, ...]) -> None:
+    packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]
+    connection.send_packed_command([packed], False)  # type: ignore[no-untyped-call]
+
+
 def server_facts(connection: Connection, *sections: str) -> dict[str, str]:
     """INFO as a dict; empty where an ACL or a hosted service withholds the command."""
     try:

@@ -81,7 +81,7 @@ class Subscription:
     def _receive(self, seconds: float, descriptors: Sequence[int]) -> list[bytes]:
         connection, messages = self._connection, []
         if seconds > 0:
-            self._sleep(seconds, descriptors)  # nothing is buffered: the last call read it all
+            self.sleep(seconds, descriptors)  # nothing is buffered: the last call read it all
         while connection and connection.can_read():
             reply = connection.read_response()
             self._awaits_pong = False
@@ -89,7 +89,8 @@ class Subscription:
                 messages.append(reply[2])
         return messages
 
-    def _sleep(self, seconds: float, descriptors: Sequence[int]) -> None:
+    def sleep(self, seconds: float, descriptors: Sequence[int]) -> None:
+        """Like `wait`, but it neither connects nor reads."""
         poller = select.poll()
         for descriptor in descriptors:
             poller.register(descriptor, select.POLLIN)
@@ -97,4 +98,4 @@ class Subscription:
             seconds = min(seconds, 0.005)  # it has no socket to wait on
         elif self._connection:
             poller.register(self._connection._sock, select.POLLIN)  # type: ignore[arg-type]
-        poller.poll(seconds * 1000)
+        poller.poll(max(seconds, 0) * 1000)

@@ -4,7 +4,6 @@ Only what is found here, or decorated, can be called by name. Nothing that Redis
 imported or looked up as an attribute: write access to Redis must not mean `os.system`.
 """
 
-import importlib
 import inspect
 import pkgutil
 import sys
@@ -13,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.importing import import_definitions
 from conqueue.lib.job import Job, job_type
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.registry import Definition, module_name
@@ -59,7 +59,7 @@ def _import_tree(name: str) -> Iterator[ModuleType]:
         yield sys.modules["__main__"]  # importing the running script would run it again
         return
     try:
-        module = importlib.import_module(name)
+        module = import_definitions(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise

@@ -11,7 +11,9 @@ from conqueue.worker.wear import Wear
 
 
 class Child:
-    def __init__(self, plan: Plan, lease: str, journal: Journal, *, replaceable: bool) -> None:
+    def __init__(
+        self, plan: Plan, lease: str, journal: Journal, *, replaceable: bool, burst: bool
+    ) -> None:
         settings = plan.settings
         caps = (settings.max_tasks_per_child, settings.max_memory_per_child_mb)
         self.bell = Bell()
@@ -27,7 +29,8 @@ class Child:
             )
         else:
             self._runner = SerialRunner(plan, journal, self._wear, batches=replaceable)
-        self._intake = Intake(plan, lease, self._runner)
+        # A burst must know that its children hold nothing, and Redis claims for a parked one.
+        self._intake = Intake(plan, lease, self._runner, may_park=replaceable and not burst)
         self._replaceable = replaceable
         self._retiring = False
         self._stopping = False
@@ -70,6 +73,11 @@ class Child:
             self._runner.start(batch)
         elif ending and self._runner.idle and self._intake.delivered:
             return False
+        elif not ending and self._intake.can_park:
+            if batch := self._intake.park(
+                self._wear.limit(self._runner.room()), [self.bell.descriptor]
+            ):
+                self._runner.start(batch)
         else:
             self._wait(ending)
         return True

@@ -25,6 +25,7 @@ class Wiring:
     lifeline: int
     log_pipe: int
     log_levels: dict[str, int]
+    burst: bool
 
     @property
     def descriptors(self) -> tuple[int, ...]:
@@ -50,7 +51,7 @@ def run_child(plan: Plan, wiring: Wiring) -> NoReturn:
     try:
         logs.print_promptly()
         sender = logs.send_to_supervisor(wiring.log_pipe, wiring.log_levels)
-        child = Child(plan, wiring.lease, journal, replaceable=True)
+        child = Child(plan, wiring.lease, journal, replaceable=True, burst=wiring.burst)
         _protect_from_own_forks(wiring, sender)
         for number in signals.STOP:
             signal.signal(number, lambda *_: child.stop())

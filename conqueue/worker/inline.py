@@ -26,7 +26,9 @@ class InlineWorker:
         self._lifetime = Lifetime(plan, self._keeper, log, burst=burst)
         self._monitor = Monitor(self._journal, self._keeper, log, self._interrupt)
         self._keeper.introduce(self._monitor.lease, os.getpid())
-        self._child = Child(plan, self._monitor.lease, self._journal, replaceable=False)
+        self._child = Child(
+            plan, self._monitor.lease, self._journal, replaceable=False, burst=burst
+        )
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         self._done = threading.Event()
         self._error: Exception | None = None

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import takewhile
 
 from conqueue.lib.exceptions import StoreError
@@ -10,6 +11,7 @@ from conqueue.lib.outcomes import Report
 from conqueue.store import claiming, keys
 from conqueue.store.claiming import Answer, Batch
 from conqueue.store.link import Link
+from conqueue.store.route import Parking, Unparked
 from conqueue.store.subscription import Subscription
 from conqueue.worker.permits import Permits
 from conqueue.worker.plan import Plan
@@ -18,7 +20,7 @@ from conqueue.worker.runner import Runner
 from conqueue.worker.shards import Shard, Shards
 
 # An idle child is woken. It also looks this often, to notice a connection that went silent.
-_SAFETY_SECONDS = 5.0
+_SAFETY_SECONDS = 5
 _RETRY_SECONDS = 0.25
 _LEASE_RETRY_SECONDS = 0.01
 
@@ -26,7 +28,7 @@ Wants = list[tuple[str, int]]
 
 
 class Intake:
-    def __init__(self, plan: Plan, lease: str, runner: Runner) -> None:
+    def __init__(self, plan: Plan, lease: str, runner: Runner, *, may_park: bool = False) -> None:
         self._queues = plan.queues
         self._lease = lease
         self._runner = runner
@@ -35,9 +37,13 @@ class Intake:
         self._priority = Priority(plan.queues, plan.settings.weights)
         channel = keys.channel(plan.settings.prefix, "wake", lease)
         self._wake_ups = Subscription(plan.topology, channel)
-        self._wake_ups.wait(0)  # subscribe before the first claim can ask for a wake-up
         self._shards = Shards(len(plan.topology.bases), plan.queues)
         self._sharded = len(plan.topology.bases) > 1
+        # A parked child can wait for one thing only, on one connection. The others subscribe.
+        self._parks = may_park and runner.serial and not self._sharded
+        self._doorbell = plan.topology.bases[0] + keys.KEYS["doorbell"] + lease
+        if not self._parks:
+            self._wake_ups.wait(0)  # subscribe before the first claim can ask for a wake-up
         self._just_listened = False
         self._tried_at = 0.0
         self._new_until = time.monotonic() + 2
@@ -73,8 +79,7 @@ class Intake:
         batch = None
         while not batch and (visit := self._shards.next_visit(self._order(room))):
             shard, queues = visit
-            most = self._priority.max_batch
-            wants = [(queue, min(room[queue], most or room[queue])) for queue in queues]
+            wants = self._wants(queues, room)
             answer = self._ask(shard, wants)
             if answer.word == "limited":
                 # A serial child would spend permits on tasks that it may only hand back.
@@ -85,6 +90,18 @@ class Intake:
             self._permits.tell()
         return batch
 
+    @property
+    def can_park(self) -> bool:
+        return self._parks and self.exhausted
+
+    def park(self, room: Mapping[str, int], descriptors: Sequence[int]) -> Batch | None:
+        """Wait with the next claim already sent, so that Redis makes it as soon as a task comes."""
+        shard, parking = self._shards.all[0], Parking(self._doorbell, _SAFETY_SECONDS, descriptors)
+        self.look_everywhere()
+        with suppress(Unparked):
+            return self._ask(shard, self._wants(self._priority.order, room), parking=parking).batch
+        return None
+
     def report(self, report: Report) -> None:
         self._shards.all[report.shard].reports.append(report)
 
@@ -94,6 +111,9 @@ class Intake:
         retries = (self._suspect_look_at, *(shard.retry_at for shard in self._shards.all))
         until = min([self._look_at, *(moment for moment in retries if moment > self._tried_at)])
         seconds = min(seconds, until - now, _RETRY_SECONDS if self._permits.untold else seconds)
+        if self._parks:
+            self._wake_ups.sleep(seconds, descriptors)
+            return self.look_everywhere()
         messages = self._wake_ups.wait(seconds, descriptors)
         self._just_listened = True
         if messages is None or time.monotonic() >= self._look_at:
@@ -113,7 +133,12 @@ class Intake:
             return ()
         return [queue for queue in self._priority.order if queue not in self._limited]
 
+    def _wants(self, queues: Sequence[str], room: Mapping[str, int]) -> Wants:
+        most = self._priority.max_batch
+        return [(queue, min(room[queue], most or room[queue])) for queue in queues]
+
     def _ask_with_permits(self, shard: Shard, queue: str, wanted: int) -> Answer:
+        self._parks = False  # it must hear of a permit also while it is busy with another queue
         try:
             granted = self._permits.take(queue, wanted)
         except StoreError:
@@ -129,7 +154,13 @@ class Intake:
         )
         return answer
 
-    def _ask(self, shard: Shard, wants: Wants, permitted: str | None = None) -> Answer:
+    def _ask(
+        self,
+        shard: Shard,
+        wants: Wants,
+        permitted: str | None = None,
+        parking: Parking | None = None,
+    ) -> Answer:
         shard.call += 1
         try:
             answer = claiming.exchange(
@@ -142,6 +173,8 @@ class Intake:
                 holding=self._runner.holding(shard.number),
                 wants=wants,
                 permitted=permitted,
+                parking=parking,
+                parked=bool(parking),
                 serial=self._runner.serial,
                 idle=self._runner.idle,
                 slept_on=self._queues if shard.asleep else (),

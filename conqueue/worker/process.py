@@ -58,6 +58,8 @@ class ChildProcess:
         keeper: Keeper,
         collector: logs.Collector,
         siblings: Sequence["ChildProcess"],
+        *,
+        burst: bool,
     ) -> None:
         journal_file = new_journal_file()
         lifeline, self._lifeline = os.pipe()
@@ -66,7 +68,7 @@ class ChildProcess:
         self._killed = False
         interrupt = partial(self.send, signals.INTERRUPT)
         self.monitor = Monitor(self._journal, keeper, collector.log, interrupt)
-        wiring = Wiring(self.monitor.lease, journal_file, lifeline, log_pipe, logs.levels())
+        wiring = Wiring(self.monitor.lease, journal_file, lifeline, log_pipe, logs.levels(), burst)
         foreign = [log_output, *(child._lifeline for child in (self, *siblings))]
         try:
             with signals.held_back():

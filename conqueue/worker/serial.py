@@ -67,7 +67,7 @@ class SerialRunner:
         report = Report(batch.shard, batch.claim, shortcuts.result_ttl_ms)
         words = self._journal.words
         self._batch, self._claim = batch, batch.claim
-        self._journal.begin(report, batch.queue, batch.joined_entries, 2 * sizing.TARGET_NS)
+        self._journal.begin(report, batch.queue, batch.joined_entries, sizing.CLOSE_AFTER_NS)
         token = current.running.set(self._current_task)
         ran = 0 if self._stopped else self._run_until_closed(batch, shortcuts, report)
         current.running.reset(token)

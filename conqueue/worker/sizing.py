@@ -1,6 +1,7 @@
 """How many tasks a child claims at once."""
 
-TARGET_NS = 8_000_000
+TARGET_NS = 10_000_000
+CLOSE_AFTER_NS = 16_000_000  # no task of a batch starts later than this
 MAX_BATCH = 1000
 
 

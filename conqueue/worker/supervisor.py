@@ -22,6 +22,7 @@ class Supervisor:
         self._plan = plan
         self._start = start
         self._size = size
+        self._burst = burst
         self._children: list[ChildProcess] = []
         self._failed_starts = 0
         self._start_at = 0.0
@@ -83,7 +84,9 @@ class Supervisor:
             if not self._keeper.calling.acquire(timeout=CHECK_SECONDS):
                 return
             try:
-                child = ChildProcess(self._start, self._keeper, self._collector, self._children)
+                child = ChildProcess(
+                    self._start, self._keeper, self._collector, self._children, burst=self._burst
+                )
                 self._children.append(child)
             except OSError as error:
                 self._count_failed_start(f"The system refused a new process: {error}")

@@ -13,7 +13,7 @@ from tests.acceptance.actions import (
     sleep,
 )
 from tests.support.steps import step
-from tests.support.waiting import assert_stays
+from tests.support.waiting import assert_stays, wait_until
 
 SKEW_THE_CLOCK = """
 import time
@@ -91,3 +91,16 @@ def test_waits_have_the_right_length_whatever_the_clocks_say(project, client, le
         assert task.result(timeout=20) == "attempt 2"
         first, second = ledger.entries("start", queue)
         assert 0.99 <= second.at - first.at < 4
+
+
+def test_a_task_that_is_claimed_for_a_frozen_idle_child_is_not_charged(
+    project, client, redis_connection
+):
+    project.configure(LEASE_SECONDS=2, CRASH_RETRIES=0, POOLSIZE_PER_WORKER=1)
+    frozen = project.start_worker()
+    wait_until(lambda: redis_connection.info()["blocked_clients"] == 1)
+    frozen.signal_all(signal.SIGSTOP)
+    task = client.add_task("jobs", "late")
+    wait_until(lambda: task.status() == "running")
+    project.start_worker()
+    assert (task.result(timeout=20), task.info().errors) == ("late", [])

@@ -16,5 +16,5 @@ if redis.call("RPUSH", key.ready .. queue, unpack(entries)) == count then
   redis.call("SADD", key.queues, queue)
 end
 redis.call("HSET", key.tasks, unpack(fields))
-wake(key.sleepers .. queue, count)
+wake(key.sleepers .. queue, string.format("%d", count))
 return "added"

@@ -2,14 +2,15 @@
 -- Inputs: lease; call, a number that rises with each try; answered, the last call that the child
 --   heard back from; holding, what it still runs; reports; wants, pairs of queue and count;
 --   permitted, the queue for which it has permits; slept_on, queues whose wake-ups it no longer
---   needs; stem.
+--   needs; parked, if it was sent ahead to run at the next wake-up; stem.
 -- Replies {"claimed", queue, entries, records, details, keys}, {"empty"}, or:
 --   {"again", queue}    it only cleared stale entries or blocked keys
 --   {"limited", queue}  the queue has tasks, and a limit that needs permits
 --   {"busy", queue}     the next task must have a child to itself
 --   {"unleased"}        the outcomes are recorded, but the lease is not live
 --   {"repeated"}        this call or a later one has run
---use even_when_full, full, settle, take_ready, ready
+--use even_when_full, full, take_ready, ready
+local call = string.format("%d", args.call)
 
 -- The child missed a reply, or Redis lost a write: whatever it does not know that it holds
 -- would otherwise stay claimed for as long as it lives.
@@ -34,21 +35,22 @@ local function sleep_on(first, last)
 end
 
 -- This child may have been woken for more than it can take, so it passes that on.
-local function stop_sleeping()
+local function stop_sleeping(batch)
   for _, queue in ipairs(args.slept_on) do
     redis.call("SREM", key.sleepers .. queue, args.lease)
-    if count_ready(queue) > 0 then wake(key.sleepers .. queue, 1) end
+    local drained = queue == batch.queue and batch.room > 0
+    if not drained and count_ready(queue) > 0 then wake(key.sleepers .. queue, 1) end
   end
 end
 
 local function claim(batch)
   local entries = table.concat(batch.entries)
   write_claim({
-    name = args.lease .. "/" .. args.call, queue = batch.queue, started = NOW, entries = entries,
+    name = args.lease .. "/" .. call, queue = batch.queue, started = NOW, entries = entries,
     flags = ((args.serial or batch.alone) and "s" or "-") .. (batch.crasher and "x" or "")
-      .. (#batch.keys > 0 and "k" or ""),
+      .. (#batch.keys > 0 and "k" or "") .. (args.parked and not batch.alone and "p" or ""),
   })
-  stop_sleeping()
+  stop_sleeping(batch)
   return {"claimed", batch.queue, entries, batch.records, batch.details, batch.keys}
 end
 
@@ -78,9 +80,12 @@ end
 
 local last_call = tonumber(redis.call("HGET", key.calls, args.lease) or 0)
 if args.call <= last_call then return {"repeated"} end
-settle()
+if args.reports[1] then
+  --use settle
+  settle()
+end
 if not redis.call("ZSCORE", key.leases, args.lease) then return {"unleased"} end
-redis.call("HSET", key.calls, args.lease, args.call)
+redis.call("HSET", key.calls, args.lease, call)
 if last_call ~= args.answered then hand_back_strays() end
 
 for i, want in ipairs(args.wants) do

@@ -1,7 +1,8 @@
 --use layout, wake
 -- A claim is named "LEASE/NUMBER". It holds "QUEUE TIME FLAGS " and then its unsettled entries.
 -- Flags: "s" if its child runs nothing else at the same time, "x" if it holds a repeat crasher,
--- "k" if it holds plain tasks that have keys.
+-- "k" if it holds plain tasks that have keys, "p" if its child was parked, and so may have been
+-- dead already.
 local function read_claim(name, text)
   local queue, started, flags, rest = text:match("^(%S+) (%d+) (%S+) ()")
   local lease, number = name:match("^(.*)/(%d+)$")

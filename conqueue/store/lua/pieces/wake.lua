@@ -9,7 +9,11 @@ end
 -- Wakes up to `count` of the children in a set.
 local function wake(sleepers, count)
   for _, lease in ipairs(redis.call("SPOP", sleepers, count)) do
-    redis.call("PUBLISH", channel.wake .. lease, shard)
+    -- A child that does not listen is parked: it blocks on a list, with its next claim behind that.
+    if redis.call("PUBLISH", channel.wake .. lease, shard) == 0 and not tag then
+      redis.call("RPUSH", key.doorbell .. lease, "1")
+      redis.call("PEXPIRE", key.doorbell .. lease, "10000")
+    end
     -- That child may be busy in another shard, so its supervisor looks again in a moment.
     if tag then redis.call("PUBLISH", channel.upkeep .. worker_of(lease), shard .. " later") end
   end
