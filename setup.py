@@ -38,7 +38,9 @@ setup(
     long_description_content_type="text/x-rst",
     python_requires=">=3.11",
     packages=find_packages(include=["conqueue", "conqueue.*"]),
-    package_data={"conqueue": ["py.typed", "store/lua/**/*.lua", "web/templates/*", "web/static/*"]},
+    package_data={
+        "conqueue": ["py.typed", "store/lua/**/*.lua", "web/templates/*", "web/static/*"]
+    },
     install_requires=[
         "redis[hiredis]>=6.0",
         "multiprocessing-logging",
