@@ -16,9 +16,10 @@ client = app.client()
 
 def idle_commands_per_s():
     server = redis.Redis.from_url(URL)
+    time.sleep(5)  # until the children's regular looks have begun
     before = server.info()["total_commands_processed"]
-    time.sleep(5)
-    return (server.info()["total_commands_processed"] - before - 1) / 5
+    time.sleep(10)
+    return (server.info()["total_commands_processed"] - before - 1) / 10
 
 
 def tick_delay_ms():
