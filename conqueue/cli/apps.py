@@ -12,7 +12,7 @@ import click
 
 from conqueue import BaseConfig, ConfigError, Conqueue
 from conqueue.lib import values
-from conqueue.lib.importing import import_definitions
+from conqueue.lib.importing import import_definitions, is_missing
 
 app_option = click.option(
     "--app",
@@ -82,7 +82,7 @@ def import_user_module(path: str) -> ModuleType:
     try:
         return import_definitions(name)
     except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+        if is_missing(name, error):
             raise ConfigError(
                 f"There is no module {name!r} in {os.getcwd()} or installed."
             ) from None

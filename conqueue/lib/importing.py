@@ -1,4 +1,4 @@
-"""Keeps a module that is imported for its definitions from starting a worker."""
+"""Imports users' modules for their definitions, without letting one start a worker."""
 
 import importlib
 from contextvars import ContextVar
@@ -24,3 +24,8 @@ def check_not_importing() -> None:
             "listen_tasks() was called while conqueue imported this module. "
             'Put that call under `if __name__ == "__main__":`.'
         )
+
+
+def is_missing(name: str, error: Exception) -> bool:
+    """Whether the error is about that module or its package, not about one that it imports."""
+    return isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")

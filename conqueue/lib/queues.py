@@ -6,7 +6,7 @@ from functools import partial
 from msgspec import Struct
 
 from conqueue.lib import values
-from conqueue.lib.exceptions import ConfigError, QueueNameError
+from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.policy import POLICY_READERS, Policy, read_overrides
 from conqueue.lib.rates import read_rate
@@ -27,14 +27,10 @@ class QueueSettings(Struct, frozen=True):
 
 
 def read_queues(name: str, value: object, policy: Policy) -> dict[str, QueueSettings]:
-    if not isinstance(value, Mapping) or not all(isinstance(v, Mapping) for v in value.values()):
-        values.refuse(name, value, "a dict of dicts, such as {'feeds': {'retries': 3}}")
     queues = {}
-    for queue, options in value.items():
-        try:
+    for queue, options in values.sections(name, value, "{'feeds': {'retries': 3}}"):
+        with values.in_section(name, queue):
             queues[check_queue_name(queue)] = _read_queue(options, policy)
-        except (ConfigError, QueueNameError) as error:
-            raise ConfigError(f"In {name}[{queue!r}]: {error}") from None
     return queues
 
 

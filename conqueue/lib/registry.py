@@ -9,7 +9,6 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
 
-from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
@@ -56,7 +55,6 @@ class Registry:
         self.functions[name] = definition
 
     def add_hook(self, event: str, hook: Callable[..., object]) -> None:
-        values.check_names("event", [event], self.hooks)
         if inspect.iscoroutinefunction(hook):
             raise ConfigError(f"The hook {hook.__name__} is async; hooks are plain functions.")
         check_not_generator(hook)
@@ -74,8 +72,12 @@ def as_context(hook: Callable[..., Any]) -> Callable[..., AbstractContextManager
     return _lenient(contextmanager(hook), 1)
 
 
+def yields(function: object) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 def check_not_generator(function: Callable[..., Any]) -> None:
-    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+    if yields(function):
         raise ConfigError(f"{function!r} yields, so calling it would not run it. Make it return.")
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 from msgspec import Struct
 
 from conqueue.lib import codec, http_tasks, layout, values
-from conqueue.lib.exceptions import ConfigError, PayloadError, QueueNameError
+from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import DecoratorOptions, read_options
 from conqueue.lib.timing import Timing, read_timing
@@ -47,14 +47,10 @@ class Schedule(Struct, frozen=True, kw_only=True):
 
 
 def read_schedules(name: str, value: object, max_bytes: int) -> dict[str, Schedule]:
-    if not isinstance(value, Mapping) or not all(isinstance(v, Mapping) for v in value.values()):
-        values.refuse(name, value, "a dict of dicts, such as {'poll': {'every': 60, 'queue': 'q'}}")
     schedules = {}
-    for key, given in value.items():
-        try:
+    for key, given in values.sections(name, value, "{'poll': {'every': 60, 'queue': 'q'}}"):
+        with values.in_section(name, key):
             schedules[key] = read_schedule(key, given, max_bytes)
-        except (ConfigError, PayloadError, QueueNameError) as error:
-            raise ConfigError(f"In {name}[{key!r}]: {error}") from None
     return schedules
 
 

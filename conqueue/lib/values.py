@@ -1,11 +1,12 @@
 """Readers for the values that settings and options take. Each error names the value and the fix."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.exceptions import ConfigError, PayloadError, QueueNameError
 
 # Times pass through Lua, which keeps 14 digits: a century in milliseconds leaves room.
 LONGEST_SECONDS = 100 * 365 * 86400
@@ -67,6 +68,22 @@ def words(name: str, value: object, example: str) -> tuple[str, ...]:
     ):
         refuse(name, value, f"a list of strings, such as {example}")
     return tuple(item.strip() for item in items)
+
+
+def sections(name: str, value: object, example: str) -> Iterable[tuple[Any, Mapping[str, Any]]]:
+    """The items of a dict of dicts."""
+    if not isinstance(value, Mapping) or not all(isinstance(v, Mapping) for v in value.values()):
+        refuse(name, value, f"a dict of dicts, such as {example}")
+    return value.items()
+
+
+@contextmanager
+def in_section(name: str, key: object) -> Iterator[None]:
+    """An error in this block says which section it is about."""
+    try:
+        yield
+    except (ConfigError, PayloadError, QueueNameError) as error:
+        raise ConfigError(f"In {name}[{key!r}]: {error}") from None
 
 
 def pair(name: str, value: object, example: str) -> tuple[object, object]:

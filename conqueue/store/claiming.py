@@ -42,11 +42,10 @@ class Batch(Struct, frozen=True):
     entries: list[bytes]
     records: list[bytes]
     details: Mapping[int, Details]
-    plain_keys: list[bytes]  # the entry and key, in turn, of each plain task that has a key
+    plain_keys: Mapping[bytes, bytes]  # by entry, for the plain tasks that have a key
 
     def key_of(self, entry: bytes) -> str | None:
-        keys = dict(zip(self.plain_keys[::2], self.plain_keys[1::2], strict=True))
-        return keys[entry].decode() if entry in keys else None
+        return self.plain_keys[entry].decode() if entry in self.plain_keys else None
 
 
 class Answer(Struct, frozen=True):
@@ -90,7 +89,8 @@ def exchange(
     queue = name.decode()
     by_index = {one.index: one for one in map(_read_details, details)}
     entries = layout.split_entries(joined)
-    batch = Batch(shard, lease, call, queue, joined, entries, records, by_index, keys)
+    by_entry = dict(zip(keys[::2], keys[1::2], strict=True)) if keys else {}
+    batch = Batch(shard, lease, call, queue, joined, entries, records, by_index, by_entry)
     return Answer("claimed", queue, batch)
 
 

@@ -12,7 +12,7 @@ from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from conqueue.web.replies import error_response
-from conqueue.web.requests import own_path, root, wants_page
+from conqueue.web.requests import own_address, own_path, root, wants_page
 
 COOKIE = "conqueue_login"
 LOGIN_SECONDS = 7 * 86400
@@ -97,9 +97,8 @@ class Guard:
         is_open = path in _OPEN_PATHS or path.startswith("/static/")
         if not is_open and not self._token.admits(request):
             if request.method == "GET" and wants_page(request):
-                query = f"?{request.url.query}" if request.url.query else ""
                 return RedirectResponse(
-                    f"{root(request)}/login?{urlencode({'next': path + query})}", 303
+                    f"{root(request)}/login?{urlencode({'next': own_address(request)})}", 303
                 )
             message = "Send WEB_TOKEN as a Bearer token or a Basic password."
             return error_response(401, message, {"WWW-Authenticate": _challenge(request)})

@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from conqueue.lib.records import LISTED
 from conqueue.lib.text import duration, from_now, printable
-from conqueue.web.requests import own_path, root
+from conqueue.web.requests import own_address, root
 
 NOTICE_COOKIE = "conqueue_notice"
 _MAX_SHOWN_CHARACTERS = 20_000
@@ -22,13 +22,12 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
     # A page's own refresh must not use up the notice that is meant for the next page.
     refresh = "x-refresh" in request.headers
     notice = "" if refresh else unquote(request.cookies.get(NOTICE_COOKIE, ""))
-    query = f"?{request.url.query}" if request.url.query else ""
     text = (
         _environment()
         .get_template(f"{template}.html")
         .render(
             link=partial(link, request),
-            here=own_path(request) + query,
+            here=own_address(request),
             view=template,
             notice=notice,
             live=request.method == "GET",

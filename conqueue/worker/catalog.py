@@ -12,10 +12,10 @@ from types import ModuleType
 from typing import Any
 
 from conqueue.lib.exceptions import ConfigError
-from conqueue.lib.importing import import_definitions
+from conqueue.lib.importing import import_definitions, is_missing
 from conqueue.lib.job import Job, job_type
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
-from conqueue.lib.registry import Definition, module_name
+from conqueue.lib.registry import Definition, module_name, yields
 from conqueue.lib.signature import Signature
 
 
@@ -41,10 +41,9 @@ def find_definitions(names: Iterable[str]) -> dict[str, Definition]:
 def _is_own_function(value: Any, module: ModuleType) -> bool:
     # Decorators such as lru_cache return objects. So does @app.task, which has its own rules.
     wrapper = callable(value) and "__wrapped__" in dir(value) and not hasattr(value, "enqueue")
-    yields = inspect.isgeneratorfunction(value) or inspect.isasyncgenfunction(value)
     return (
         (inspect.isfunction(value) or wrapper)
-        and not yields
+        and not yields(value)
         and value.__module__ == module.__name__
     )
 
@@ -61,7 +60,7 @@ def _import_tree(name: str) -> Iterator[ModuleType]:
     try:
         module = import_definitions(name)
     except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
+        if not is_missing(name, error):
             raise
         raise ConfigError(f"TASK_MODULES names {name!r}, which cannot be found.") from None
     yield module

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from django.apps import apps
 from django.tasks import Task
 
+from conqueue.lib.importing import is_missing
+
 
 def find_task(name: str, task_modules: Iterable[str]) -> Task | None:
     module, _, attribute = name.rpartition(".")
@@ -18,7 +20,7 @@ def find_task(name: str, task_modules: Iterable[str]) -> Task | None:
     try:
         found = vars(importlib.import_module(module)).get(attribute)
     except ModuleNotFoundError as error:
-        if f"{module}.".startswith(f"{error.name}."):
+        if is_missing(module, error):
             return None  # the next deploy may have it
         raise
     # Not one that the module merely imports.

@@ -39,7 +39,7 @@ local function sweep_ready(count)
       done = done + 1
     else
       local task = load(item:sub(2))
-      if task and task.status == "queued" and task.queue == args.queue and not task.key then
+      if waits_in(task, args.queue) then
         done = done + 1
         purge(task)
       end

@@ -32,7 +32,7 @@ local function take_turn(batch, rules, task_key, running)
     batch.keys[#batch.keys + 1], batch.keys[#batch.keys + 2] = entry, task_key
   else
     local task = load(entry:sub(2))
-    if not (task and task.status == "queued" and task.queue == queue and task.key == task_key) then
+    if not waits_in(task, queue, task_key) then
       return next_turn() -- it was cancelled, or it expired
     elseif not fits(batch, task) then
       redis.call("LPUSH", line, entry)

@@ -12,7 +12,7 @@ local function take_mixed(batch, items, records)
     elseif taken then
       -- An entry whose task has moved on, such as a cancelled one, is dropped here.
       local task = load(items[i]:sub(2))
-      if task and task.status == "queued" and task.queue == batch.queue and not task.key then
+      if waits_in(task, batch.queue) then
         taken = fits(batch, task)
         if taken then admit(batch, task) end
       end

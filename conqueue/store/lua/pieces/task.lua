@@ -86,4 +86,9 @@ local function load_to_change(id)
   return task
 end
 
+-- Whether an entry in a queue's list, or in a key's line, still stands for its task.
+local function waits_in(task, queue, task_key)
+  return task and task.status == "queued" and task.queue == queue and task.key == task_key
+end
+
 local ENDED = {succeeded = true, failed = true, cancelled = true, expired = true}
