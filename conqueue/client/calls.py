@@ -11,6 +11,7 @@ from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.job import Job, job_type
 from conqueue.lib.registry import check_not_generator, function_name
 from conqueue.lib.signature import Signature
+from conqueue.lib.sizes import quoted
 
 
 def call_payload(
@@ -23,7 +24,7 @@ def call_payload(
     if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
         raise PayloadError("args is a list and kwargs is a dict, as in args=[url].")
     if signature:
-        args, kwargs = signature.arguments_to_json(args, kwargs)
+        args, kwargs = signature.arguments_to_json(args, kwargs, max_bytes)
     return codec.encode(
         {"type": name, "args": list(args), "params": dict(kwargs)}, max_bytes, "call"
     )
@@ -31,13 +32,13 @@ def call_payload(
 
 def job_payload(job: Job, max_bytes: int) -> bytes:
     if not isinstance(job, Job):
-        raise ConfigError(f"add_job takes an instance of a Job class, not {job!r:.100}.")
+        raise ConfigError(f"add_job takes an instance of a Job class, not {quoted(job, 100)}.")
     if not isinstance(job.name, str):
         raise PayloadError(
-            f"A job's name is a string, not {job.name!r:.100}; the params come second."
+            f"A job's name is a string, not {quoted(job.name, 100)}; the params come second."
         )
     if not isinstance(job.params, dict):
-        raise PayloadError(f"A job's params are a dict, not {job.params!r:.100}.")
+        raise PayloadError(f"A job's params are a dict, not {quoted(job.params, 100)}.")
     _check_constructor(type(job))
     payload = {"type": job_type(type(job)), "name": job.name, "params": job.params}
     return codec.encode(payload, max_bytes, "job")

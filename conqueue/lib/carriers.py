@@ -10,6 +10,7 @@ from msgspec import inspect as kinds
 
 from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import PayloadError
+from conqueue.lib.sizes import is_model
 
 _JSON_SCALARS = (
     kinds.AnyType
@@ -32,7 +33,10 @@ class Carrier:
         )
 
     def to_json(self, value: object, name: str) -> Any:
-        """Raises PayloadError unless the value would come back as it is."""
+        """Raises PayloadError unless the value would come back as it is.
+
+        It copies a shared part each time that it meets it, so call `codec.check_fits` first.
+        """
         if value is None:
             return None
         try:
@@ -93,12 +97,7 @@ def _is_json(kind: kinds.Type, seen: set[int]) -> bool:
 
 
 def _is_carried(cls: Any) -> bool:
-    return isinstance(cls, type) and (issubclass(cls, PurePath) or _is_model(cls))
-
-
-def _is_model(cls: type) -> bool:
-    """Whether it is Pydantic's, without importing Pydantic."""
-    return hasattr(cls, "model_validate_json") and hasattr(cls, "model_dump")
+    return isinstance(cls, type) and (issubclass(cls, PurePath) or is_model(cls))
 
 
 def _flatten(value: object) -> Any:
@@ -108,7 +107,7 @@ def _flatten(value: object) -> Any:
 def _flatten_custom(value: Any) -> Any:
     if isinstance(value, PurePath):
         return str(value)
-    if _is_model(type(value)):
+    if is_model(type(value)):
         return value.model_dump(mode="json", by_alias=False, round_trip=True)
     if isinstance(value, str):
         return str.__str__(value)
@@ -117,7 +116,7 @@ def _flatten_custom(value: Any) -> Any:
 
 def _build_custom(annotation: Any, plain: Any) -> Any:
     cls = get_origin(annotation) or annotation
-    if isinstance(cls, type) and _is_model(cls):
+    if isinstance(cls, type) and is_model(cls):
         # As JSON, since a strict model takes a date's text only from there.
         return annotation.model_validate_json(dump(plain), by_name=True)
     return cls(plain) if _is_carried(cls) else plain  # msgspec checks the type of what we return

@@ -3,14 +3,25 @@
 import codecs
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from conqueue.lib.exceptions import PayloadError
+from conqueue.lib.sizes import least_json_bytes
 
 MAX_DEPTH = 200
 _EXACT = frozenset({str, bool, type(None)})
+_SCALARS = _EXACT | {int, float}
+_FIRST_BUFFER = bytearray(2048)
+_GROWTH = 4
+_SPARE_BYTES = 64  # msgspec asks for a little more room than it fills
+_MAX_CHECK_BUFFER_BYTES = 2**20
+
+
+class TooLarge(PayloadError):
+    """A value's JSON is over its limit."""
 
 
 def _as_base_type(value: object) -> object:
@@ -22,24 +33,59 @@ def _as_base_type(value: object) -> object:
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
-dump: Callable[[Any], bytes] = msgspec.json.Encoder(enc_hook=_as_base_type).encode
+_encoder = msgspec.json.Encoder(enc_hook=_as_base_type)
+_dump_into = _encoder.encode_into
+# It has no limit, so a user's value goes through `encode`.
+dump: Callable[[Any], bytes] = _encoder.encode
 decode: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
 
 
 def encode(value: object, max_bytes: int, name: str = "data") -> bytes:
-    """One line of JSON, or a PayloadError that names the place, starting from `name`."""
+    """One line of JSON, or a PayloadError that names the place, starting from `name`.
+
+    Its time and memory are bounded by `max_bytes`, however large the JSON would be.
+    """
+    # Every add and result comes through here, so the usual case calls no other Python function.
+    kind = type(value)
     try:
-        encoded = dump(value)
+        if kind in _SCALARS:
+            encoded = dump(value)
+        else:
+            buffer = _FIRST_BUFFER.copy()
+            _pin = memoryview(buffer)  # see _dump_within
+            try:
+                _dump_into(value, buffer)
+                encoded = b"" + buffer
+            except BufferError:
+                encoded = _dump_large(value, max_bytes, name)
+        size = len(encoded)
+        if size > max_bytes:
+            raise _too_large(name, max_bytes, size)
         # msgspec converts NaN, integer keys and dates silently. A round trip in C shows that
         # nothing changed, and is far quicker than a walk in Python.
-        exact = type(value) in _EXACT or (_is_shallow(encoded) and decode(encoded) == value)
+        if kind in _EXACT or (
+            (size <= MAX_DEPTH or _is_shallow(encoded)) and decode(encoded) == value
+        ):
+            return encoded
+    except PayloadError:
+        raise
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError) as error:
         _check(value, [name])
         raise PayloadError(f"{name} cannot be stored as JSON: {error}") from None
-    check_size(encoded, max_bytes, name)
-    if not exact:
-        _check(value, [name])
+    _check(value, [name])
     return encoded
+
+
+def check_fits(value: object, max_bytes: int, name: str) -> None:
+    """Refuse a value whose JSON is sure to be too large, before a conversion copies all of it.
+
+    It may hold anything, such as dataclasses and models.
+    """
+    # The conversion will carry or refuse what msgspec cannot write.
+    with suppress(TypeError, ValueError, AttributeError, RecursionError, msgspec.MsgspecError):
+        if _dump_within(value, min(max_bytes, _MAX_CHECK_BUFFER_BYTES), len(_FIRST_BUFFER)):
+            return
+    _check_least_size(value, max_bytes, name)
 
 
 def encode_each(items: Iterable[object], max_bytes: int) -> list[bytes]:
@@ -68,10 +114,43 @@ def decode_foreign(text: bytes, max_bytes: int, name: str) -> Any:
 
 def check_size(encoded: bytes, max_bytes: int, name: str) -> None:
     if len(encoded) > max_bytes:
-        raise PayloadError(
-            f"{name} is {len(encoded):,} bytes, over MAX_PAYLOAD_BYTES ({max_bytes:,}). "
-            "Store it elsewhere and pass a reference, or raise the setting."
-        )
+        raise _too_large(name, max_bytes, len(encoded))
+
+
+def _dump_large(value: object, max_bytes: int, name: str) -> bytes:
+    if written := _dump_within(value, max_bytes, _GROWTH * len(_FIRST_BUFFER)):
+        return bytes(written)
+    if _dump_within([], 0, _SPARE_BYTES):
+        raise _too_large(name, max_bytes)
+    # msgspec does not promise to write to a pinned buffer. Should it stop, this is only slower.
+    _check_least_size(value, max_bytes, name)
+    return dump(value)
+
+
+def _dump_within(value: object, max_bytes: int, room: int) -> bytearray | None:
+    """The JSON, from buffers of `room` bytes and up, or None if it needs over `max_bytes`.
+
+    msgspec has no limit of its own, and crashes when memory runs out. But a bytearray cannot grow
+    while there is a view of it, so writing stops at its end.
+    """
+    while True:
+        buffer = bytearray(min(room, max_bytes + _SPARE_BYTES))
+        _pin = memoryview(buffer)
+        try:
+            _dump_into(value, buffer)
+            return buffer
+        except BufferError:
+            if room >= max_bytes + _SPARE_BYTES:
+                return None
+        room = room * _GROWTH if room * _GROWTH < max_bytes else max_bytes + _SPARE_BYTES
+
+
+def _check_least_size(value: object, max_bytes: int, name: str) -> None:
+    try:
+        if least_json_bytes(value, max_bytes) > max_bytes:
+            raise _too_large(name, max_bytes)
+    except RecursionError:
+        raise _too_deep(name) from None
 
 
 def _is_shallow(encoded: bytes) -> bool:
@@ -110,6 +189,14 @@ def _is_unicode(text: str) -> bool:
 
 def _place(path: list[Any]) -> str:
     return str(path[0]) + "".join(f"[{step!r:.60}]" for step in path[1:])
+
+
+def _too_large(name: str, max_bytes: int, size: int | None = None) -> TooLarge:
+    known = "" if size is None else f"{size:,} bytes, "
+    return TooLarge(
+        f"{name} is {known}over MAX_PAYLOAD_BYTES ({max_bytes:,}). "
+        "Store it elsewhere and pass a reference, or raise the setting."
+    )
 
 
 def _too_deep(name: str) -> PayloadError:

@@ -4,6 +4,7 @@ import unicodedata
 from functools import lru_cache
 
 from conqueue.lib.exceptions import QueueNameError
+from conqueue.lib.sizes import quoted
 
 DEFAULT_QUEUE = "default"
 MAX_QUEUE_NAME = 200
@@ -13,7 +14,9 @@ STARTING_CHILD = "CONQUEUE_STARTING_CHILD"
 
 def check_queue_name(name: object) -> str:
     if not isinstance(name, str):
-        raise QueueNameError(f"A queue's name is a string, such as 'feeds', not {name!r:.100}.")
+        raise QueueNameError(
+            f"A queue's name is a string, such as 'feeds', not {quoted(name, 100)}."
+        )
     return _checked(name)
 
 

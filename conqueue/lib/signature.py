@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import Any
 
 from conqueue.lib.carriers import Carrier, carrier_for
+from conqueue.lib.codec import check_fits
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+_LONGEST_REDIS_STRING = 2**29
 
 
 class Signature:
@@ -27,16 +29,22 @@ class Signature:
     def converts_result(self) -> bool:
         return "return" in self._carriers
 
-    def arguments_to_json(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
+    def arguments_to_json(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], max_bytes: int = _LONGEST_REDIS_STRING
+    ) -> Arguments:
         """Raises TypeError if the call is wrong, and PayloadError if a value is."""
+        if (args or kwargs) and self._carriers:
+            check_fits((args, kwargs), max_bytes, "call")
         return self._convert(args, kwargs, Carrier.to_json)
 
     def arguments_from_json(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         return self._convert(args, kwargs, Carrier.from_json)
 
-    def result_to_json(self, value: object) -> Any:
-        carrier = self._carriers.get("return")
-        return carrier.to_json(value, "result") if carrier else value
+    def result_to_json(self, value: object, max_bytes: int = _LONGEST_REDIS_STRING) -> Any:
+        if not (carrier := self._carriers.get("return")):
+            return value
+        check_fits(value, max_bytes, "result")
+        return carrier.to_json(value, "result")
 
     def result_from_json(self, plain: object) -> Any:
         carrier = self._carriers.get("return")

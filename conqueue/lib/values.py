@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, NoReturn
 
 from conqueue.lib.exceptions import ConfigError, PayloadError, QueueNameError
+from conqueue.lib.sizes import quoted
 
 # Times pass through Lua, which keeps 14 digits: a century in milliseconds leaves room.
 LONGEST_SECONDS = 100 * 365 * 86400
@@ -14,7 +15,7 @@ _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def refuse(name: str, value: object, fix: str) -> NoReturn:
-    raise ConfigError(f"{name} is {value!r:.200}; set it to {fix}.")
+    raise ConfigError(f"{name} is {quoted(value, 200)}; set it to {fix}.")
 
 
 def whole(name: str, value: object, least: int = 0, most: int = 2**40) -> int:

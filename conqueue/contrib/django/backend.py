@@ -18,6 +18,7 @@ from conqueue import ConfigError, Conqueue, ConqueueError, TaskNotFound
 from conqueue.contrib.django.finding import find_task
 from conqueue.contrib.django.results import RUN_AFTER, to_result
 from conqueue.contrib.django.running import teach_to_run
+from conqueue.lib import codec
 
 _POLICY = ("retries", "backoff", "timeout", "result_ttl")
 
@@ -59,6 +60,7 @@ class Backend(BaseTaskBackend):
 
     def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
         self.validate_task(task)
+        codec.check_fits((args, kwargs), self.app.settings.max_payload_bytes, "call")
         args, kwargs, at = normalize_json(args), normalize_json(kwargs), task.run_after
         options: dict[str, Any] = {name: getattr(task, name, None) for name in _POLICY}
         if at is not None:

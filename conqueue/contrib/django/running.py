@@ -34,7 +34,9 @@ def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
             result = running_result(task, current_task())
             task_started.send_robust(sender, task_result=result)
             context = [TaskContext(task_result=result)] if task.takes_context else []
-            value = normalize_json(_call(task, *context, *args, **kwargs))
+            value = _call(task, *context, *args, **kwargs)
+            codec.check_fits(value, app.settings.max_payload_bytes, "The return value")
+            value = normalize_json(value)
             # Django has no status for a success whose result was not stored.
             codec.encode(value, app.settings.max_payload_bytes, "The return value")
             _finish(sender, result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
