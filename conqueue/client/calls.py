@@ -1,12 +1,12 @@
 """Turns a function, a name or a job, with its arguments, into a payload."""
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from conqueue.lib import codec
+from conqueue.lib.annotations import signature_of
 from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.job import Job, job_type
 from conqueue.lib.registry import check_not_generator, function_name
@@ -47,7 +47,7 @@ def job_payload(job: Job, max_bytes: int) -> bytes:
 def _check_constructor(cls: type[Job]) -> None:
     try:
         if cls.__init__ is not Job.__init__:
-            inspect.signature(cls).bind("name", {})
+            signature_of(cls).bind("name", {})
     except TypeError:
         raise ConfigError(
             f"A worker calls {cls.__name__}(name, params); let it take those."

@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct, field
 
+from conqueue.lib.annotations import signature_of
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
@@ -113,7 +114,7 @@ def _place(function: Callable[..., Any]) -> tuple[str, str]:
 
 def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:
     """A hook may leave out the last of the arguments that it is offered."""
-    signature = inspect.signature(hook)
+    signature = signature_of(hook)
     for count in range(offered, -1, -1):
         try:
             signature.bind(*range(count))

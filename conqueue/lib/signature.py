@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from conqueue.lib.annotations import signature_of
 from conqueue.lib.carriers import Carrier, carrier_for
 from conqueue.lib.codec import check_fits
 
@@ -18,7 +19,7 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._signature = inspect.signature(function)
+        self._signature = signature_of(function)
         self._valid_shapes: set[tuple[object, ...]] = set()
 
     @property
@@ -57,7 +58,8 @@ class Signature:
         convert: Callable[[Carrier, Any, str], Any],
     ) -> Arguments:
         self._check_shape(args, kwargs)
-        if not self._carriers:
+        # A schedule's empty call is checked at the decorator, too early to read annotations.
+        if not (args or kwargs) or not self._carriers:
             return args, kwargs
 
         def one(parameter: str, label: str, value: Any) -> Any:
@@ -95,8 +97,9 @@ class Signature:
     @cached_property
     def _carriers(self) -> dict[str, Carrier]:
         scope = getattr(inspect.unwrap(self._function), "__globals__", {})
-        annotations = {name: p.annotation for name, p in self._signature.parameters.items()}
-        annotations["return"] = self._signature.return_annotation
+        signature = signature_of(self._function)  # again, now that later names exist
+        annotations = {name: p.annotation for name, p in signature.parameters.items()}
+        annotations["return"] = signature.return_annotation
         found = {name: carrier_for(_resolve(hint, scope)) for name, hint in annotations.items()}
         return {name: carrier for name, carrier in found.items() if carrier}
 
