@@ -46,6 +46,12 @@ def unstorable():
     return {1: "a"}
 
 @task
+def huge(data=None):
+    for _ in range(40):
+        data = [data, data]
+    return data
+
+@task
 def crash():
     os.abort()
 
@@ -200,3 +206,18 @@ def test_mistakes_name_their_fix(site):
     )
     site.set("import django.tasks; INSTALLED_APPS.remove('conqueue.contrib.django')")
     assert "conqueue.E001" in site.manage("check", status=1)
+
+
+def test_a_value_whose_json_would_be_huge_is_refused(site):
+    refusal, status = site.shell("""
+        from conqueue import PayloadError
+        try:
+            huge.enqueue(huge.call())
+        except PayloadError as error:
+            refusal = str(error)
+        result = huge.enqueue()
+        work()
+        result.refresh()
+        [refusal, result.status]
+    """)
+    assert "over MAX_PAYLOAD_BYTES" in refusal and status == "FAILED"
