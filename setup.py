@@ -2,33 +2,49 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+# Every requirement has a floor, and `LOWEST=1 tools/test` runs the tests on those of the first two
+# tables. tools/floors.py reads the tables without running this file, so keep them literal.
+REQUIREMENTS = [
+    "redis[hiredis]>=6.0",
+    "multiprocessing-logging>=0.3.4",
+    "msgspec>=0.20",
+    "click>=8.1",
+    "cronsim>=2.6",
+    "tzdata>=2024.1",
+    "rich>=13",
+]
 EXTRAS = {
-    "testing": ["fakeredis[lua]>=2.42"],
-    "http": ["httpx>=0.28", "standardwebhooks"],
-    "web": ["fastapi>=0.116", "uvicorn>=0.30", "jinja2", "prometheus-client", "python-multipart"],
+    "testing": ["fakeredis[lua]>=2.42.1"],
+    "http": ["httpx>=0.28", "standardwebhooks>=1.1"],
+    "web": [
+        "fastapi>=0.116",
+        "uvicorn>=0.30",
+        "jinja2>=3.1",
+        "prometheus-client>=0.20",
+        "python-multipart>=0.0.18",
+    ],
     "reload": ["watchfiles>=0.21"],
     "otel": ["opentelemetry-api>=1.27"],
     "django": ["django>=6; python_version >= '3.12'"],
-    "gevent": ["gevent>=24.2"],
+    "gevent": ["gevent>=24.2.1"],
 }
-EVERY_EXTRA = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
-DEVELOPMENT = [
-    "build",
-    "hypothesis",
-    "import-linter>=2.18",
-    "mypy",
-    "opentelemetry-sdk",
-    "playwright",
-    "psutil",
-    "feedparser",
-    "pyright[nodejs]",
-    "pytest",
-    "pytest-timeout",
-    "pytest-xdist",
-    "pyyaml",
-    "trustme",
-    "ruff",
+TEST_TOOLS = [
+    "build>=1.6",
+    "feedparser>=6.0.14",
+    "hypothesis>=6.179",
+    "mypy>=2.5",
+    "opentelemetry-sdk>=1.27",
+    "playwright>=1.66",
+    "psutil>=7.2",
+    "pyright[nodejs]>=1.1.414",
+    "pytest>=9.2",
+    "pytest-timeout>=2.4",
+    "pytest-xdist>=3.9",
+    "pyyaml>=6.0.5",
+    "trustme>=1.2",
 ]
+LINTERS = ["import-linter>=2.18", "ruff>=0.17"]
+EVERY_EXTRA = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
 
 setup(
     name="conqueue",
@@ -41,17 +57,9 @@ setup(
     package_data={
         "conqueue": ["py.typed", "store/lua/**/*.lua", "web/templates/*", "web/static/*"]
     },
-    install_requires=[
-        "redis[hiredis]>=6.0",
-        "multiprocessing-logging",
-        "msgspec",
-        "click>=8.1",
-        "cronsim>=2.6",
-        "tzdata",
-        "rich>=13",
-    ],
+    install_requires=REQUIREMENTS,
     entry_points={"console_scripts": ["conqueue = conqueue.cli.main:main"]},
-    extras_require={**EXTRAS, "all": EVERY_EXTRA, "dev": EVERY_EXTRA + DEVELOPMENT},
+    extras_require={**EXTRAS, "all": EVERY_EXTRA, "dev": EVERY_EXTRA + TEST_TOOLS + LINTERS},
     classifiers=[
         "Operating System :: POSIX",
         "Programming Language :: Python :: 3",

@@ -2,12 +2,16 @@
 
 import json
 import sys
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from conqueue import GiveUp
 from conqueue.cli.main import main
+
+# Before 8.2, click mixes stderr into stdout unless it is told not to.
+APART = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
 
 
 @pytest.fixture
@@ -18,8 +22,9 @@ def cli(redis_url, monkeypatch):
 
     def run(*arguments, status=0, input=None, columns=120):
         variables["COLUMNS"] = str(columns)
-        done = CliRunner().invoke(main, arguments, input, variables, catch_exceptions=False)
-        assert done.exit_code == status, done.output
+        ran = CliRunner(**APART).invoke(main, arguments, input, variables, catch_exceptions=False)
+        done = SimpleNamespace(stdout=ran.stdout, stderr=ran.stderr, output=ran.stdout + ran.stderr)
+        assert ran.exit_code == status, done.output
         if "--json" in arguments:
             done.json = json.loads(done.stdout)
         return done
