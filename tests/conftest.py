@@ -1,11 +1,25 @@
 """Fixtures. Every test gets an empty Redis, and leaves no process behind."""
 
+import signal
+
 import pytest
 
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
 from tests.support.topologies import Cluster
+
+
+def pytest_configure():
+    """A script's background job ignores INT and QUIT, and nohup ignores HUP.
+
+    Every process that a test starts would inherit that, whereas a handler is not inherited.
+    """
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture
