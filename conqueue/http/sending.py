@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
+from conqueue.http.causes import cause_of
 from conqueue.lib import codec
 from conqueue.lib.exceptions import GiveUp
 from conqueue.lib.extras import needs_extra
@@ -78,10 +79,6 @@ class Sender:
         except TimeoutError:
             limit = self._settings.timeout
             raise TimeoutError(f"The request took over {limit:g} s (HTTP_TIMEOUT).") from None
-        except httpx.TransportError as error:
-            raise ConnectionError(
-                f"{httpx.URL(url).host}: {error or type(error).__name__}"
-            ) from None
 
     async def _follow(self, url: httpx.URL, content_type: str, body: bytes, task_id: str) -> Answer:
         method = "POST"
@@ -89,7 +86,11 @@ class Sender:
             headers = self._headers(url, body, task_id) | (
                 {"Content-Type": content_type} if body else {}
             )
-            answer = await self._exchange(httpx.Request(method, url, headers=headers, content=body))
+            request = httpx.Request(method, url, headers=headers, content=body)
+            try:
+                answer = await self._exchange(request)
+            except (httpx.TransportError, OSError) as error:  # httpx lets some TLS errors through
+                raise ConnectionError(f"{url.host}: {cause_of(error)}") from None
             if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
                 return answer
             try:
