@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from conqueue.conqueue import Conqueue
-from conqueue.worker.draining import drain_queues
+from conqueue.lib.platforms import check_can_run_tasks
 
 
 @contextmanager
@@ -27,6 +27,9 @@ def drain(app: Conqueue, *, max_added: int = 2000) -> int:
     Raises ConqueueError if that would never end: a task has no handler, is put off again and
     again, or more than `max_added` tasks are added along the way.
     """
+    check_can_run_tasks("drain()")
+    from conqueue.worker.draining import drain_queues
+
     own = app.worker()
     own.adopt_handlers()
     stored = [queue.name for queue in app.client().queues()]

@@ -5,6 +5,7 @@ import os
 import click
 
 from conqueue.cli.apps import allow_host_option, app_option, module_option, prefix_option
+from conqueue.lib.platforms import check_can_run_tasks
 
 
 @click.command()
@@ -39,6 +40,7 @@ def dev(
     """
     if not (reference or modules or hosts):
         raise click.UsageError("Say what to run: --app myapp, or --module with your functions.")
+    check_can_run_tasks("conqueue dev")
     from conqueue.cli.development.session import develop
 
     shared = [f"--allow-host={host}" for host in hosts]

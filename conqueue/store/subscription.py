@@ -6,6 +6,7 @@ Messages are only hints: whoever listens also looks for itself after a gap.
 import select
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import redis
 
@@ -91,11 +92,19 @@ class Subscription:
 
     def sleep(self, seconds: float, descriptors: Sequence[int]) -> None:
         """Like `wait`, but it neither connects nor reads."""
-        poller = select.poll()
-        for descriptor in descriptors:
-            poller.register(descriptor, select.POLLIN)
+        watched: list[Any] = list(descriptors)
         if self._topology.in_process:
             seconds = min(seconds, 0.005)  # it has no socket to wait on
         elif self._connection:
-            poller.register(self._connection._sock, select.POLLIN)  # type: ignore[arg-type]
-        poller.poll(max(seconds, 0) * 1000)
+            watched.append(self._connection._sock)
+        # Windows has no poll, and its select refuses to wait for nothing. Elsewhere, select
+        # refuses descriptors from 1,024 up.
+        if hasattr(select, "poll"):
+            poller = select.poll()
+            for descriptor in watched:
+                poller.register(descriptor, select.POLLIN)
+            poller.poll(max(seconds, 0) * 1000)
+        elif watched:
+            select.select(watched, [], [], max(seconds, 0))
+        else:
+            time.sleep(max(seconds, 0))

@@ -8,6 +8,7 @@ from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.importing import check_not_importing
 from conqueue.lib.names import check_queue_name
+from conqueue.lib.platforms import check_can_run_tasks
 from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
 from conqueue.lib.registry import Definition, check_not_generator
 from conqueue.store.pool import Pool
@@ -44,6 +45,7 @@ class Worker:
 
     def listen_tasks(self, *, burst: bool = False) -> None:
         """Run tasks until TERM or INT; with `burst`, until nothing is ready."""
+        check_can_run_tasks("A worker")
         from conqueue.worker.launch import launch  # producers need not pay for this import
 
         check_not_importing()
