@@ -45,6 +45,7 @@ from conqueue.lib.records import (
     WorkerInfo,
 )
 from conqueue.lib.retry_after import retry_after_seconds
+from conqueue.store.unread import UnreadList
 from conqueue.worker.current import CurrentTask, current_task
 from conqueue.worker.worker import Worker
 
@@ -94,6 +95,7 @@ __all__ = [
     "TaskInfo",
     "TaskNotFound",
     "TaskTimeout",
+    "UnreadList",
     "Worker",
     "WorkerError",
     "WorkerInfo",

@@ -9,7 +9,7 @@ import click
 from conqueue import Client, Conqueue, StoreError
 from conqueue.cli.apps import with_app
 from conqueue.cli.output import json_option, note, print_json
-from conqueue.cli.overview import Overview, read_overview
+from conqueue.cli.overview import Overview, read_overview, scan
 
 _SCAN_SECONDS = 30
 
@@ -45,14 +45,14 @@ def info(app: Conqueue, watch: bool, interval: float, keys: bool, as_json: bool)
         for update in _updates(client, interval):
             note(str(update)) if isinstance(update, StoreError) else print_json(update)
     elif as_json:
-        print_json(read_overview(client, _scan(client)))
+        print_json(read_overview(client, scan(client)))
     else:
         from conqueue.cli import overview_tables
 
         if watch:
             overview_tables.follow(_updates(client, interval))
         else:
-            overview_tables.show(read_overview(client, _scan(client)))
+            overview_tables.show(read_overview(client, scan(client)))
 
 
 def _print_keys(lengths: dict[str, int], as_json: bool) -> None:
@@ -64,16 +64,12 @@ def _print_keys(lengths: dict[str, int], as_json: bool) -> None:
 
 def _updates(client: Client, interval: float) -> Iterator[Overview | StoreError]:
     """An outage ends it only at the start, where the address is probably wrong."""
-    names, scanned = _scan(client), time.monotonic()
+    scanned, scanned_at = scan(client), time.monotonic()
     while True:
         try:
-            if time.monotonic() - scanned > _SCAN_SECONDS:
-                names, scanned = _scan(client), time.monotonic()
-            yield read_overview(client, names)
+            if time.monotonic() - scanned_at > _SCAN_SECONDS:
+                scanned, scanned_at = scan(client), time.monotonic()
+            yield read_overview(client, scanned)
         except StoreError as error:
             yield error
         time.sleep(interval)
-
-
-def _scan(client: Client) -> list[str]:
-    return [queue.name for queue in client.queues()]

@@ -3,7 +3,8 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from conqueue import Client, FailureGroup, QueueStats, WorkerInfo
+from conqueue import Client, FailureGroup, QueueStats, StoreError, UnreadList, WorkerInfo
+from conqueue.cli.output import note
 from conqueue.lib.backlog import every_queue, seconds_to_empty
 
 _ERRORS_PER_QUEUE = 5
@@ -18,11 +19,27 @@ class Overview(Struct, frozen=True):
     queues: list[QueueState]
     failures: list[FailureGroup]
     workers: list[WorkerInfo]
+    unread_lists: list[UnreadList]
 
 
-def read_overview(client: Client, scanned: list[str]) -> Overview:
-    """`scanned` adds the queues that only raw pushes made."""
-    queues = [_state(client, stats) for stats in every_queue(client.stats, scanned)]
+class Scan(Struct, frozen=True):
+    """What raw pushes made, which only a scan of Redis's keys finds."""
+
+    queues: list[str]
+    unread_lists: list[UnreadList]
+
+
+def scan(client: Client) -> Scan:
+    queues = [queue.name for queue in client.queues()]
+    try:
+        return Scan(queues, client.unread_lists())
+    except StoreError as error:  # a node that holds no shard must not hide the queues
+        note(str(error))
+        return Scan(queues, [])
+
+
+def read_overview(client: Client, scanned: Scan) -> Overview:
+    queues = [_state(client, stats) for stats in every_queue(client.stats, scanned.queues)]
     failures = [
         group
         for queue in queues
@@ -30,7 +47,7 @@ def read_overview(client: Client, scanned: list[str]) -> Overview:
         for group in client.queue(queue.name).failures(_ERRORS_PER_QUEUE)
     ]
     failures.sort(key=lambda group: group.last_at, reverse=True)
-    return Overview(queues, failures, client.workers())
+    return Overview(queues, failures, client.workers(), scanned.unread_lists)
 
 
 def _state(client: Client, stats: QueueStats) -> QueueState:

@@ -39,6 +39,12 @@ def _parts(overview: Overview | StoreError) -> Iterator[screen.Part]:
         yield screen.text("No queues yet. Add a task with: conqueue add QUEUE JSON")
     if warnings := list(_warnings(overview)):
         yield screen.text("\n".join(warnings), "yellow")
+    if overview.unread_lists:
+        yield screen.text("No worker reads these lists, which lack a shard's hash tag.", "yellow")
+        yield screen.table(
+            ["=List", ">Length", "=Push to"],
+            ([one.key, screen.number(one.length), one.push_to] for one in overview.unread_lists),
+        )
     if overview.failures:
         yield _failures(overview.failures[:_MOST_ERRORS])
     if overview.workers:

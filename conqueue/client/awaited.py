@@ -142,4 +142,5 @@ class AsyncClient:
     stats = _awaited(Client.stats)
     workers = _awaited(Client.workers)
     list_lengths = _awaited(Client.list_lengths)
+    unread_lists = _awaited(Client.unread_lists)
     close = _awaited(Client.close)

@@ -33,6 +33,7 @@ from conqueue.lib.schedules import ScheduleOptions, read_schedule
 from conqueue.lib.signature import Arguments, Signature
 from conqueue.store import adding, keys, queries, schedules
 from conqueue.store.pool import Pool
+from conqueue.store.unread import UnreadList, unread_lists
 
 
 class Client:
@@ -192,6 +193,10 @@ class Client:
             name = self._pool.settings.prefix + keys.KEYS["ready"] + stats.name
             lengths.update({name: stats.queued, name + keys.FAILED_SUFFIX: stats.failed})
         return {name: length for name, length in sorted(lengths.items()) if length}
+
+    def unread_lists(self) -> list[UnreadList]:
+        """On a Cluster, the raw pushes that lack a shard's hash tag. It scans the keyspace."""
+        return unread_lists(self._pool)
 
     def close(self) -> None:
         """Close idle connections. The client opens new ones if it is used again."""

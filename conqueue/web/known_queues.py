@@ -5,7 +5,7 @@ import threading
 import time
 from contextlib import suppress
 
-from conqueue import Client, ConqueueError, QueueStats
+from conqueue import Client, ConqueueError, QueueStats, UnreadList
 from conqueue.lib.backlog import every_queue
 
 _RESCAN_SECONDS = 60
@@ -13,12 +13,17 @@ _FIRST_WAIT_SECONDS = 0.05
 
 
 class KnownQueues:
-    """Only a scan finds a queue that raw pushes made and no worker has served."""
+    """Only a scan finds a queue that raw pushes made and no worker has served.
+
+    The same goes for `unread_lists`, which is as of the last scan.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client = client
         self._scanned: list[str] = []
         self._scanned_at = -math.inf
+        self.unread_lists: list[UnreadList] = []
+        self.unread_lists_error = ""
 
     def stats(self) -> list[QueueStats]:
         if time.monotonic() > self._scanned_at + _RESCAN_SECONDS:
@@ -31,3 +36,10 @@ class KnownQueues:
     def _scan(self) -> None:
         with suppress(ConqueueError):  # the page that asked says why
             self._scanned = [queue.name for queue in self._client.queues()]
+            self._scan_for_unread_lists()
+
+    def _scan_for_unread_lists(self) -> None:
+        try:
+            self.unread_lists, self.unread_lists_error = self._client.unread_lists(), ""
+        except ConqueueError as error:  # it may come from a node that no page asks
+            self.unread_lists_error = str(error)

@@ -53,6 +53,8 @@ def overview(
         "overview",
         rows=sorted(rows, key=lambda row: row.hold_up is None),
         workers=workers,
+        unread_lists=request.app.state.queues.unread_lists,
+        unread_lists_error=request.app.state.queues.unread_lists_error,
         groups=sorted(_failure_groups(client, queues), key=lambda g: g.first_at, reverse=True)[:5],
         retried=_retried_errors(client, queues)[:5],
         charts=make_charts([getattr(row.activity, span) for row in rows]),
