@@ -28,9 +28,7 @@ class Commands(click.Group):
             message = printable(without_passwords(error.format_message()))
             raise click.UsageError(message, error.ctx) from None
         except StoreError as error:
-            # To a process manager, a worker that cannot go on has simply failed.
-            status = Exit.FAILED if ctx.invoked_subcommand == "worker" else Exit.NO_REDIS
-            raise Failure(str(error), status) from None
+            raise Failure(str(error), Exit.NO_REDIS) from None
         except (TaskNotFound, ScheduleNotFound) as error:
             raise Failure(str(error), Exit.NOT_FOUND) from None
         except ConqueueError as error:

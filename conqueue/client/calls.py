@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from conqueue.lib import codec
+from conqueue.lib import codec, layout
 from conqueue.lib.annotations import signature_of
 from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.job import Job, job_type
@@ -25,9 +25,8 @@ def call_payload(
         raise PayloadError("args is a list and kwargs is a dict, as in args=[url].")
     if signature:
         args, kwargs = signature.arguments_to_json(args, kwargs, max_bytes)
-    return codec.encode(
-        {"type": name, "args": list(args), "params": dict(kwargs)}, max_bytes, "call"
-    )
+    call = {"type": name, "args": list(args), "params": dict(kwargs)}
+    return codec.encode(call, max_bytes, "call") + (layout.CHECKED if signature else b"")
 
 
 def job_payload(job: Job, max_bytes: int) -> bytes:

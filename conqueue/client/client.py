@@ -29,6 +29,7 @@ from conqueue.lib.options import (
 from conqueue.lib.payloads import read_call
 from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, WorkerInfo
 from conqueue.lib.registry import Definition, Registry
+from conqueue.lib.running import running
 from conqueue.lib.schedules import ScheduleOptions, read_schedule
 from conqueue.lib.signature import Arguments, Signature
 from conqueue.store import adding, keys, queries, schedules
@@ -231,6 +232,8 @@ class Client:
             )
         queue = check_queue_name(queue)
         options = read_options(given) if given else None
+        if options and "unique" in options.fields and (find_task := running.get(None)):
+            options.fields["added_by"] = find_task().id
         if self._registry.around_add:
             ids = self._add_within_hooks(queue, kind, payloads, options)
         else:

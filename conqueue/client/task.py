@@ -44,7 +44,7 @@ class Task(Generic[R_co]):
 
     def cancel(self) -> bool:
         """Keep it from starting, or stop it. False if it had ended."""
-        return control.cancel(self._origin.pool, self.id)
+        return control.cancel(self._origin.pool, self.id, self._origin.registry.result_ttls_ms())
 
     def retry(self) -> bool:
         """Run a failed task again, with fresh budgets. False if it is not failed."""

@@ -1,5 +1,6 @@
 """Wakes the threads that wait for results, all over one subscription."""
 
+import logging
 import os
 import threading
 import time
@@ -26,6 +27,7 @@ class Watcher:
         self._waiters: dict[str, list[Callable[[], object]]] = {}
         self._last_used = 0.0
         self._listening = False
+        self._has_warned = False
 
     @contextmanager
     def watching(self, task_id: str, wake: Callable[[], object]) -> Iterator[None]:
@@ -49,6 +51,9 @@ class Watcher:
         subscription = Subscription(self.topology, channel)
         while self._listening_goes_on():
             messages = subscription.wait(1)
+            if subscription.refusal and not self._has_warned:
+                self._has_warned = True
+                logging.getLogger("conqueue").warning("%s", subscription.refusal)
             with self._lock:
                 ended = self._waiters if messages is None else map(bytes.decode, messages)
                 for task_id in ended:

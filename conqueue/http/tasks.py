@@ -8,7 +8,7 @@ from typing import Any
 from conqueue.client.client import Client
 from conqueue.http.sending import Answer, Sender
 from conqueue.lib import http_tasks
-from conqueue.lib.exceptions import GiveUp, RetryIn, StoreError
+from conqueue.lib.exceptions import GiveUp, RetryIn, StoreError, TaskFailed
 from conqueue.lib.registry import Definition
 from conqueue.lib.retry_after import retry_after_seconds
 from conqueue.lib.settings import Settings
@@ -17,6 +17,8 @@ from conqueue.worker.current import CurrentTask, current_task
 
 # While Redis is away, the answer is held this long before the request counts as failed.
 _HOLD_SECONDS = 60
+_HOOK_HOLD_SECONDS = 5  # a hook has only HOOK_SECONDS
+_EXPIRED = "TaskExpired: The task expired before it could start."
 _NO_ANSWER = {"status": 0, "headers": {}, "body": "", "body_encoding": "utf-8"}
 
 
@@ -38,7 +40,11 @@ class HttpTasks:
         self._client = client
 
     def definitions(self) -> dict[str, Definition]:
-        functions = {http_tasks.REQUEST: self.request, http_tasks.CALLBACK: self.callback}
+        functions = {
+            http_tasks.REQUEST: self.request,
+            http_tasks.CALLBACK: self.callback,
+            http_tasks.ENDED: self.ended,
+        }
         return {
             name: Definition(function, http_tasks.QUEUE, signature=Signature(function))  # type: ignore[arg-type]
             for name, function in functions.items()
@@ -50,18 +56,28 @@ class HttpTasks:
             self._sender.check(callback)  # before doing work that could not be reported
         answer = await self._post(url, fields, as_form=isinstance(params, str))
         if callback:
-            await asyncio.to_thread(self._add_callback, me, answer.as_fields(), _HOLD_SECONDS)
+            await asyncio.to_thread(
+                self._add_callback, me.id, me.data, answer.as_fields(), _HOLD_SECONDS
+            )
         return answer.as_fields()
 
     async def callback(self, url: str, fields: dict[str, Any], as_form: bool) -> int:
         return (await self._post(url, fields, as_form=as_form)).status
 
+    def ended(self, task: str, status: str, request: Any, cause: str | None = None) -> None:
+        """Redis adds this for a request that was cancelled, expired or could not start."""
+        ending = "TaskCancelled: The task was cancelled." if status == "cancelled" else _EXPIRED
+        if _request_of(request).get("callback"):
+            self._add_callback(task, request, {**_NO_ANSWER, "error": cause or ending}, 0)
+
     def on_failure(self, task: CurrentTask, error: BaseException) -> None:
         """A task_failed hook, so that crashes and timeouts reach the callback too."""
-        if task.type == http_tasks.REQUEST and _request_of(task).get("callback"):
+        if task.type == http_tasks.REQUEST and _request_of(task.data).get("callback"):
             answer = error.answer if isinstance(error, HttpError | HttpUnavailable) else None
             fields = answer.as_fields() if answer else _NO_ANSWER
-            self._add_callback(task, {**fields, "error": f"{type(error).__name__}: {error}"}, 10)
+            last = error.error if isinstance(error, TaskFailed) else None
+            why = str(last) if last else f"{type(error).__name__}: {error}"
+            self._add_callback(task.id, task.data, {**fields, "error": why}, _HOOK_HOLD_SECONDS)
 
     @cached_property
     def _sender(self) -> Sender:
@@ -79,16 +95,18 @@ class HttpTasks:
         error.answer = answer
         raise error
 
-    def _add_callback(self, task: CurrentTask, answer: dict[str, Any], patience: float) -> None:
-        request = _request_of(task)
+    def _add_callback(
+        self, task_id: str, data: Any, answer: dict[str, Any], patience: float
+    ) -> None:
+        request = _request_of(data)
         url, host = http_tasks.read_url("callback", request["callback"])
-        fields = {"task": task.id, "request": _echo(request), "error": None, **answer}
+        fields = {"task": task_id, "request": _echo(request), "error": None, **answer}
         params = {"url": url, "fields": fields, "as_form": isinstance(request.get("params"), str)}
         deadline = time.monotonic() + patience
         while True:
             try:
                 call = {"type": http_tasks.CALLBACK, "params": params}
-                self._client.add_call(task.queue, call, limited=False, key=host)
+                self._client.add_call(current_task().queue, call, limited=False, key=host)
                 return
             except StoreError:
                 if time.monotonic() > deadline:
@@ -96,8 +114,8 @@ class HttpTasks:
                 time.sleep(0.5)
 
 
-def _request_of(task: CurrentTask) -> dict[str, Any]:
-    return dict(task.data.get("params") or {})
+def _request_of(data: Any) -> dict[str, Any]:
+    return dict(data.get("params") or {})
 
 
 def _echo(request: dict[str, Any]) -> dict[str, Any]:

@@ -20,10 +20,6 @@ _SPARE_BYTES = 64  # msgspec asks for a little more room than it fills
 _MAX_CHECK_BUFFER_BYTES = 2**20
 
 
-class TooLarge(PayloadError):
-    """A value's JSON is over its limit."""
-
-
 def _as_base_type(value: object) -> object:
     if isinstance(value, str):
         return str.__str__(value)
@@ -191,9 +187,9 @@ def _place(path: list[Any]) -> str:
     return str(path[0]) + "".join(f"[{step!r:.60}]" for step in path[1:])
 
 
-def _too_large(name: str, max_bytes: int, size: int | None = None) -> TooLarge:
+def _too_large(name: str, max_bytes: int, size: int | None = None) -> PayloadError:
     known = "" if size is None else f"{size:,} bytes, "
-    return TooLarge(
+    return PayloadError(
         f"{name} is {known}over MAX_PAYLOAD_BYTES ({max_bytes:,}). "
         "Store it elsewhere and pass a reference, or raise the setting."
     )

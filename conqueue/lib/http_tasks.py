@@ -13,6 +13,7 @@ from conqueue.lib.exceptions import ConfigError
 
 QUEUE = "http"
 REQUEST, CALLBACK = "conqueue.http.request", "conqueue.http.callback"
+ENDED = "conqueue.http.ended"  # a script adds one for a request that ends outside a handler
 MAX_URL_CHARACTERS = 8192
 _HOST = re.compile(r"[a-z0-9_.-]+|[0-9a-f:.]+")
 

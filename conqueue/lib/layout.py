@@ -19,6 +19,8 @@ KIND_AT = 13
 
 # Kinds of payload: for a queue's handler, a call of a function or job, and an unread raw push.
 DATA, CALL, RAW = b"dcr"
+# After a call's JSON, it says that the producer had the function, and found the call right for it.
+CHECKED = b" "
 
 # Above these a task, or a result, has a key of its own. They bound a batch and a bucket.
 MAX_PLAIN_BYTES = 4096

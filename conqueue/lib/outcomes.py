@@ -22,6 +22,8 @@ Verb = Literal[
     "crash",
     "condemn",
     "confirm",
+    "cancel",
+    "interrupt",
     "hand_back",
 ]
 
@@ -47,6 +49,7 @@ class Report(Struct):
     result_ttl_ms: int
     results: list[bytes] = field(default_factory=list)
     outcomes: list[Outcome] = field(default_factory=list)
+    lease: str = ""  # if a supervisor sends it
 
 
 def after_failure(entry: bytes, retry_delay_ms: int | None, error: bytes) -> Outcome:
@@ -65,12 +68,19 @@ def describe_exception(error: BaseException) -> bytes:
     return describe_error(kind.__name__, message, text, f"{kind.__module__}.{kind.__qualname__}")
 
 
-def describe_error(kind: str, message: str, text: str = "", path: str = "") -> bytes:
+def describe_error(
+    kind: str, message: str, text: str = "", path: str = "", cause: str = ""
+) -> bytes:
+    """`cause` is for a task that waits: it says why the last worker could not run it."""
     message = _shorten(message, _MAX_MESSAGE_BYTES)
     text = _shorten(text, MAX_ERROR_BYTES - len(message.encode()))
-    return dump(
-        {"type": kind, "message": message, "traceback": text, "path": path or f"conqueue.{kind}"}
-    )
+    error = {
+        "type": kind,
+        "message": message,
+        "traceback": text,
+        "path": path or f"conqueue.{kind}",
+    }
+    return dump(error | {"cause": _shorten(cause, _MAX_MESSAGE_BYTES)} if cause else error)
 
 
 def _shorten(text: str, max_bytes: int) -> str:

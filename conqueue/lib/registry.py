@@ -13,6 +13,7 @@ from conqueue.lib.annotations import signature_of
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
+from conqueue.lib.values import milliseconds
 
 Event = Literal["child_start", "child_stop", "task_failed"]
 
@@ -40,6 +41,14 @@ class Registry:
 
     def find(self, name: str | None) -> Definition | None:
         return self.functions.get(name or "") or self.found.get(name or "")
+
+    def result_ttls_ms(self) -> dict[str, int]:
+        """By name, for the functions that have a result_ttl of their own."""
+        return {
+            name: milliseconds(one.overrides["result_ttl"])
+            for name, one in self.functions.items()
+            if "result_ttl" in one.overrides
+        }
 
     def complete(self, schedule: Schedule, max_bytes: int) -> Schedule:
         """A schedule that names a known function gets that function's queue and options."""

@@ -119,7 +119,9 @@ def _check_spelling(config: object) -> None:
 
 def _redis_url(config: type[BaseConfig] | BaseConfig) -> str | None:
     url = config.REDIS_URL
-    if url is None and config.REDIS_SERVER_INFO is BaseConfig.REDIS_SERVER_INFO:
+    info = config.REDIS_SERVER_INFO
+    only_a_login = isinstance(info, Mapping) and list(info) == ["credential_provider"]
+    if url is None and (info is BaseConfig.REDIS_SERVER_INFO or only_a_login):
         url = os.environ.get("CONQUEUE_REDIS_URL") or None
     if url is not None and not isinstance(url, str):
         values.refuse("The type of REDIS_URL", type(url), "a string, such as 'redis://host:6379/0'")
@@ -137,6 +139,10 @@ def _server_info(name: str, value: object) -> dict[str, Any]:
     for key in ("socket_timeout", "socket_connect_timeout"):
         if (timeout := info.pop(key, None)) is not None:
             info[key] = values.positive_seconds(f"{name}[{key!r}]", timeout)
+    provider = info.get("credential_provider")
+    if provider is not None and not callable(getattr(provider, "get_credentials", None)):
+        fix = "one of redis-py's CredentialProvider objects"
+        values.refuse(f"The type of {name}['credential_provider']", type(provider), fix)
     return info
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -40,6 +40,10 @@ class Signature:
 
     def arguments_from_json(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
         return self._convert(args, kwargs, Carrier.from_json)
+
+    def lacks_any(self, keywords: Iterable[str]) -> bool:
+        _, known, rest = self._parameters
+        return not rest and not known.issuperset(keywords)
 
     def result_to_json(self, value: object, max_bytes: int = _LONGEST_REDIS_STRING) -> Any:
         if not (carrier := self._carriers.get("return")):

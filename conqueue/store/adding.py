@@ -7,23 +7,19 @@ from contextlib import suppress
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.layout import MAX_PLAIN_BYTES
 from conqueue.lib.options import Options
-from conqueue.store import dependencies, queries
+from conqueue.store import dependencies, own_ids
+from conqueue.store.errors import LostReply, Refusal
+from conqueue.store.link import REPLICA_WAIT_MS
 from conqueue.store.pool import ClientLink, Pool
-from conqueue.store.servers import LostReply, Refusal
 
 # What one script takes at most, so that Redis is never held for long.
 _PLAIN_CHUNK, _OWN_HASH_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
-REPLICA_WAIT_MS = 2000
 
 Chunk = Sequence[bytes]
 
 
 def add(pool: Pool, queue: str, kind: int, payloads: Chunk, options: Options | None) -> list[str]:
     """Store the payloads in order and return their ids. A StoreError says how far it came."""
-    # An id that was added with another key is in another shard.
-    own_id = options and len(pool.shards) > 1 and options.task_id
-    if own_id and queries.look_up(pool, own_id, skip=("data", "result")):
-        return [own_id]
     link = pool.take()
     addition = _Addition(link, queue, chr(kind), options)
     try:
@@ -54,7 +50,18 @@ class _Addition:
         lone = not options and len(payloads) == 1 and len(topology.bases) == 1
         if lone:  # the commonest add skips the chunking
             return self._write_chunk(0, payloads, len(payloads[0]) <= MAX_PLAIN_BYTES)
+        if options and options.task_id and len(topology.bases) > 1:
+            self.ids = [options.task_id]
+            shard = topology.shard_of(options.home or options.task_id)
+            with own_ids.reserved(self._link, options.task_id, shard) as is_free:
+                self._write_chunks(payloads) if is_free else self.added.extend(self.ids)
+            return None
+        return self._write_chunks(payloads)
+
+    def _write_chunks(self, payloads: Chunk) -> None:
+        options, topology = self._options, self._link.topology
         if options and options.parents:
+            self.ids = []
             self._parents = dependencies.expect(self._link, options.parents)
         home = options and options.home
         chunks: Iterable[tuple[Chunk, bool]]
@@ -66,21 +73,24 @@ class _Addition:
                 self._write_chunk(topology.shard_of(home), chunk, plain)
             else:
                 self._write_anywhere(chunk, plain)
-        return None
 
     def _write_anywhere(self, chunk: Chunk, plain: bool) -> None:
         """Shards take turns, and one that is down or moving is passed over."""
-        link = self._link
+        link, away, tried = self._link, self._link.topology.away, set()
         patience, deadline = link.patience, time.monotonic() + link.patience
         link.patience = 0
         try:
             while True:
+                tried.add(shard := link.next_shard())
                 try:
-                    return self._write_chunk(link.next_shard(), chunk, plain)
-                except StoreError as error:
-                    if isinstance(error, LostReply | Refusal) or time.monotonic() > deadline:
+                    return self._write_chunk(shard, chunk, plain)
+                except (LostReply, Refusal):
+                    raise
+                except StoreError:
+                    if time.monotonic() > deadline or len(away & tried) == len(link.ids):
+                        away.update(tried)
                         raise
-                    time.sleep(0.002)
+                    time.sleep(0 if away else 0.002)
         finally:
             link.patience = patience
 
@@ -109,7 +119,8 @@ def _chunks(payloads: Chunk, *, plain: bool, overhead: int) -> Iterator[tuple[Ch
     limit = MAX_PLAIN_BYTES if plain else -1
     for start in range(0, len(payloads), _PLAIN_CHUNK):
         block = payloads[start : start + _PLAIN_CHUNK]
-        if max(map(len, block)) <= limit:
+        sizes = list(map(len, block))
+        if max(sizes) <= limit and sum(sizes) <= _CHUNK_BYTES:
             yield block, True
             continue
         run: list[bytes] = []

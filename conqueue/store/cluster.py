@@ -3,7 +3,7 @@
 import math
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -42,15 +42,18 @@ class Cluster(Topology):
         self._doubted = True
         self._asked_at = -math.inf
 
-    def node_of(self, shard: int, timeout: float) -> Node:
+    def node_of(self, shard: int, timeout: float, *, even_if_silent: bool = False) -> Node:
         stale = self._doubted and time.monotonic() > self._asked_at + _ASK_AGAIN_SECONDS
         if stale or not self._nodes:
             self._ask(timeout)
         node = self._nodes.get(shard)
-        if node is None or self._is_down(node):
+        if node is None or (self._is_down(node) and not even_if_silent):
             self._doubted = True
             raise redis.ConnectionError(f"the node that has shard {shard} is down")
         return node
+
+    def shards_on(self, node: Node | None) -> Iterable[int]:
+        return [shard for shard in range(len(self.bases)) if self._nodes.get(shard) == node]
 
     def note_failure(self, node: Node | None, error: BaseException, seconds: float) -> None:
         self._doubted = True

@@ -1,6 +1,6 @@
 """What a client can do to tasks that are already stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from conqueue.lib import layout
@@ -9,8 +9,8 @@ from conqueue.store.pool import Pool
 from conqueue.store.queries import PLACES, shards_for
 
 
-def cancel(pool: Pool, task_id: str) -> bool:
-    return _change(pool, "cancel", task_id)
+def cancel(pool: Pool, task_id: str, function_ttls: Mapping[str, int]) -> bool:
+    return _change(pool, "cancel", task_id, function_ttls=function_ttls)
 
 
 def retry(pool: Pool, task_id: str) -> bool:
@@ -52,9 +52,10 @@ def sweep(
     return done
 
 
-def _change(pool: Pool, script: str, task_id: str) -> bool:
+def _change(pool: Pool, script: str, task_id: str, **inputs: object) -> bool:
     ttls = {name: queue.policy.result_ttl_ms for name, queue in pool.settings.queues.items()}
     for shard in shards_for(pool, task_id):
-        if (reply := pool.run_once(shard, script, id=task_id, queue_ttls=ttls)) != "unknown":
+        reply = pool.run_once(shard, script, id=task_id, queue_ttls=ttls, **inputs)
+        if reply != "unknown":
             return bool(reply == "done")
     return False

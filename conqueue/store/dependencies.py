@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
-from conqueue.lib.exceptions import ParentNotFound
+from conqueue.lib.exceptions import ParentNotFound, StoreError
 from conqueue.lib.layout import shard_in_id
-from conqueue.store.link import Link
+from conqueue.store.link import Call, Link
 from conqueue.store.topology import Topology
 
 _CHUNK = 250
 # Short, since a supervisor waits it out. What is not confirmed is delivered again.
 _REPLICA_WAIT_MS = 200
+
+Way = tuple[int, int]  # from one shard to another
 
 
 def likely_shard(topology: Topology, task_id: str) -> int:
@@ -58,17 +61,29 @@ def run_chores(link: Link, shard: int, steps: int) -> None:
     """Do about that many steps now, so that parents are held even while no worker runs."""
     for _ in range(steps // 100 + 20):
         done, targets = link.run(shard, "chores")
-        for target in targets:
-            deliver(link, shard, int(target))
+        for error in deliver(link, [(shard, int(target)) for target in targets]).values():
+            raise error
         if done and not targets:
             return
 
 
-def deliver(link: Link, source: int, target: int) -> None:
-    """Move some messages from one shard to another. Any number of callers may, at once."""
-    if messages := link.run(source, "outbox", target=target):
-        last = link.run(target, "deliver", *messages, source=source, wait_ms=_REPLICA_WAIT_MS)
-        link.run(source, "outbox", target=target, delivered=last.decode())
+def deliver(link: Link, ways: Sequence[Way]) -> dict[Way, StoreError]:
+    """Move some messages along each way. Any number of callers may, at once.
+
+    Returns the ways that failed.
+    """
+    errors: dict[Way, StoreError] = {}
+
+    def run(calls: dict[Way, Call], wait_ms: int = 0) -> dict[Way, Any]:
+        replies = dict(zip(calls, link.run_many([*calls.values()], wait_ms=wait_ms), strict=True))
+        errors.update({way: r for way, r in replies.items() if isinstance(r, StoreError)})
+        return {way: reply for way, reply in replies.items() if reply and way not in errors}
+
+    read = run({way: Call(way[0], "outbox", {"target": way[1]}) for way in ways})
+    calls = {way: Call(way[1], "deliver", {"source": way[0]}, read[way]) for way in read}
+    done = {way: last.decode() for way, last in run(calls, _REPLICA_WAIT_MS).items()}
+    run({way: Call(way[0], "outbox", {"target": way[1], "delivered": done[way]}) for way in done})
+    return errors
 
 
 def read_parents(lines: bytes) -> list[str]:

@@ -23,7 +23,7 @@ from conqueue.store.reading import moment, read_info
 
 _PAGE = 250
 PLACES: Mapping[Status, tuple[str, ...]] = {
-    "queued": ("ready", "keyed"),
+    "queued": ("suspects", "ready", "keyed"),
     "running": ("running",),
     "scheduled": ("scheduled",),
     "waiting": ("waiting",),

@@ -14,6 +14,7 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _BLOCKERS = {
     "paused": "its paused queue",
     "held": "its key, which a handler put off with Later(whole_key=True)",
+    "suspect": "a child with fewer tasks: its process died, and it may be the cause",
     "ordered": "an earlier task of its ordered key",
 }
 
@@ -26,6 +27,7 @@ def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> Task
         return moment(fields[name]) if name in fields else None
 
     status = cast(Status, "cancelled" if "cancelled" in fields else text("status"))
+    is_in_attempt = fields["status"] == b"running" and "verdict" not in fields
     result, _, result_type = fields.get("result", b"null").partition(b"\t")
     kind, data = _read_data(fields, max_bytes)
     errors = sorted(_read_error(v) for k, v in fields.items() if re.fullmatch(r"error\d", k))
@@ -41,7 +43,7 @@ def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> Task
         progress=Progress(*codec.decode(fields["progress"])) if "progress" in fields else None,
         result=codec.decode(result),
         result_error=codec.decode(fields.get("result_error", b"null")),
-        attempts=int(fields.get("attempts", 0)) + (status == "running"),
+        attempts=int(fields.get("attempts", 0)) + is_in_attempt,
         errors=[error for _, error in errors],
         added_at=moment(fields["added"]),
         due_at=time("due"),
@@ -70,8 +72,13 @@ def _waiting_for(status: Status, fields: Mapping[str, bytes]) -> str | None:
         return f"{int(fields['pending'])} of its {int(fields['parent_count'])} parents"
     if status == "scheduled":
         if "unhandled_since" in fields:
-            return "a worker that has its handler"
+            cause = codec.decode(fields.get("unhandled", b"{}")).get("cause")
+            return (
+                f"a worker that can run it: {cause}" if cause else "a worker that has its handler"
+            )
         return "its next attempt" if "attempts" in fields else "its time"
+    if status == "running" and "hindrance" in fields:
+        return fields["hindrance"].decode()
     blocker = fields.get("blocker", b"").decode()
     return _BLOCKERS.get(blocker, f"the {blocker} limit") if blocker else None
 

@@ -1,7 +1,6 @@
 """Stores schedules and fires their ticks. Python works out the times, and Lua fires each once."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from conqueue.lib import codec, layout
@@ -9,8 +8,7 @@ from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.lib.records import ScheduleInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.timing import Timing
-from conqueue.store.adding import REPLICA_WAIT_MS
-from conqueue.store.link import Link
+from conqueue.store.link import REPLICA_WAIT_MS, Call, Link, raise_first
 from conqueue.store.pool import Pool
 from conqueue.store.reading import moment
 
@@ -18,24 +16,32 @@ _PAGE = 250
 _POSTPONE_MS = 60_000
 
 
-def put(link: Link, schedule: Schedule, *, worker: str | None = None, age_ms: int = 0) -> None:
-    """With `worker`, it is in that worker's code, and ticks only while such a worker lives."""
-    shard = link.topology.shard_of(schedule.home)
-    if not _clear_other_shards(link, schedule.name, shard, age_ms if worker else None):
-        return
-    seconds, microseconds = map(int, link.command(shard, "TIME"))
-    now_ms = seconds * 1000 + microseconds // 1000
-    link.run(
-        shard,
-        "put_schedule",
-        codec.dump(schedule.timing),
-        codec.dump(schedule.task),
-        schedule.payload,
-        name=schedule.name,
-        first=schedule.timing.next_ms(now_ms, now_ms),
-        worker=worker,
-        age_ms=age_ms,
-        wait_ms=0 if worker else REPLICA_WAIT_MS,
+def put(link: Link, schedule: Schedule) -> None:
+    home = link.topology.shard_of(schedule.home)
+    for shard in _other_shards(link, home):
+        link.run_once(shard, "remove_schedule", name=schedule.name)
+    call = _putting(home, schedule, link.run(home, "time"), age_ms=0)
+    link.run(home, call.script, *call.arguments, wait_ms=REPLICA_WAIT_MS, **call.inputs)
+
+
+def declare(link: Link, home: int, declared: Sequence[Schedule], worker: str, age_ms: int) -> None:
+    """Put schedules that are in a worker's code. They tick only while such a worker lives."""
+    # Under another key, one was in another shard. That shard may be down, which must not stop us.
+    removals = [
+        Call(shard, "remove_schedule", {"name": one.name, "age_ms": age_ms, **link.once()})
+        for one in declared
+        for shard in _other_shards(link, home)
+    ]
+    *replies, now_ms = link.run_many([*removals, Call(home, "time", {})])
+    raise_first([now_ms])
+    elsewhere = {
+        call.inputs["name"]
+        for call, reply in zip(removals, replies, strict=True)
+        if reply == b'"overruled"'  # a later worker wants it there
+    }
+    ours = [one for one in declared if one.name not in elsewhere]
+    raise_first(
+        link.run_many([_putting(home, one, now_ms, worker=worker, age_ms=age_ms) for one in ours])
     )
 
 
@@ -55,21 +61,21 @@ def run_now(pool: Pool, name: str) -> str | None:
     return None
 
 
-def fire_due(link: Link, shard: int) -> list[str]:
-    """Fire some of the ticks that are due. Returns complaints about those that it could not."""
-    now_ms, due = link.run(shard, "due_schedules")
-    ticks, complaints = [], []
-    for task_id, (name, at, timing) in zip(layout.IdSource(shard).take(len(due)), due, strict=True):
-        tick = {"name": name.decode(), "at": at.decode(), "timing": timing.decode()}
-        try:
-            tick |= {"id": task_id, "next": _read_timing(timing).next_ms(int(at), now_ms)}
-        except ConfigError as error:  # such as a time zone that this machine lacks
-            complaints.append(f"The schedule {tick['name']!r} is put off for a minute: {error}")
-            tick["next"] = now_ms + _POSTPONE_MS
-        ticks.append(tick)
-    if ticks:
-        link.run(shard, "fire_schedules", ticks=ticks)
-    return complaints
+def fire_due(link: Link, shards: Sequence[int]) -> tuple[list[str], dict[int, StoreError]]:
+    """Fire some of the ticks that are due.
+
+    Returns complaints about ticks that it had to put off, and the shards that failed.
+    """
+    complaints: list[str] = []
+    found = link.run_many([Call(shard, "due_schedules", {}) for shard in shards])
+    replies = dict(zip(shards, found, strict=True))
+    calls = [
+        Call(shard, "fire_schedules", {"ticks": _ticks(shard, reply[0], reply[1], complaints)})
+        for shard, reply in replies.items()
+        if not isinstance(reply, StoreError) and reply[1]
+    ]
+    replies.update(zip((call.shard for call in calls), link.run_many(calls), strict=True))
+    return complaints, {s: reply for s, reply in replies.items() if isinstance(reply, StoreError)}
 
 
 def listing(pool: Pool, limit: int | None) -> list[ScheduleInfo]:
@@ -107,11 +113,26 @@ def _read_timing(stored: bytes) -> Timing:
     return Timing(*codec.decode(stored))
 
 
-def _clear_other_shards(link: Link, name: str, home: int, age_ms: int | None) -> bool:
-    """Under another key, it was in another shard. False if a later worker wants it there."""
-    replies = []
-    for shard in set(range(len(link.topology.bases))) - {home}:
-        # A worker must declare its schedules also while some other shard is down.
-        with suppress(*[] if age_ms is None else [StoreError]):
-            replies.append(link.run_once(shard, "remove_schedule", name=name, age_ms=age_ms))
-    return "overruled" not in replies
+def _ticks(
+    shard: int, now_ms: int, due: list[list[bytes]], complaints: list[str]
+) -> list[dict[str, Any]]:
+    ticks = []
+    for task_id, (name, at, timing) in zip(layout.IdSource(shard).take(len(due)), due, strict=True):
+        tick: dict[str, Any] = {"name": name.decode(), "at": at.decode(), "timing": timing.decode()}
+        try:
+            tick |= {"id": task_id, "next": _read_timing(timing).next_ms(int(at), now_ms)}
+        except ConfigError as error:  # such as a time zone that this machine lacks
+            complaints.append(f"The schedule {tick['name']!r} is put off for a minute: {error}")
+            tick["next"] = now_ms + _POSTPONE_MS
+        ticks.append(tick)
+    return ticks
+
+
+def _putting(home: int, schedule: Schedule, now_ms: int, **inputs: object) -> Call:
+    inputs.update(name=schedule.name, first=schedule.timing.next_ms(now_ms, now_ms))
+    arguments = (codec.dump(schedule.timing), codec.dump(schedule.task), schedule.payload)
+    return Call(home, "put_schedule", inputs, arguments)
+
+
+def _other_shards(link: Link, home: int) -> list[int]:
+    return [shard for shard in range(len(link.topology.bases)) if shard != home]

@@ -1,7 +1,8 @@
 """Assembles a script from its file in lua/.
 
 A line `--use a, b` becomes those files of lua/pieces, unless they came earlier. `key.NAME` and
-`channel.NAME` become the names that keys.py gives.
+`channel.NAME` become the names that keys.py gives. A script that writes starts with access.py's
+check.
 """
 
 import hashlib
@@ -10,14 +11,20 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from conqueue.lib import http_tasks
+from conqueue.store import access
 from conqueue.store.keys import CHANNELS, FAILED_SUFFIX, KEYS
 
 _FOLDER = Path(__file__).with_name("lua")
 _PRELUDE = f"""\
 local base = KEYS[1]:sub(1, {-len(KEYS["meta"]) - 1})
 local prefix = base:match("^[^{{]*")
-local FAILED_SUFFIX = "{FAILED_SUFFIX}"
 """
+_CONSTANTS = {
+    "FAILED_SUFFIX": FAILED_SUFFIX,
+    "HTTP_REQUEST": http_tasks.REQUEST,
+    "HTTP_ENDED": http_tasks.ENDED,
+}
 
 
 class Script(NamedTuple):
@@ -28,7 +35,9 @@ class Script(NamedTuple):
 @cache
 def script(name: str) -> Script:
     text = re.sub(r"(?<![\w.])(key|channel)\.(\w+)", _spell_out, _with_pieces(name, set()))
-    source = (_PRELUDE + text).encode()
+    for constant, value in _CONSTANTS.items():
+        text = text.replace(constant, f'"{value}"')
+    source = (_PRELUDE + access.check_for(text) + text).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import redis
@@ -14,6 +14,7 @@ from conqueue.store.topology import Node, Topology
 _ASK_SECONDS = 1.0
 # A primary that is cut off from the sentinels is replaced without ever hearing of it.
 _TRUST_SECONDS = 5.0
+_LOGIN = ("username", "password", "credential_provider")
 
 
 class Sentinel(Topology):
@@ -32,18 +33,19 @@ class Sentinel(Topology):
         self._sentinels = list(nodes)
         self._master = master
         # Sentinels often have no password, or else the primary's.
-        shared = {name: options[name] for name in ("username", "password") if name in options}
+        shared = {name: self._options[name] for name in _LOGIN if name in self._options}
         self._logins = [own] if own else [{}, shared] if shared else [{}]
         self._primary: Node | None = None
         self._asked_at = 0.0
 
-    def node_of(self, shard: int, timeout: float) -> Node:
+    def node_of(self, shard: int, timeout: float, *, even_if_silent: bool = False) -> Node:
         primary = self._primary = self._primary or self._ask(timeout)
         return primary
 
-    def has_moved(self, shard: int, node: Node) -> bool:
+    def has_moved(self, shard: int, node: Node, connecting: AbstractContextManager[object]) -> bool:
         if time.monotonic() > self._asked_at + _TRUST_SECONDS:
-            with suppress(redis.RedisError):  # the primary works, with or without its sentinels
+            # The primary works, with or without its sentinels.
+            with connecting, suppress(redis.RedisError):
                 self._primary = self._ask(_ASK_SECONDS)
         return self._primary not in (None, node)
 
@@ -53,7 +55,7 @@ class Sentinel(Topology):
     def _ask(self, timeout: float) -> Node:
         self._asked_at = time.monotonic()
         options = self.options(min(timeout, _ASK_SECONDS))
-        for name in ("username", "password", "db"):
+        for name in (*_LOGIN, "db"):
             options.pop(name, None)
         for login in list(self._logins):
             sentinel = redis.sentinel.Sentinel(self._sentinels, sentinel_kwargs=options | login)
@@ -61,6 +63,8 @@ class Sentinel(Topology):
                 host, port = sentinel.discover_master(self._master)
             except redis.sentinel.MasterNotFoundError as error:
                 if "Authentication" not in str(error):
+                    if "Timeout" not in str(error):
+                        sentinel.sentinels[0].ping()  # that error hides the cause; this raises it
                     raise redis.ConnectionError(
                         f"no sentinel names a primary {self._master!r}"
                     ) from None

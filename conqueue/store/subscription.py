@@ -4,27 +4,41 @@ Messages are only hints: whoever listens also looks for itself after a gap.
 """
 
 import select
+import threading
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import redis
 
 from conqueue.lib.exceptions import ConfigError
+from conqueue.store.errors import may_pass
 from conqueue.store.link import TIMEOUT_SECONDS
 from conqueue.store.servers import ask
 from conqueue.store.topology import Connection, Node, Topology
 
 _PING_SECONDS = 5.0
 _RECONNECT_SECONDS = 0.25
+POLL_SECONDS = 0.2  # how often a listener looks for itself, if Redis refuses its channels
 
 
 class Subscription:
-    """For one thread. It never raises for Redis's sake."""
+    """For one thread. It never raises for Redis's sake: its owner's other calls report outages.
+
+    `refusal` says why and how to mend it, while Redis does not allow these channels.
+    """
 
     def __init__(
-        self, topology: Topology, *channels: str, timeout: float = TIMEOUT_SECONDS
+        self,
+        topology: Topology,
+        *channels: str,
+        timeout: float = TIMEOUT_SECONDS,
+        connecting: "threading.Lock | None" = None,
     ) -> None:
+        self.refusal: str | None = None
+        self._connecting: AbstractContextManager[object] = connecting or nullcontext()
+        self._poll_at = 0.0
         self._topology = topology
         self._channels = channels
         self._timeout = timeout
@@ -37,16 +51,20 @@ class Subscription:
     def wait(self, seconds: float, descriptors: Sequence[int] = ()) -> list[bytes] | None:
         """Messages, as soon as there are any or a descriptor is readable. It may return early.
 
-        None means that the connection is new, so that earlier messages were missed.
+        None means that messages were missed: the connection is new, or is refused.
         """
         try:
             if time.monotonic() >= self._check_at and self._check():
                 self._receive(0, ())
                 return None
             seconds = max(0, min(seconds, self._check_at - time.monotonic()))
+            if self.refusal:
+                return self._poll(seconds, descriptors)
             return self._receive(seconds, descriptors)
         except (redis.RedisError, ConfigError) as error:
             self.close()
+            if isinstance(error, redis.ResponseError) and not may_pass(error):
+                return self._note_refusal()
             self._topology.note_failure(None, error, 0)
             self._check_at = time.monotonic() + _RECONNECT_SECONDS
             return []
@@ -55,6 +73,18 @@ class Subscription:
         if self._connection:
             self._connection.disconnect()  # type: ignore[no-untyped-call]
         self._connection, self._check_at = None, 0.0
+
+    def _note_refusal(self) -> list[bytes]:
+        self.refusal = self._topology.channels_advice()
+        self._check_at = time.monotonic() + _PING_SECONDS
+        return []
+
+    def _poll(self, seconds: float, descriptors: Sequence[int]) -> list[bytes] | None:
+        self.sleep(min(seconds, self._poll_at - time.monotonic()), descriptors)
+        if time.monotonic() < self._poll_at:
+            return []
+        self._poll_at = time.monotonic() + POLL_SECONDS
+        return None
 
     def _check(self) -> bool:
         """Connect, or see that the connection lives. Returns whether it is new."""
@@ -67,17 +97,20 @@ class Subscription:
         # Any node will do, so each try goes to another.
         self._tries += 1
         shard = (hash(self._channels) + self._tries * 7) % len(self._topology.bases)
-        self._node = self._topology.node_of(shard, self._timeout)
-        self._connection = self._topology.connection(self._node, self._timeout)
+        with self._connecting:
+            self._node = self._topology.node_of(shard, self._timeout)
+            self._connection = self._topology.connection(self._node, self._timeout)
+            self._connection.connect()  # type: ignore[no-untyped-call]
         ask(self._connection, "SUBSCRIBE", *self._channels)
         for _ in self._channels[1:]:
             self._connection.read_response()
         self._awaits_pong, self._check_at = False, time.monotonic() + _PING_SECONDS
+        self.refusal = None
         return True
 
     def _is_sound(self, connection: Connection) -> bool:
         answers = not self._awaits_pong or connection.can_read()
-        return answers and not self._topology.has_moved(0, self._node)
+        return answers and not self._topology.has_moved(0, self._node, self._connecting)
 
     def _receive(self, seconds: float, descriptors: Sequence[int]) -> list[bytes]:
         connection, messages = self._connection, []

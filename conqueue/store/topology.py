@@ -1,7 +1,9 @@
 """Where the shards are, and how to open a connection to each."""
 
+import ssl
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, cast
 
 import redis
@@ -11,6 +13,8 @@ from redis.retry import Retry
 
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.settings import Settings
+from conqueue.store.credentials import Credentials
+from conqueue.store.pace import Pace
 
 Node = tuple[str, int]
 Connection = AbstractConnection
@@ -39,7 +43,15 @@ class Topology:
             )
         self.settings = settings
         self.bases = [settings.prefix]
+        self.away: set[int] = set()  # the shards that a patient call has given up on
+        self.pace = Pace()
+        self.may_block = True  # until BLPOP is refused
         self._options = {**options, **FIXED_OPTIONS}
+        if options.get("ssl_cert_reqs", "required") in ("none", None, ssl.CERT_NONE):
+            # redis-py 6.0 leaves this on, and Python's ssl module refuses the pair.
+            self._options["ssl_check_hostname"] = False
+        if provider := settings.redis_server_info.get("credential_provider"):
+            self._options["credential_provider"] = Credentials(provider)
         host, port = options.get("host", "localhost"), options.get("port", 6379)
         self.address = str(options.get("unix_socket_path") or f"{host}:{port}")
 
@@ -47,16 +59,30 @@ class Topology:
         """Where a key's tasks, or a queue's permits, belong."""
         return zlib.crc32(text.encode()) % len(self.bases)
 
-    def node_of(self, shard: int, timeout: float) -> Node:
+    def node_of(self, shard: int, timeout: float, *, even_if_silent: bool = False) -> Node:
         """Raises redis-py's ConnectionError if that is not known, or the node is down."""
         return "", 0
 
-    def has_moved(self, shard: int, node: Node) -> bool:
-        """Whether a connection that still works leads to the wrong node. Asked now and then."""
+    def shards_on(self, node: Node | None) -> Iterable[int]:
+        """As far as is known, without asking. For None, those whose node is not known."""
+        return [0]
+
+    def has_moved(self, shard: int, node: Node, connecting: AbstractContextManager[object]) -> bool:
+        """Whether a connection that still works leads to the wrong node.
+
+        It may ask now and then, within `connecting`.
+        """
         return False
 
     def note_failure(self, node: Node | None, error: BaseException, seconds: float) -> None:
         """A call failed after that long, so the shards may have moved."""
+
+    def channels_advice(self) -> str:
+        return (
+            f"Redis at {self.address} does not let this user use channels, so tasks and results "
+            f"are noticed by polling, up to half a second late. Give the user "
+            f"&{self.settings.prefix}* +@pubsub."
+        )
 
     def connection(self, node: Node, timeout: float) -> Connection:
         """A new connection, which opens on first use."""

@@ -104,7 +104,4 @@ def _node(text: str, usual_port: int) -> Node:
 def _options(url: str) -> dict[str, Any]:
     options: dict[str, Any] = parse_url(url)  # type: ignore[no-untyped-call]
     options.pop("connection_class", None)
-    if options.get("ssl_cert_reqs") == "none":
-        # redis-py 6.0 leaves this on, and Python's ssl module refuses the pair.
-        options["ssl_check_hostname"] = False
     return options

@@ -1,8 +1,10 @@
 """One run of one task: from its record to its outcome."""
 
 import logging
+from collections import deque
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, suppress
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from types import TracebackType
 from typing import Any
@@ -11,28 +13,39 @@ from conqueue.lib import codec, layout
 from conqueue.lib.exceptions import (
     GiveUp,
     Later,
+    PayloadError,
     ProcessDied,
     RetryIn,
     TaskCancelled,
+    TaskFailed,
     TaskTimeout,
 )
 from conqueue.lib.outcomes import Outcome, after_failure, describe_error, describe_exception
 from conqueue.lib.payloads import Call, read_call, read_raw
+from conqueue.lib.records import TaskError
 from conqueue.lib.registry import Definition
 from conqueue.store.claiming import Batch, Details
 from conqueue.worker.current import CurrentTask, log
+from conqueue.worker.forks import CopiesEnd
 from conqueue.worker.plan import Plan
 
 _FIRST_ATTEMPT = Details()
-_NO_HOOKS = nullcontext()
+HOOK_SECONDS = 10
 
 
 class HandBack(BaseException):
     """Raised in a handler to stop it at no cost in retries."""
 
 
+class _NotHere(Exception):
+    """This worker's code cannot run the task, but that of the next or the last deploy may."""
+
+
 class Attempt:
-    """`prepare`, then `call` within `hooks`, then `succeeded` or `failed`."""
+    """`prepare`, then `call` within `hooks`, then `succeeded` or `failed`.
+
+    An outcome counts only once the runner has called whatever `failure_hooks` then holds.
+    """
 
     def __init__(self, plan: Plan, batch: Batch, index: int) -> None:
         self.entry = batch.entries[index]
@@ -42,6 +55,7 @@ class Attempt:
         self.policy = plan.policy(batch.queue, None)
         self.definition: Definition | None = None
         self.call: Callable[[], Any]
+        self.failure_hooks: deque[Callable[[], None]] | None = None
         self._plan = plan
         self._record = batch.records[index]
         self._type: str | None = None
@@ -62,9 +76,11 @@ class Attempt:
             if self.definition is None:
                 return self._unhandled()
             self.call = self._bind(self.definition, call)
+        except _NotHere as error:
+            return self._unhandled(str(error))
         except Exception as error:  # decoding arguments can run the user's code
             log.error("%s cannot be read, so it has failed: %s", self, error)
-            self._run_failure_hooks(error)
+            self._line_up_failure_hooks(error)
             _drop_our_frames(error)
             return Outcome(self.entry, "fail", 0, describe_exception(error))
         self.policy = self._plan.policy(self.batch.queue, self.definition)
@@ -74,10 +90,11 @@ class Attempt:
 
     def hooks(self) -> AbstractContextManager[object]:
         if not self._plan.registry.around:
-            return _NO_HOOKS
+            return CopiesEnd()
         with ExitStack() as stack:
             for hook in self._plan.registry.around:
                 stack.enter_context(hook(self.task))
+            stack.enter_context(CopiesEnd())
             return stack.pop_all()
 
     def retry_delay_ms(self) -> int | None:
@@ -99,9 +116,8 @@ class Attempt:
         return Outcome(self.entry, "succeed", ttl_ms, result)
 
     def failed(self, error: BaseException) -> Outcome:
-        # Redis knows that a task was cancelled, and ends it whatever its outcome.
         if isinstance(error, HandBack | TaskCancelled):
-            return Outcome(self.entry, "hand_back")
+            return Outcome(self.entry, "interrupt" if isinstance(error, HandBack) else "cancel")
         if isinstance(error, Later):
             log.debug("%s runs again in %g s", self, error.delay_ms / 1000)
             return Outcome(self.entry, "later_key" if error.whole_key else "later", error.delay_ms)
@@ -114,7 +130,7 @@ class Attempt:
         attempt = self.details.attempt
         log.log(level, "%s failed on attempt %d; %s", self, attempt, then, exc_info=error)
         if delay_ms is None:
-            self._run_failure_hooks(error)
+            self._line_up_failure_hooks(error)
         return after_failure(self.entry, delay_ms, describe_exception(error))
 
     def as_line(self, outcome: Outcome, batch_ttl_ms: int) -> bytes | None:
@@ -138,7 +154,7 @@ class Attempt:
         if not (signature and signature.converts_result):
             return codec.encode(value, max_bytes, "result")
         # The payload goes, so the function's name stays with the result, to convert it back.
-        result = codec.encode(signature.result_to_json(value), max_bytes, "result")
+        result = codec.encode(signature.result_to_json(value, max_bytes), max_bytes, "result")
         return b"%b\t%b" % (result, codec.dump(self._type))
 
     def _read(self) -> Call | None:
@@ -153,7 +169,10 @@ class Attempt:
             return None
         call = read_call(self._data)
         self._type = call.type
-        self.definition = self._plan.find_function(call.type, self.batch.queue)
+        try:
+            self.definition = self._plan.find_function(call.type, self.batch.queue)
+        except Exception as error:  # a finder imports the user's code
+            raise _NotHere(f"a task_finder raised {type(error).__name__}: {error}") from error
         return call
 
     def _bind(self, definition: Definition, call: Call | None) -> Callable[[], Any]:
@@ -161,35 +180,68 @@ class Attempt:
             return partial(definition.function, self._data)
         if definition.signature is None:
             return lambda: definition.function(call.name, call.params).run()  # a Job
-        args, kwargs = definition.signature.arguments_from_json(call.args, call.params)
+        try:
+            args, kwargs = definition.signature.arguments_from_json(call.args, call.params)
+        except (TypeError, PayloadError) as error:
+            # A call that fitted the producer's function says that our code differs from theirs.
+            # Any other call may simply be wrong, but a keyword that we lack may well be new.
+            kind = self._record[layout.KIND_AT]
+            was_checked = kind == layout.CALL and self._record.endswith(layout.CHECKED)
+            if was_checked or definition.signature.lacks_any(call.params):
+                raise _NotHere(str(error)) from error
+            raise
         return partial(definition.function, *args, **kwargs)
 
-    def _unhandled(self) -> Outcome:
-        wanted = (
-            f"the type {self._type!r:.200}" if self._type else f"a handler for {self.batch.queue}"
-        )
+    def _unhandled(self, cause: str = "") -> Outcome:
+        if cause:
+            waits, lacked, hint = f"can run it: {cause}", f"could run it: {cause}", ""
+        elif self._type:
+            waits, lacked = (f"{verb} the type {self._type!r:.200}" for verb in ("has", "had"))
+            hint = " Decorate it, or list its module in TASK_MODULES."
+        else:
+            waits, lacked = (f"{verb} a handler for {self.batch.queue}" for verb in ("has", "had"))
+            hint = ""
         if not self.details.unhandled_since:
-            hint = " Decorate it, or list its module in TASK_MODULES." if self._type else ""
-            log.warning("%s waits for a worker that has %s.%s", self, wanted, hint)
-        message = f"For an hour, no worker that took it had {wanted}."
-        return Outcome(self.entry, "unhandled", 0, describe_error("NoHandler", message))
+            log.warning("%s waits for a worker that %s.%s", self, waits.rstrip("."), hint)
+        message = f"No worker that took it {lacked.rstrip('.')}."
+        return Outcome(
+            self.entry, "unhandled", 0, describe_error("NoHandler", message, cause=cause)
+        )
 
     def _announce(self, verdict: bytes) -> Outcome:
-        """Its last attempt killed its child, and it has come back only for the hooks."""
-        error = codec.decode(verdict)
-        if self._record[layout.KIND_AT] != layout.RAW:
+        """It has failed outside an attempt, and has come back only for the hooks."""
+        stored = codec.decode(verdict)
+        with suppress(Exception):  # the hooks then get a task with no data or type
             self._read()
-        kind = TaskTimeout if error["type"] == "TaskTimeout" else ProcessDied
         self.task.attempt -= 1
-        self._run_failure_hooks(kind(error["message"]))
+        ours = {"conqueue.TaskTimeout": TaskTimeout, "conqueue.ProcessDied": ProcessDied}
+        error: BaseException
+        if kind := ours.get(stored.get("path", "conqueue.ProcessDied")):
+            error = kind(stored["message"])
+        else:
+            last = TaskError(
+                type=stored["type"],
+                message=stored["message"],
+                traceback=stored["traceback"],
+                class_path=stored["path"],
+                attempt=self.task.attempt,
+                at=datetime.now(UTC),
+                worker=None,
+            )
+            error = TaskFailed(self.id, "failed", last)
+        log.error("%s has failed: %s: %s", self, stored["type"], stored["message"])
+        self._line_up_failure_hooks(error)
         return Outcome(self.entry, "confirm")
 
-    def _run_failure_hooks(self, error: BaseException) -> None:
-        for hook in self._plan.failure_hooks:
+    def _line_up_failure_hooks(self, error: BaseException) -> None:
+        def call(hook: Callable[..., object]) -> None:
             try:
-                hook(self.task, error)
+                with CopiesEnd():
+                    hook(self.task, error)
             except BaseException:
                 log.exception("A task_failed hook failed")
+
+        self.failure_hooks = deque(partial(call, hook) for hook in self._plan.failure_hooks)
 
 
 def _drop_our_frames(error: BaseException) -> None:

@@ -1,24 +1,44 @@
 """A child's loop: exchange, run, and wait when there is nothing to claim."""
 
-from conqueue.worker import hooks
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from conqueue.worker import forks, hooks
 from conqueue.worker.intake import Intake
-from conqueue.worker.journal import BUSY, DONE, IDLE, RETIRING, ROUNDS, STATE, Journal
+from conqueue.worker.journal import BUSY, DONE, IDLE, MAY_RETIRE, RETIRING, ROUNDS, STATE, Journal
 from conqueue.worker.plan import Plan
 from conqueue.worker.runner import Runner
 from conqueue.worker.serial import SerialRunner
 from conqueue.worker.signals import Bell
+from conqueue.worker.troubles import Trouble
 from conqueue.worker.wear import Wear
+
+_LINGER_SECONDS = 1  # of an examiner that finds no more suspects
+
+
+@dataclass(frozen=True)
+class Place:
+    """A child's place in a pool. With `suspects_of`, it is an examiner: see supervisor.py."""
+
+    crowd_file: int
+    suspects_of: Sequence[str]
+    has_its_descriptors: Callable[[], bool]
 
 
 class Child:
+    """With no `place`, it is the worker's own process, which cannot be replaced."""
+
     def __init__(
-        self, plan: Plan, lease: str, journal: Journal, *, replaceable: bool, burst: bool
+        self, plan: Plan, lease: str, journal: Journal, place: Place | None, *, burst: bool
     ) -> None:
-        settings = plan.settings
+        settings, replaceable = plan.settings, place is not None
         caps = (settings.max_tasks_per_child, settings.max_memory_per_child_mb)
         self.bell = Bell()
         self._wear = Wear(*caps) if replaceable else Wear()
         self._plan = plan
+        self._place = place
+        self._journal = journal
         self._words = journal.words
         self._runner: Runner
         if settings.concurrency > 1:
@@ -29,9 +49,19 @@ class Child:
             )
         else:
             self._runner = SerialRunner(plan, journal, self._wear, batches=replaceable)
-        # A burst must know that its children hold nothing, and Redis claims for a parked one.
-        self._intake = Intake(plan, lease, self._runner, may_park=replaceable and not burst)
-        self._replaceable = replaceable
+        self._intake = Intake(
+            plan,
+            lease,
+            self._runner,
+            journal.write_trouble,
+            # A burst must know that its children hold nothing, and Redis claims for a parked one.
+            may_park=replaceable and not burst,
+            crowd_file=place.crowd_file if place else None,
+            suspects_of=place.suspects_of if place else (),
+        )
+        self._forks = forks.depth
+        self._worked_at = time.monotonic()
+        self._lost_descriptors = False
         self._retiring = False
         self._stopping = False
         self._abandoned = False
@@ -48,7 +78,7 @@ class Child:
 
     def stop(self) -> None:
         """Let running tasks finish and start no other. Safe in a signal handler."""
-        self._stopping = True
+        self._stopping = self._intake.stopping = True
         self._runner.stop()
         self.bell.ring()
 
@@ -63,31 +93,51 @@ class Child:
 
     def _step(self) -> bool:
         """Returns whether there is another step to take."""
+        self._check_process()
         for report in self._runner.collect():
             self._intake.report(report)
-        if self._abandoned or self._runner.gave_up:
+        if self._abandoned:
             return False
         self._retiring |= self._should_retire()
         ending = self._stopping or self._retiring
-        if batch := self._intake.exchange({} if ending else self._wear.limit(self._runner.room())):
+        room = None if ending else self._wear.limit(self._runner.room())
+        if batch := self._intake.exchange(room):
             self._runner.start(batch)
-        elif ending and self._runner.idle and self._intake.delivered:
+        elif ending and self._intake.delivered and self._runner.leave():
             return False
-        elif not ending and self._intake.can_park:
-            if batch := self._intake.park(
-                self._wear.limit(self._runner.room()), [self.bell.descriptor]
-            ):
+        elif room and self._intake.can_park:
+            if batch := self._intake.park(room, [self.bell.descriptor]):
                 self._runner.start(batch)
         else:
             self._wait(ending)
         return True
 
+    def _check_process(self) -> None:
+        if forks.depth != self._forks:
+            forks.end_copy(None)
+        if self._place and not self._lost_descriptors and not self._place.has_its_descriptors():
+            self._lost_descriptors = self._retiring = True
+            self.bell.reopen()
+            self._intake.reconnect()
+            advice = "A handler closed descriptors that are not its own, so its child is replaced."
+            self._journal.write_trouble(Trouble("advice", advice))
+
     def _should_retire(self) -> bool:
-        spent = self._wear.worn_out or self._runner.is_stuck
-        # A suspect needs an idle child. If this one is not about to be, its successor will.
-        return self._replaceable and (spent or self._intake.seconds_in_a_suspects_way() > 1)
+        if not self._place:
+            return False
+        # With no room for a successor, it does better to go on beside its hung threads.
+        may_retire = self._runner.has_hung_threads and self._words[MAY_RETIRE]
+        return self._wear.worn_out or self._runner.is_stuck or bool(may_retire)
+
+    def _has_examined_all(self) -> bool:
+        if not self._runner.idle:
+            self._worked_at = time.monotonic()
+        return self._intake.exhausted and time.monotonic() > self._worked_at + _LINGER_SECONDS
 
     def _wait(self, ending: bool) -> None:
+        if not ending and self._place and self._place.suspects_of and self._has_examined_all():
+            self._retiring = True
+            return
         if self._retiring:
             self._words[STATE] = RETIRING
         elif self._intake.exhausted and self._runner.idle and self._words[STATE] != IDLE:

@@ -1,19 +1,23 @@
 """The top of a child process: cuts it loose from its parent, then runs the loop."""
 
+import ctypes
 import fcntl
 import os
 import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
 from conqueue.worker import logs, signals
-from conqueue.worker.child import Child
+from conqueue.worker.child import Child, Place
 from conqueue.worker.journal import STARTING, STATE, Journal
 from conqueue.worker.plan import Plan
+
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,20 @@ class Wiring:
     journal: int
     lifeline: int
     log_pipe: int
+    crowd_file: int
     log_levels: dict[str, int]
     burst: bool
+    suspects_of: list[str]
 
     @property
     def descriptors(self) -> tuple[int, ...]:
-        return self.journal, self.lifeline, self.log_pipe
+        return self.journal, self.lifeline, self.log_pipe, self.crowd_file
 
 
 def die_with_supervisor(lifeline: int) -> None:
     """Kill this process group when the supervisor's end of the pipe closes."""
     if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a handler may close the pipe
         # The kernel does it, so it works while a handler holds the GIL.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
@@ -51,7 +58,8 @@ def run_child(plan: Plan, wiring: Wiring) -> NoReturn:
     try:
         logs.print_promptly()
         sender = logs.send_to_supervisor(wiring.log_pipe, wiring.log_levels)
-        child = Child(plan, wiring.lease, journal, replaceable=True, burst=wiring.burst)
+        place = Place(wiring.crowd_file, wiring.suspects_of, _watch_descriptors(wiring, sender))
+        child = Child(plan, wiring.lease, journal, place, burst=wiring.burst)
         _protect_from_own_forks(wiring, sender)
         for number in signals.STOP:
             signal.signal(number, lambda *_: child.stop())
@@ -65,9 +73,7 @@ def run_child(plan: Plan, wiring: Wiring) -> NoReturn:
         else:
             traceback.print_exc()
     finally:
-        with suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
+        logs.flush_streams()
         # Not sys.exit: the rest of the user's script, and its exit hooks, are the supervisor's.
         os._exit(status)
 
@@ -76,6 +82,20 @@ def leave_last_words(journal: Journal) -> None:
     """Tell the supervisor why this child could not start."""
     journal.clear()
     journal.write_line(traceback.format_exc().encode(errors="replace")[-16_000:])
+
+
+def _watch_descriptors(wiring: Wiring, sender: logs.Sender) -> Callable[[], bool]:
+    """Returns a check that no handler has closed them all. The lifeline stands for the rest."""
+    inode = os.fstat(wiring.lifeline).st_ino
+
+    def are_open() -> bool:
+        with suppress(OSError):
+            if os.fstat(wiring.lifeline).st_ino == inode:
+                return True
+        sender.disconnect()
+        return False
+
+    return are_open
 
 
 def _protect_from_own_forks(wiring: Wiring, sender: logs.Sender) -> None:
@@ -97,7 +117,8 @@ def _protect_from_own_forks(wiring: Wiring, sender: logs.Sender) -> None:
             signals.restore_defaults()
             sender.disconnect()
         while inherited:
-            os.close(inherited.pop())
+            with suppress(OSError):  # a handler has closed it
+                os.close(inherited.pop())
         after()
 
     os.register_at_fork(before=before, after_in_parent=after, after_in_child=reset)

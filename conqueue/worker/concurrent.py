@@ -4,23 +4,25 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection
 
 from conqueue.lib.exceptions import TaskCancelled
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.store.claiming import Batch
 from conqueue.worker.attempt import Attempt
-from conqueue.worker.current import log
-from conqueue.worker.journal import TIMEOUT_AT, Journal
+from conqueue.worker.current import log, store_field
+from conqueue.worker.failure_hooks import FailureHooks
+from conqueue.worker.journal import RUNNING, TIMEOUT_AT, Journal
 from conqueue.worker.monitor import KILL_AFTER_NS, LONG_TASK_NS
 from conqueue.worker.plan import Plan
 from conqueue.worker.pools.base import Pool, Run
 from conqueue.worker.pools.choosing import Pools
 from conqueue.worker.signals import Bell
-from conqueue.worker.sizing import MAX_BATCH, group_size
+from conqueue.worker.sizing import MAX_BATCH, Room, group_size
 from conqueue.worker.wear import Wear
 
 _LOOK_SECONDS = 0.05  # while a task is being stopped
+_HINDRANCE = b"its child's other tasks to end, since only the end of that process can stop it"
 
 
 class ConcurrentRunner:
@@ -35,17 +37,17 @@ class ConcurrentRunner:
         self._bell = bell
         self._replaceable = replaceable
         self._pools = Pools(plan, self._finish, bell.ring, replaceable=replaceable)
+        self._failure_hooks = FailureHooks(self._record, bell.ring)
         self._runs: set[Run] = set()
+        self._suspects: dict[Run, int] = {}
+        self._hung: list[Run] = []
         # Pools append to this, and to the journal, from their own threads.
         self._finished: list[tuple[Run, Outcome | bytes]] = []
         self._lock = threading.Lock()
         self._journalled: Report | None = None
         self._group = MAX_BATCH
-        self._alone = False
         self._stopped = False
         self._look_at = math.inf
-        self._give_up_at = math.inf
-        self.gave_up = False
         self.note_delivered()
 
     @property
@@ -53,26 +55,37 @@ class ConcurrentRunner:
         return not self._runs
 
     @property
-    def is_stuck(self) -> bool:
-        return self._give_up_at < math.inf
+    def has_hung_threads(self) -> bool:
+        return bool(self._hung) or self._failure_hooks.any_hung
 
-    def room(self) -> Mapping[str, int]:
-        free = min(self._plan.settings.concurrency - len(self._runs), self._group)
-        if not free or (self._alone and self._runs):
-            return {}
-        return dict.fromkeys(self._plan.queues, free)
+    @property
+    def is_stuck(self) -> bool:
+        if not self._hung:
+            return False
+        return any(run.pool.blocker() is run for run in self._hung) or not self._can_finish()
+
+    def room(self) -> Room | None:
+        free = self._plan.settings.concurrency - len(self._runs)
+        if self._suspects and self._replaceable:
+            free = min(free, min(self._suspects.values()) - len(self._runs))
+        return Room(min(free, self._group), {}) if free > 0 else None
+
+    def companies(self) -> Collection[int]:
+        return self._suspects.values()
 
     def start(self, batch: Batch) -> None:
         ttl_ms = self._plan.usual_result_ttl_ms(batch.queue)
         heading, now = Report(batch.shard, batch.claim, ttl_ms), time.monotonic()
         by_pool: dict[Pool, list[Run]] = defaultdict(list)
+        self._journal.words[RUNNING] = len(self._runs) + len(batch.entries)
         for index in range(len(batch.entries)):
             attempt = Attempt(self._plan, batch, index)
             refusal = Outcome(attempt.entry, "hand_back") if self._stopped else attempt.prepare()
             self._runs.add(run := Run(attempt, heading, now))
-            self._alone = attempt.details.alone
+            if attempt.details.company:
+                self._suspects[run] = attempt.details.company
             if refusal:
-                self._record(run, refusal)
+                self._end(run, refusal)
                 self._bell.ring()
             elif attempt.definition:
                 run.pool = self._pools.choose(attempt.definition)
@@ -84,11 +97,15 @@ class ConcurrentRunner:
 
     def collect(self) -> list[Report]:
         self._bell.silence()
+        self._pools.check()
+        self._failure_hooks.advance()
         with self._lock:
             finished, self._finished = self._finished, []
         reports: dict[int, Report] = {}
         for run, outcome in finished:
             self._runs.discard(run)
+            if self._suspects:
+                self._suspects.pop(run, None)
             if (report := reports.get(id(heading := run.heading))) is None:
                 report = Report(heading.shard, heading.claim, heading.result_ttl_ms)
                 reports[id(heading)] = report
@@ -97,9 +114,10 @@ class ConcurrentRunner:
             else:
                 report.outcomes.append(outcome)
         if finished:
+            self._journal.words[RUNNING] = len(self._runs)
             self._wear.is_too_large()
             self._group = group_size(self._plan.settings.concurrency, finished[-1][0].seconds())
-        if time.monotonic() >= self._look_at or (finished and self.is_stuck):
+        if time.monotonic() >= self._look_at or (finished and self._hung):
             self._keep_time()
         return list(reports.values())
 
@@ -111,7 +129,7 @@ class ConcurrentRunner:
                 self._write(run, outcome)
             self._journal.publish()
 
-    def holding(self, shard: int) -> Mapping[str, str]:
+    def holding(self, shard: int) -> dict[str, str]:
         held: dict[str, str] = defaultdict(str)
         for run in self._runs:
             if run.heading.shard == shard:
@@ -119,7 +137,19 @@ class ConcurrentRunner:
         return held
 
     def seconds_to_next_look(self) -> float:
-        return self._look_at - time.monotonic()
+        return min(self._look_at, self._failure_hooks.look_at) - time.monotonic()
+
+    def leave(self) -> bool:
+        if self._can_finish():
+            return False
+        # The supervisor settles these once the process is dead, and hands back the others.
+        for run in self._hung:
+            outcome = run.attempt.failed(run.stop_reason or TaskCancelled())
+            self._record(
+                run, outcome._replace(verb="condemn") if outcome.verb == "fail" else outcome
+            )
+        self._journal.words[TIMEOUT_AT] = 0
+        return True
 
     def stop(self) -> None:
         self._stopped = True
@@ -140,12 +170,21 @@ class ConcurrentRunner:
 
     def close(self) -> None:
         self._pools.close()
+        self._failure_hooks.close()
 
     def _finish(self, run: Run, value: object, error: BaseException | None) -> None:
         """Called by a pool, on its own thread."""
         attempt = run.attempt
         outcome = attempt.succeeded(value) if error is None else attempt.failed(error)
-        self._record(run, attempt.as_line(outcome, run.heading.result_ttl_ms) or outcome)
+        if line := attempt.as_line(outcome, run.heading.result_ttl_ms):
+            return self._record(run, line)
+        return self._end(run, outcome)
+
+    def _end(self, run: Run, outcome: Outcome) -> None:
+        if not run.attempt.failure_hooks:
+            return self._record(run, outcome)
+        run.in_hooks = True
+        return self._failure_hooks.add(run, outcome)
 
     def _record(self, run: Run, outcome: Outcome | bytes) -> None:
         with self._lock:
@@ -165,18 +204,17 @@ class ConcurrentRunner:
             self._journal.write_outcome(outcome)
 
     def _keep_time(self) -> None:
-        """Stop the tasks that are overdue or cancelled, and leave if one cannot be stopped."""
+        """Stop the tasks that are overdue or cancelled, and note those that cannot be stopped."""
         now, self._look_at = time.monotonic(), math.inf
         self._journal.words[TIMEOUT_AT] = 0
         self._pools.catch_up()
-        running = [run for run in self._runs if not run.done]
+        running = [run for run in self._runs if not run.done and not run.in_hooks]
         for run in running:
             self._check(run, now)
-        stuck = [run for run in running if run.is_stuck(now, KILL_AFTER_NS / 1e9)]
-        if stuck and self._replaceable:
-            self._prepare_to_leave(stuck, running, now)
-        else:
-            self._give_up_at = math.inf
+        if self._replaceable:
+            self._hung = [run for run in running if run.is_stuck(now, KILL_AFTER_NS / 1e9)]
+            for run in self._hung:
+                self._mention_hang(run)
 
     def _check(self, run: Run, now: float) -> None:
         reason = None if run.stop_reason else self._reason_to_stop(run, now)
@@ -197,17 +235,20 @@ class ConcurrentRunner:
             return TaskCancelled()
         return run.attempt.timeout_error() if now >= run.deadline else None
 
-    def _prepare_to_leave(self, stuck: list[Run], running: list[Run], now: float) -> None:
-        if self._give_up_at == math.inf:
-            self._give_up_at = now + self._plan.settings.shutdown_grace
-            log.warning("%s cannot be stopped, so its child will be replaced", stuck[0].attempt)
-        can_finish = [r for r in running if r not in stuck and r.pool.blocker() not in stuck]
-        if not can_finish or now >= self._give_up_at:
-            # The supervisor settles these once the process is dead, and hands back the others.
-            for run in stuck:
-                self._finish(run, None, run.stop_reason)
-            self._journal.words[TIMEOUT_AT] = 0
-            self.gave_up = True
+    def _mention_hang(self, run: Run) -> None:
+        if not run.hung:
+            run.hung = True
+            log.warning("%s cannot be stopped, so its child will be replaced", run.attempt)
+            store_field(self._plan, run.attempt.batch, run.attempt.id, "hindrance", _HINDRANCE)
+
+    def _can_finish(self) -> bool:
+        """Whether any task can still come to an outcome in this process."""
+        if not self._hung:
+            return bool(self._runs)
+        blocked = {run.pool for run in self._hung if run.pool.blocker() is run}
+        return any(
+            run.done or run.in_hooks or not (run.hung or run.pool in blocked) for run in self._runs
+        )
 
     def _look_by(self, moment: float) -> None:
         if moment < self._look_at:

@@ -3,15 +3,14 @@
 import logging
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from conqueue.lib import codec, layout, values
 from conqueue.lib.exceptions import ConqueueError, StoreError
 from conqueue.lib.options import encode_meta
 from conqueue.lib.records import TaskInfo
+from conqueue.lib.running import running
 from conqueue.store import claiming
 from conqueue.store.claiming import Batch, Details
 from conqueue.worker.plan import Plan
@@ -20,9 +19,6 @@ if TYPE_CHECKING:
     from conqueue.client.task import Task
 
 log = logging.getLogger("conqueue")
-
-# It holds a function, so that tasks that never ask cost nothing.
-running: ContextVar[Callable[[], "CurrentTask"]] = ContextVar("conqueue.running")
 
 
 def current_task() -> "CurrentTask":
@@ -69,11 +65,15 @@ class CurrentTask:
         return self._plan.client.handle(self.id).dependencies()
 
     def _store(self, field: str, value: bytes) -> None:
-        try:
-            claiming.update(self._plan.updates, self._batch, self.id, field, value)
-        except StoreError as error:
-            # An outage must not fail the task, or it would run again.
-            log.warning("The %s of task %s was not stored: %s", field, self.id, error)
+        store_field(self._plan, self._batch, self.id, field, value)
 
     def __repr__(self) -> str:
         return f"CurrentTask({self.id!r})"
+
+
+def store_field(plan: Plan, batch: Batch, task_id: str, field: str, value: bytes) -> None:
+    try:
+        claiming.update(plan.updates, batch, task_id, field, value)
+    except StoreError as error:
+        # An outage must not fail the task, or it would run again.
+        log.warning("The %s of task %s was not stored: %s", field, task_id, error)

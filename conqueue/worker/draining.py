@@ -3,15 +3,18 @@
 import os
 from collections import Counter
 
-from conqueue.lib.exceptions import ConfigError, ConqueueError
+from conqueue.lib import codec
+from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store import claiming
-from conqueue.store.link import Link
+from conqueue.store import upkeep as store_upkeep
+from conqueue.store.link import Link, raise_first
+from conqueue.store.upkeep import Release, Upkeep
 from conqueue.worker import hooks
 from conqueue.worker.intake import Intake
 from conqueue.worker.journal import Journal
 from conqueue.worker.plan import Plan
 from conqueue.worker.serial import SerialRunner
+from conqueue.worker.troubles import Trouble
 from conqueue.worker.wear import Wear
 
 _MAX_PUT_OFF = 200
@@ -33,15 +36,30 @@ def drain_queues(plan: Plan, max_added: int) -> int:
         name: '{"ordered": true}' if queue.limits.get("ordered") else "{}"
         for name, queue in plan.settings.queues.items()
     }
+    inputs = {
+        "worker": worker,
+        "leases": [lease],
+        "lease_ms": 3_600_000,
+        "names": plan.names,
+        "takes": plan.takes,
+        "about": "",
+        "scan": plan.roster and plan.roster.queues,
+        "declare": plan.declaration() | {"limits": limits, "age_ms": 0},
+    }
 
-    def upkeep(skip_ms: float = 0) -> claiming.Upkeep:
-        inputs = {"worker": worker, "about": "", "leases": [lease], "queues": plan.queues}
-        return claiming.upkeep(
-            link, 0, lease_ms=3_600_000, skip_ms=skip_ms, limits=limits, age_ms=0, **inputs
-        )
+    def upkeep(skip_ms: float = 0) -> Upkeep:
+        found = store_upkeep.run(link, {0: inputs | {"skip_ms": skip_ms}})[0]
+        if isinstance(found, StoreError):
+            raise found
+        inputs["declare"] = None
+        return found
+
+    def complain(trouble: Trouble | None) -> None:
+        if trouble:
+            raise StoreError(trouble.message)
 
     runner = SerialRunner(plan, Journal(), Wear(), batches=False)
-    intake = Intake(plan, lease, runner)
+    intake = Intake(plan, lease, runner, complain)
     try:
         with hooks.child_lifetime(plan):
             while (state := upkeep()).work_left or state.next_timer_ms is not None:
@@ -55,9 +73,10 @@ def drain_queues(plan: Plan, max_added: int) -> int:
                     guard.check(batch.entries[0], report)
                 guard.check_progress(stuck=state.work_left and ran == guard.attempts)
     finally:
-        intake.exchange({})
-        for name in (lease, worker):
-            claiming.release(link, 0, name, None)
+        intake.exchange(None)
+        raise_first(
+            link.run_many([store_upkeep.settling(0, [], [Release(lease), Release(worker)])])
+        )
         for closable in (intake, runner, link):
             closable.close()
     return guard.attempts
@@ -78,7 +97,10 @@ class _Guard:
         self._put_off[entry] += verb.startswith("later")
         task = f"task {entry[1:].decode()}"
         if verb == "unhandled":
-            self._give_up(f"{task} has no handler in this app")
+            cause = codec.decode(report.outcomes[0].body).get("cause")
+            self._give_up(
+                f"{task} cannot run: {cause}" if cause else f"{task} has no handler in this app"
+            )
         if self._put_off[entry] > _MAX_PUT_OFF:
             self._give_up(f"{task} has raised Later {_MAX_PUT_OFF} times")
         if len(self._put_off) > self._max_tasks:

@@ -22,13 +22,13 @@ from conqueue.worker.plan import Plan
 class InlineWorker:
     def __init__(self, plan: Plan, *, burst: bool) -> None:
         self._journal = Journal()
-        self._keeper = Keeper(plan, log)
-        self._lifetime = Lifetime(plan, self._keeper, log, burst=burst)
-        self._monitor = Monitor(self._journal, self._keeper, log, self._interrupt)
+        self._collector = logs.Collector()
+        self._log = self._collector.log
+        self._keeper = Keeper(plan, self._log)
+        self._lifetime = Lifetime(plan, self._keeper, self._log, burst=burst)
+        self._monitor = Monitor(self._journal, self._keeper, self._log, self._interrupt)
         self._keeper.introduce(self._monitor.lease, os.getpid())
-        self._child = Child(
-            plan, self._monitor.lease, self._journal, replaceable=False, burst=burst
-        )
+        self._child = Child(plan, self._monitor.lease, self._journal, None, burst=burst)
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         self._done = threading.Event()
         self._error: Exception | None = None
@@ -47,9 +47,11 @@ class InlineWorker:
                 self._monitor.bury(0, killed_by_us=True)
                 self._keeper.close()
                 self._child.bell.close()
-                log.info("Worker stopped")
+                self._log.info("Worker stopped")
+                self._collector.close()
         if self._error:
             raise self._error
+        self._lifetime.raise_if_given_up()
 
     def _watch(self) -> None:
         try:

@@ -1,44 +1,74 @@
-"""A child's dealings with Redis: delivering outcomes, claiming batches, and waiting for more."""
+"""A child's dealings with Redis: delivering outcomes, claiming batches, and waiting for more.
 
-import math
+It claims by *name*: that of a queue, or of the roster that stands for many.
+"""
+
 import time
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import takewhile
+from typing import Any
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store import claiming, keys
+from conqueue.store import claiming, keys, reports
 from conqueue.store.claiming import Answer, Batch
+from conqueue.store.errors import FULL_ADVICE
 from conqueue.store.link import Link
 from conqueue.store.route import Parking, Unparked
 from conqueue.store.subscription import Subscription
+from conqueue.worker.crowd import Crowd
 from conqueue.worker.permits import Permits
 from conqueue.worker.plan import Plan
 from conqueue.worker.priority import Priority
 from conqueue.worker.runner import Runner
 from conqueue.worker.shards import Shard, Shards
+from conqueue.worker.sizing import Room
+from conqueue.worker.troubles import Trouble
 
 # An idle child is woken. It also looks this often, to notice a connection that went silent.
 _SAFETY_SECONDS = 5
 _RETRY_SECONDS = 0.25
+_FULL_RETRY_SECONDS = 1
 _LEASE_RETRY_SECONDS = 0.01
+# A connection that was dropped and then works again is not worth a line in the log.
+_QUIET_FAILURES = 2
 
-Wants = list[tuple[str, int]]
+Want = tuple[Any, ...]  # as exchange.lua describes it: a name and a count come first
 
 
 class Intake:
-    def __init__(self, plan: Plan, lease: str, runner: Runner, *, may_park: bool = False) -> None:
-        self._queues = plan.queues
+    """With `suspects_of`, it takes only those queues' suspects, and looks for them by itself."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        lease: str,
+        runner: Runner,
+        complain: Callable[[Trouble | None], None],
+        *,
+        may_park: bool = False,
+        crowd_file: int | None = None,
+        suspects_of: Sequence[str] = (),
+    ) -> None:
+        self.stopping = False  # its outcomes can then wait no longer for room in Redis
+        self._plan = plan
+        self._names = suspects_of or plan.names
+        self._roster = "" if suspects_of or not plan.roster else plan.roster.name
+        self._takes = "suspects" if suspects_of else plan.takes
         self._lease = lease
         self._runner = runner
-        self._link = Link(plan.topology, patience=0)
-        self._permits = Permits(self._link, lease)
-        self._priority = Priority(plan.queues, plan.settings.weights)
-        channel = keys.channel(plan.settings.prefix, "wake", lease)
-        self._wake_ups = Subscription(plan.topology, channel)
-        self._shards = Shards(len(plan.topology.bases), plan.queues)
+        self._complain = complain
+        self._crowd = Crowd(crowd_file)
+        self._crowded_until = 0.0
+        weights = {self._roster: 1} if self._roster and plan.is_weighted else plan.settings.weights
+        self._priority = Priority(self._names, weights)
+        self._shards = Shards(len(plan.topology.bases), self._names)
         self._sharded = len(plan.topology.bases) > 1
+        self._lost: list[object] = []
+        self._connect()
+        self._permits = Permits(lease)
         # A parked child can wait for one thing only, on one connection. The others subscribe.
         self._parks = may_park and runner.serial and not self._sharded
         self._doorbell = plan.topology.bases[0] + keys.KEYS["doorbell"] + lease
@@ -48,10 +78,9 @@ class Intake:
         self._tried_at = 0.0
         self._new_until = time.monotonic() + 2
         self._limited: set[str] = set()  # the queues that had no permit, until the next wake-up
-        # A suspect is next, and runs only in an idle child: since when, and when to ask again.
-        self._suspect_since = math.inf
-        self._suspect_look_at = 0.0
-        self._look_at = time.monotonic() + _SAFETY_SECONDS
+        self._look_seconds = _RETRY_SECONDS if suspects_of else _SAFETY_SECONDS
+        self._look_at = time.monotonic() + self._look_seconds
+        self._failures: Counter[object] = Counter()  # in a row: by shard, and for permits
 
     @property
     def delivered(self) -> bool:
@@ -62,53 +91,57 @@ class Intake:
         """Whether every queue was found empty or limited, and every outcome is recorded."""
         return all(s.promising <= self._limited and not s.reports for s in self._shards.all)
 
-    def seconds_in_a_suspects_way(self) -> float:
-        return time.monotonic() - self._suspect_since
-
-    def look_everywhere(self) -> None:
-        for shard in self._shards.all:
-            shard.promising.update(self._queues)
-        self._limited.clear()
-        self._look_at = time.monotonic() + _SAFETY_SECONDS
-
-    def exchange(self, room: Mapping[str, int]) -> Batch | None:
-        """Deliver the runner's outcomes, and claim at most `room[queue]` tasks of one queue."""
-        if (self._limited or self._sharded) and not self._just_listened:
-            self.wait((), 0)  # more urgent work may have been announced meanwhile
-        self._just_listened = False
-        batch = None
-        while not batch and (visit := self._shards.next_visit(self._order(room))):
-            shard, queues = visit
-            wants = self._wants(queues, room)
-            answer = self._ask(shard, wants)
-            if answer.word == "limited":
-                # A serial child would spend permits on tasks that it may only hand back.
-                wanted = 1 if self._runner.serial else dict(wants)[answer.queue]
-                answer = self._ask_with_permits(shard, answer.queue, wanted)
-            batch = answer.batch
-        if self._permits.untold:
-            self._permits.tell()
-        return batch
-
     @property
     def can_park(self) -> bool:
         return self._parks and self.exhausted
 
-    def park(self, room: Mapping[str, int], descriptors: Sequence[int]) -> Batch | None:
-        """Wait with the next claim already sent, so that Redis makes it as soon as a task comes."""
-        shard, parking = self._shards.all[0], Parking(self._doorbell, _SAFETY_SECONDS, descriptors)
-        self.look_everywhere()
-        with suppress(Unparked):
-            return self._ask(shard, self._wants(self._priority.order, room), parking=parking).batch
-        return None
+    def look_everywhere(self) -> None:
+        for shard in self._shards.all:
+            shard.promising.update(self._names)
+        self._limited.clear()
+        self._look_at = time.monotonic() + self._look_seconds
 
     def report(self, report: Report) -> None:
         self._shards.all[report.shard].reports.append(report)
 
+    def exchange(self, room: Room | None) -> Batch | None:
+        """Deliver the runner's outcomes, and claim tasks of one queue, if there is room."""
+        if (self._limited or self._sharded) and not self._just_listened:
+            self.wait((), 0)  # more urgent work may have been announced meanwhile
+        self._just_listened = False
+        self._leave_crowd(None)
+        batch, misses = None, Counter[tuple[int, str]]()
+        while not batch and (visit := self._shards.next_visit(self._order(room))):
+            shard, names = visit
+            answer = self._ask(shard, self._wants(names, room) if room else [])
+            if answer.word == "limited" and room:
+                queue, answer = answer.queue, self._ask_with_permits(shard, answer.queue, room)
+                misses[shard.number, queue] += answer.word == "empty"
+                if misses[shard.number, queue] > 1:  # it has only suspects that do not fit here
+                    self._limited.add(queue)
+                    self._look_at = min(self._look_at, time.monotonic() + _RETRY_SECONDS)
+            if answer.word == "crowded" and not self._crowd.join(answer.crowd):
+                self._crowded_until = time.monotonic() + _RETRY_SECONDS
+            batch = answer.batch
+        if self._permits.untold:
+            self._note_call("permits", self._permits.tell(self._link))
+        self._leave_crowd(batch)
+        return batch
+
+    def park(self, room: Room, descriptors: Sequence[int]) -> Batch | None:
+        """Wait with the next claim already sent, so that Redis makes it as soon as a task comes."""
+        shard, parking = self._shards.all[0], Parking(self._doorbell, _SAFETY_SECONDS, descriptors)
+        self.look_everywhere()
+        with suppress(Unparked):
+            answer = self._ask(shard, self._wants(self._priority.order, room), parking=parking)
+            self._parks = self._plan.topology.may_block
+            return answer.batch
+        return None
+
     def wait(self, descriptors: Sequence[int], seconds: float) -> None:
         """Sleep until there may be something to do, or a descriptor is readable."""
         now = time.monotonic()
-        retries = (self._suspect_look_at, *(shard.retry_at for shard in self._shards.all))
+        retries = (shard.retry_at for shard in self._shards.all)
         until = min([self._look_at, *(moment for moment in retries if moment > self._tried_at)])
         seconds = min(seconds, until - now, _RETRY_SECONDS if self._permits.untold else seconds)
         if self._parks:
@@ -119,34 +152,60 @@ class Intake:
         if messages is None or time.monotonic() >= self._look_at:
             return self.look_everywhere()
         for shard in messages:
-            self._shards.all[int(shard)].promising.update(self._queues)
+            self._shards.all[int(shard)].promising.update(self._names)
             self._limited.clear()
         return None
+
+    def reconnect(self) -> None:
+        """A handler has closed our descriptors, and their numbers may be its own by now."""
+        self._lost += [self._link, self._wake_ups]  # collecting them would close those numbers
+        self._crowd = Crowd(None)
+        self._connect()
 
     def close(self) -> None:
         self._link.close()
         self._wake_ups.close()
 
-    def _order(self, room: Mapping[str, int]) -> Sequence[str]:
+    def _connect(self) -> None:
+        channel = keys.channel(self._plan.settings.prefix, "wake", self._lease)
+        self._link = Link(self._plan.topology, patience=0)
+        self._wake_ups = Subscription(self._plan.topology, channel)
+
+    def _leave_crowd(self, batch: Batch | None) -> None:
+        if self._crowd.size and not self._runner.companies() and not (batch and batch.has_suspects):
+            self._crowd.leave()
+
+    def _order(self, room: Room | None) -> Sequence[str]:
         self._tried_at = time.monotonic()
-        if not room or (self._tried_at < self._suspect_look_at and not self._runner.idle):
-            return ()
-        return [queue for queue in self._priority.order if queue not in self._limited]
+        return [name for name in self._priority.order if name not in self._limited] if room else ()
 
-    def _wants(self, queues: Sequence[str], room: Mapping[str, int]) -> Wants:
-        most = self._priority.max_batch
-        return [(queue, min(room[queue], most or room[queue])) for queue in queues]
+    def _wants(self, names: Sequence[str], room: Room) -> list[Want]:
+        room = room.at_most(self._priority.max_batch)
+        return [
+            (name, room.usual, room.by_queue, list(self._limited))
+            if name == self._roster
+            else (name, room.of(name))
+            for name in names
+        ]
 
-    def _ask_with_permits(self, shard: Shard, queue: str, wanted: int) -> Answer:
+    def _name_of(self, queue: str) -> str:
+        return queue if queue in self._names else self._roster
+
+    def _ask_with_permits(self, shard: Shard, queue: str, room: Room) -> Answer:
         self._parks = False  # it must hear of a permit also while it is busy with another queue
+        # A serial child would spend permits on tasks that it may only hand back.
+        wanted = 1 if self._runner.serial else room.at_most(self._priority.max_batch).of(queue)
         try:
-            granted = self._permits.take(queue, wanted)
-        except StoreError:
+            granted = self._permits.take(self._link, queue, wanted)
+            self._note_call("permits", None)
+        except StoreError as error:
+            self._note_call("permits", error)
             granted, self._look_at = 0, time.monotonic() + _RETRY_SECONDS
         if not granted:
             self._limited.add(queue)
             return Answer("denied")
-        answer = self._ask(shard, [(queue, granted)], permitted=queue)
+        want = (queue, granted) if queue in self._names else (queue, granted, self._roster)
+        answer = self._ask(shard, [want], permitted=queue)
         # If the reply was lost, the claim may have been made all the same.
         unsure = granted if answer.word in ("unreachable", "repeated") else 0
         self._permits.use(
@@ -157,10 +216,18 @@ class Intake:
     def _ask(
         self,
         shard: Shard,
-        wants: Wants,
+        wants: list[Want],
         permitted: str | None = None,
         parking: Parking | None = None,
     ) -> Answer:
+        sent, unsent = reports.portion(shard.reports)
+        wants = [] if unsent else wants  # nothing new while outcomes pile up
+        holding = self._runner.holding(shard.number)
+        for report in unsent:
+            claim = str(report.claim)
+            holding[claim] = holding.get(claim, "") + reports.entries_of(report).decode()
+        companies = self._runner.companies()
+        awake = self._takes == "suspects" or (permitted and permitted not in self._names)
         shard.call += 1
         try:
             answer = claiming.exchange(
@@ -168,34 +235,62 @@ class Intake:
                 shard.number,
                 self._lease,
                 shard.call,
-                shard.reports,
+                sent,
                 answered=shard.answered,
-                holding=self._runner.holding(shard.number),
+                holding=holding,
                 wants=wants,
+                takes=self._takes,
+                serial=self._runner.serial,
+                slept_on=self._names if shard.asleep else (),
                 permitted=permitted,
                 parking=parking,
-                parked=bool(parking),
-                serial=self._runner.serial,
-                idle=self._runner.idle,
-                slept_on=self._queues if shard.asleep else (),
+                parked=bool(parking) or None,
+                stopping=self.stopping or None,
+                awake=awake or None,
+                beside=len(companies) or None,
+                company=min(companies, default=None),
+                crowd=self._crowd.size,
+                crowded_out=time.monotonic() < self._crowded_until or None,
             )
-        except StoreError:
-            # The supervisor logs outages, once for the whole worker.
-            shard.promising.update(self._queues)
+        except StoreError as error:
+            self._note_call(shard.number, error)
+            shard.promising.update(self._names)
             shard.retry_at = time.monotonic() + _RETRY_SECONDS
             return Answer("unreachable")
+        if answer.word == "full":
+            self._wait_for_room(shard)
         # After "repeated" a reply was lost; the next call hands back what that one claimed.
-        if answer.word != "repeated":
+        elif answer.word != "repeated":
+            self._note_call(shard.number, None)
+            self._note_delivery(shard, sent, unsent)
             self._learn(shard, wants, answer)
         return answer
 
-    def _learn(self, shard: Shard, wants: Wants, answer: Answer) -> None:
-        for report in shard.reports:
+    def _note_call(self, source: object, error: StoreError | None) -> None:
+        if error:
+            self._failures[source] += 1
+            if self._failures[source] > _QUIET_FAILURES:
+                self._complain(Trouble.of(error))
+        elif self._failures and self._failures.pop(source, 0) and not self._failures:
+            self._complain(None)
+
+    def _wait_for_room(self, shard: Shard) -> None:
+        self._failures[shard.number] += 1
+        shard.retry_at = time.monotonic() + _FULL_RETRY_SECONDS
+        message = (
+            f"Redis at {self._plan.topology.address} is full, so children hold their finished "
+            f"tasks' outcomes, and wait for earlier results to expire. {FULL_ADVICE}"
+        )
+        self._complain(Trouble("wait", message))
+
+    def _note_delivery(self, shard: Shard, sent: list[Report], unsent: list[Report]) -> None:
+        for report in sent:
             self._permits.free(report)
-        if shard.reports:
-            shard.reports = []
-            if self.delivered:
-                self._runner.note_delivered()
+        shard.reports = unsent
+        if sent and self.delivered:
+            self._runner.note_delivered()
+
+    def _learn(self, shard: Shard, wants: list[Want], answer: Answer) -> None:
         if answer.word == "unleased":
             # A new lease reaches the shards one by one. Going ahead in some would upset priority.
             now = time.monotonic()
@@ -203,19 +298,13 @@ class Intake:
                 waiting.retry_at = now + _LEASE_RETRY_SECONDS
             return
         shard.answered = shard.call
-        if answer.word == "busy":
-            now = time.monotonic()
-            self._suspect_since = min(self._suspect_since, now)
-            self._suspect_look_at = now + _RETRY_SECONDS
-        elif wants:
-            self._suspect_since = math.inf
+        name = answer.queue and self._name_of(answer.queue)
         if self._sharded or answer.word == "empty":
-            # It now sleeps on every queue that the script passed over.
-            passed = takewhile(answer.queue.__ne__, (queue for queue, _ in wants))
-            shard.promising.difference_update(passed)
-            shard.asleep |= bool(wants) and not self._sharded
+            # It now sleeps on every name that the script passed over.
+            shard.promising.difference_update(takewhile(name.__ne__, (want[0] for want in wants)))
+            shard.asleep |= bool(wants) and not self._sharded and self._takes != "suspects"
         if answer.batch:
-            self._priority.note_claim(answer.queue, len(answer.batch.entries))
+            self._priority.note_claim(name, len(answer.batch.entries))
             if shard.asleep:
                 shard.asleep = False
-                shard.promising.update(self._queues)
+                shard.promising.update(self._names)

@@ -8,12 +8,13 @@ aligned store so that no read is torn, and then a log of lines:
     MARK ...                                        a result line (see lib/layout.py)
     VERB <tab> ENTRY <tab> MS <tab> BODY            any other outcome
 
-The supervisor writes only the last part: the claim and entry of each cancelled task.
+A later outcome for an entry replaces an earlier one. After the log comes the child's trouble with
+Redis, if it has any. The supervisor writes only MAY_RETIRE and the last part: the claim and entry
+of each cancelled task.
 """
 
 import mmap
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ import msgspec
 from conqueue.lib import layout
 from conqueue.lib.codec import dump
 from conqueue.lib.outcomes import Outcome, Report, Verb
+from conqueue.worker.troubles import Trouble
 
 # The words. Times are in nanoseconds of the monotonic clock.
 STATE = 0
@@ -37,6 +39,9 @@ TIMEOUT_AT = 6  # of the running task; 0 if it has no limit
 RETRY_MS = 7  # the wait if it times out; -1 if that is its last attempt
 ROUNDS = 8  # rises each time the child goes idle
 CANCELLED_BYTES = 9
+RUNNING = 10  # how many tasks a concurrent child has
+MAY_RETIRE = 11  # whether the pool has room for its successor
+TROUBLES = 12  # rises with each change to the trouble
 
 # A RETIRING child claims no more, and has tasks left to finish.
 STARTING, BUSY, IDLE, RETIRING, DONE = range(5)
@@ -44,8 +49,10 @@ NOWHERE = -1
 _HEADER_BYTES = 128
 SIZE = 2 * 1024 * 1024  # only the pages that are written take memory
 _CANCELLED_AT = SIZE - 256 * 1024
+_TROUBLE_AT = _CANCELLED_AT - 16 * 1024
 
 _read_heading = msgspec.json.Decoder(tuple[int, int, int, str, str]).decode
+_read_trouble = msgspec.json.Decoder(Trouble | None).decode
 _VERBS = {verb.encode(): cast(Verb, verb) for verb in get_args(Verb)}
 
 
@@ -59,11 +66,13 @@ class Snapshot:
     unstarted: list[bytes]
 
 
-def new_journal_file() -> int:
-    if sys.platform == "linux":
-        descriptor = os.memfd_create("conqueue-journal")  # needs no writable folder
+def new_shared_file() -> int:
+    """A descriptor of SIZE bytes with no name, in memory where the system allows."""
+    if hasattr(os, "memfd_create"):  # neither macOS nor conda's Python has it
+        descriptor = os.memfd_create("conqueue")
     else:
-        with tempfile.TemporaryFile() as file:
+        folder = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+        with tempfile.TemporaryFile(dir=folder) as file:
             descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, SIZE)
     return descriptor
@@ -74,6 +83,7 @@ class Journal:
         self.log = mmap.mmap(descriptor, SIZE)
         self.words = memoryview(self.log)[:_HEADER_BYTES].cast("q")
         self._epochs = 0
+        self._trouble: Trouble | None = None
 
     def close(self) -> None:
         self.words.release()
@@ -113,6 +123,20 @@ class Journal:
         self.log.write(line)
         self.words[END] = self.log.tell()
         return True
+
+    def write_trouble(self, trouble: Trouble | None) -> None:
+        if trouble != self._trouble:
+            self._trouble = trouble
+            line = dump(trouble and trouble._replace(message=trouble.message[:2000])) + b"\n"
+            self.log[_TROUBLE_AT : _TROUBLE_AT + len(line)] = line
+            self.words[TROUBLES] += 1
+
+    def read_trouble(self) -> Trouble | None:
+        try:
+            line = self.log[_TROUBLE_AT:_CANCELLED_AT].partition(b"\n")[0]
+            return _read_trouble(line)
+        except (ValueError, msgspec.MsgspecError):
+            return None  # the child is writing it, and will then raise TROUBLES
 
     def write_cancelled(self, tasks: Iterable[tuple[int, bytes]]) -> None:
         text = b"".join(b"%d%b\n" % task for task in tasks)[: SIZE - _CANCELLED_AT]
@@ -158,6 +182,7 @@ def read_log(text: bytes, position: int) -> list[Snapshot]:
 
 
 def _snapshot(report: Report, queue: str, entries: list[bytes], position: int) -> Snapshot:
+    report.outcomes = list({outcome.entry: outcome for outcome in report.outcomes}.values())
     if not 0 <= position < len(entries):
         return Snapshot(report, queue, None, [])
     finished = {line[: layout.ENTRY_BYTES] for line in report.results}

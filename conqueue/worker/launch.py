@@ -19,7 +19,7 @@ def launch(plan: Plan, plan_again: Callable[[], Plan], *, burst: bool) -> None:
     if fresh.is_fresh_child():
         fresh.become_child(plan)
     logs.show_own_lines()
-    if not settings.use_multi_processing or plan.topology.in_process:
+    if not plan.has_pool:
         return InlineWorker(plan, burst=burst).run()
     start: Starter = (
         partial(Forked, plan)

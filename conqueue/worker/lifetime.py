@@ -6,12 +6,15 @@ import signal
 import time
 from collections.abc import Sequence
 
+from conqueue.lib.exceptions import StoreError
+from conqueue.store.link import PATIENCE_SECONDS
 from conqueue.worker.keeper import Keeper
 from conqueue.worker.monitor import Monitor
 from conqueue.worker.plan import Plan
 
 # A terminal and a wrapper script may both pass on one Ctrl-C.
 _SAME_KEYPRESS_SECONDS = 0.05
+_BURST_OUTAGE_SECONDS = 15  # once it has reached Redis: long enough for a restart or a failover
 
 
 class Lifetime:
@@ -24,6 +27,7 @@ class Lifetime:
         self._signalled_at = math.inf
         self._idle_rounds: list[int | None] = []
         self._idle_since = 0.0
+        self._gave_up: StoreError | None = None
         self.hurried = False
 
     def announce(self, pool: str) -> None:
@@ -45,9 +49,17 @@ class Lifetime:
     def is_over(self, monitors: Sequence[Monitor], pool_size: int) -> bool:
         if self._keeper.fatal_error:
             raise self._keeper.fatal_error
-        if self._signalled_at < math.inf:
+        if self._signalled_at < math.inf or not self._burst:
+            return self._signalled_at < math.inf
+        patience = _BURST_OUTAGE_SECONDS if self._keeper.has_reached_redis else PATIENCE_SECONDS
+        if error := self._keeper.troubles.lasting(patience):
+            self._gave_up, self._signalled_at = error, time.monotonic()
             return True
-        return self._burst and len(monitors) == pool_size and self._burst_is_over(monitors)
+        return len(monitors) == pool_size and self._burst_is_over(monitors)
+
+    def raise_if_given_up(self) -> None:
+        if self._gave_up:
+            raise StoreError(f"The burst gave up. {self._gave_up}")
 
     def grace_is_over(self) -> bool:
         over = self.hurried or time.monotonic() > self._signalled_at + self._grace

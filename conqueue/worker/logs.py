@@ -5,9 +5,11 @@ a child that is killed in mid-line harms no other. In the supervisor the records
 multiprocessing-logging's handler, whose thread is the only one that waits for the user's handlers.
 """
 
+import atexit
 import io
 import json
 import logging
+import multiprocessing
 import os
 import selectors
 import sys
@@ -16,13 +18,14 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from multiprocessing_logging import MultiProcessingHandler
+import multiprocessing_logging
 
 from conqueue.lib.text import printable
 from conqueue.worker.signals import Bell
 
 _MAX_BACKLOG = 10_000
 _CLOSE_SECONDS = 5
+_STUCK_SECONDS = 2
 
 
 class _PlainFormatter(logging.Formatter):
@@ -86,10 +89,16 @@ def send_to_supervisor(pipe: int, logger_levels: dict[str, int]) -> Sender:
     return sender
 
 
-def print_promptly() -> None:
-    """Give the child streams that flush each line, even into a pipe.
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):  # there is none, or it is closed
+            stream.flush()
 
-    They are new objects because another thread may have held the old ones' locks at the fork.
+
+def print_promptly() -> None:
+    """Give this process streams that flush each line, even into a pipe.
+
+    They are new objects because another thread may have held the old ones' locks at a fork.
     """
     for name in ("stdout", "stderr"):
         old = getattr(sys, name)
@@ -125,7 +134,7 @@ class Collector:
 
     def __init__(self) -> None:
         self._dispatcher = _Dispatcher()
-        self._handler = MultiProcessingHandler("conqueue-logs", self._dispatcher)
+        self._handler = _queue_handler(self._dispatcher)
         self._handler.addFilter(self._count)
         self._accepted = 0
         self._counting = threading.Lock()
@@ -150,11 +159,16 @@ class Collector:
         deadline = time.monotonic() + _CLOSE_SECONDS
         self._closing = True
         self._bell.ring()
-        self._thread.join(_CLOSE_SECONDS)
-        while self._backlog() and time.monotonic() < deadline:
-            time.sleep(0.005)
+        handled, stuck_at = -1, deadline
+        while (self._backlog() or self._thread.is_alive()) and time.monotonic() < stuck_at:
+            if handled != (handled := self._dispatcher.handled):
+                stuck_at = min(deadline, time.monotonic() + _STUCK_SECONDS)
+            time.sleep(0.002)
         self._handler.queue.cancel_join_thread()
         self._handler.queue.qsize = lambda: 0  # its thread asks, and macOS cannot say
+        if self._backlog():
+            self._handler._is_closed = True  # close() would wait for its thread
+            _bound_the_exit(status=int(sys.exc_info()[1] is not None))
         self._handler.close()
         if not self._thread.is_alive():
             self._bell.close()
@@ -194,6 +208,30 @@ class Collector:
             for line in filter(None, lines):
                 with suppress(ValueError):
                     self._handler.handle(logging.makeLogRecord(json.loads(line)))
+
+
+def _queue_handler(dispatcher: _Dispatcher) -> Any:
+    # Its queue comes from the default context. Under any but fork, as from Python 3.14, that would
+    # start a process to track the queue's semaphores.
+    multiprocessing_logging.multiprocessing = multiprocessing.get_context("fork")
+    try:
+        return multiprocessing_logging.MultiProcessingHandler("conqueue-logs", dispatcher)
+    finally:
+        multiprocessing_logging.multiprocessing = multiprocessing
+
+
+def _bound_the_exit(status: int) -> None:
+    """Python waits for every handler and stream as it exits, and one of them is stuck."""
+    print_promptly()  # it flushes these two before it runs any exit hook
+    exiting = threading.Event()
+
+    def wait_and_exit() -> None:
+        exiting.wait()
+        time.sleep(_STUCK_SECONDS)
+        os._exit(status)
+
+    threading.Thread(target=wait_and_exit, name="conqueue-exit", daemon=True).start()
+    atexit.register(exiting.set)
 
 
 def _all_loggers() -> list[logging.Logger]:

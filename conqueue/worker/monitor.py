@@ -11,15 +11,18 @@ from conqueue.worker.journal import (
     DONE,
     EPOCH,
     IDLE,
+    MAY_RETIRE,
     NOWHERE,
     POSITION,
     RETIRING,
     RETRY_MS,
     ROUNDS,
+    RUNNING,
     STARTED_AT,
     STARTING,
     STATE,
     TIMEOUT_AT,
+    TROUBLES,
     Journal,
     Snapshot,
 )
@@ -43,6 +46,7 @@ class Monitor:
         self._log = log
         self._interrupt = interrupt
         self._rescued_epoch = 0
+        self._troubles_seen = 0
         self._mentioned = (0, 0)
         self._cancelled: set[tuple[int, bytes]] = set()
         self._must_stop: tuple[int, int, int] | None = None  # epoch, position and since when
@@ -56,9 +60,17 @@ class Monitor:
         return self._words[STATE] == RETIRING
 
     @property
+    def running(self) -> int:
+        """How many tasks a concurrent child has."""
+        return self._words[RUNNING]
+
+    @property
     def idle_round(self) -> int | None:
         """A number that stays the same for as long as the child is idle."""
         return self._words[ROUNDS] if self._words[STATE] == IDLE else None
+
+    def let_retire(self, allowed: bool) -> None:
+        self._words[MAY_RETIRE] = allowed
 
     def check(self) -> None:
         now = time.monotonic_ns()  # before any word is read: see SerialRunner
@@ -68,6 +80,7 @@ class Monitor:
                 self._rescue(epoch)
             self._mention_long_task(epoch, (now - self._words[STARTED_AT]) // LONG_TASK_NS)
         self._note_cancels(now)
+        self._pass_on_trouble()
         # At every check, since a signal does nothing if it comes just before the handler starts.
         if self._cancelled or 0 < self._words[TIMEOUT_AT] <= now:
             self._interrupt()
@@ -84,12 +97,14 @@ class Monitor:
         """Settle what the child left, and end its lease. Its process group must be dead."""
         crashed = not killed_by_us and self._words[STATE] != DONE
         death = describe_error("ProcessDied", f"Its process {ending(exit_code)}.")
-        running = None
-        for snapshot in self._journal.read():
+        running, snapshots = None, self._journal.read()
+        for snapshot in snapshots:
             if snapshot.current:
                 running = snapshot
                 snapshot.report.outcomes.append(self._verdict(snapshot.current, crashed, death))
-            self._settle(snapshot)
+        self._settle(snapshots)
+        self._pass_on_trouble()
+        self._keeper.troubles.note(self.lease, None)
         if crashed and self.started:
             self._log.error("A child %s%s", ending(exit_code), _while_running(running))
         elif self.ignores_interrupt():
@@ -98,8 +113,8 @@ class Monitor:
             )
         if self._ignores_timeout() and not running:
             # It ran many tasks, and was too stuck to say which one was at fault.
-            return self._keeper.release(self.lease, _TIMEOUT_KILL)
-        return self._keeper.release(self.lease, death if crashed else None)
+            return self._keeper.release(self.lease, _TIMEOUT_KILL, self.running)
+        return self._keeper.release(self.lease, death if crashed else None, self.running)
 
     def _verdict(self, entry: bytes, crashed: bool, death: bytes) -> Outcome:
         if self._ignores_timeout():
@@ -107,7 +122,12 @@ class Monitor:
             return Outcome(
                 entry, "condemn" if delay_ms < 0 else "retry", max(0, delay_ms), _TIMEOUT_KILL
             )
-        return Outcome(entry, "crash", 0, death) if crashed else Outcome(entry, "hand_back")
+        return Outcome(entry, "crash", 0, death) if crashed else Outcome(entry, "interrupt")
+
+    def _pass_on_trouble(self) -> None:
+        if (count := self._words[TROUBLES]) != self._troubles_seen:
+            self._troubles_seen = count
+            self._keeper.troubles.note(self.lease, self._journal.read_trouble())
 
     def _note_cancels(self, now: int) -> None:
         if (cancelled := self._keeper.cancelled(self.lease)) != self._cancelled:
@@ -126,14 +146,18 @@ class Monitor:
         snapshots = self._journal.read()
         if self._words[EPOCH] == epoch:
             self._rescued_epoch = epoch
-            for snapshot in snapshots:
-                self._settle(snapshot)
+            for report in (snapshot.report for snapshot in snapshots):
+                # That outcome holds only if the child dies while it runs the task's hooks.
+                report.outcomes = [one for one in report.outcomes if one.verb != "condemn"]
+            self._settle(snapshots)
 
-    def _settle(self, snapshot: Snapshot) -> None:
-        report = snapshot.report
-        report.outcomes += [Outcome(entry, "hand_back") for entry in snapshot.unstarted]
-        if report.results or report.outcomes:
-            self._keeper.settle(self.lease, report)
+    def _settle(self, snapshots: list[Snapshot]) -> None:
+        for snapshot in snapshots:
+            snapshot.report.outcomes += [
+                Outcome(entry, "hand_back") for entry in snapshot.unstarted
+            ]
+        if reports := [s.report for s in snapshots if s.report.results or s.report.outcomes]:
+            self._keeper.settle(self.lease, reports)
 
     def _mention_long_task(self, epoch: int, periods: int) -> None:
         if periods > 0 and (epoch, periods) != self._mentioned and not self._words[TIMEOUT_AT]:

@@ -1,7 +1,6 @@
 """A child's share of the limits that hold for a whole queue."""
 
 from collections import Counter
-from contextlib import suppress
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
@@ -11,19 +10,18 @@ from conqueue.store.link import Link
 
 
 class Permits:
-    def __init__(self, link: Link, lease: str) -> None:
-        self._link = link
+    def __init__(self, lease: str) -> None:
         self._lease = lease
         self._open: dict[tuple[int, int], tuple[str, int]] = {}  # by claim: queue, tasks left
         self._running: Counter[str] = Counter()
         self._used: Counter[str] = Counter()
         self.untold: set[str] = set()  # the queues for which Redis's numbers are out of date
 
-    def take(self, queue: str, wanted: int) -> int:
+    def take(self, link: Link, queue: str, wanted: int) -> int:
         """Reserve up to that many. If there is none, the child is woken when there is."""
         self.untold.add(queue)
         granted = claiming.permit(
-            self._link,
+            link,
             queue,
             lease=self._lease,
             running=self._running[queue],
@@ -51,7 +49,12 @@ class Permits:
             self._running[queue] -= ended
             self.untold.add(queue)
 
-    def tell(self) -> None:
+    def tell(self, link: Link) -> StoreError | None:
+        """Returns why, if some queue stays untold."""
+        failure = None
         for queue in list(self.untold):
-            with suppress(StoreError):  # it stays untold
-                self.take(queue, 0)
+            try:
+                self.take(link, queue, 0)
+            except StoreError as error:
+                failure = error
+        return failure

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
 
 from conqueue.lib.codec import dump
 from conqueue.lib.policy import Policy
@@ -11,6 +12,7 @@ from conqueue.lib.settings import Settings
 from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
 from conqueue.store.topology import Topology
+from conqueue.worker.roster import Roster, find_roster
 
 if TYPE_CHECKING:
     from conqueue.client.client import Client
@@ -36,6 +38,30 @@ class Plan:
     def settings(self) -> Settings:
         return self.topology.settings
 
+    @property
+    def has_pool(self) -> bool:
+        return self.settings.use_multi_processing and not self.topology.in_process
+
+    @property
+    def takes(self) -> Literal["all", "fresh"]:
+        """Concurrent children leave suspects to examiners: see supervisor.py."""
+        return "fresh" if self.has_pool and self.settings.concurrency > 1 else "all"
+
+    @cached_property
+    def roster(self) -> Roster | None:
+        return find_roster(self.queues, self.settings.weights, self.takes)
+
+    @property
+    def is_weighted(self) -> bool:
+        return not self.settings.weights.keys().isdisjoint(self.queues)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """What children claim by, in order of priority: queues, and then any roster."""
+        if not self.roster:
+            return self.queues
+        return *self.queues[: len(self.queues) - len(self.roster.queues)], self.roster.name
+
     def find_function(self, name: str, queue: str) -> Definition | None:
         if name not in self.functions:
             found = (finder(name) for finder in self.registry.finders)
@@ -43,14 +69,23 @@ class Plan:
                 self.functions[name] = Definition(function, queue, signature=Signature(function))
         return self.functions.get(name)
 
-    def recorded_limits(self) -> dict[str, str]:
-        """What scripts need to know of each queue, as JSON: see store/lua/pieces/rules.lua."""
-        limits = {name: queue.limits for name, queue in self.settings.queues.items()}
+    def declaration(self) -> dict[str, object]:
+        """What scripts need to know of this worker: see store/lua/pieces/declare.lua."""
+        queues = self.settings.queues
         return {
-            name: dump(
-                {**limits.get(name, {}), "result_ttl_ms": self.usual_result_ttl_ms(name)}
-            ).decode()
-            for name in (*self.queues, *limits)
+            "queues": self.queues,
+            "limits": {name: dump(q.limits).decode() for name, q in queues.items() if q.limits},
+            "ttl_ms": self.settings.policy.result_ttl_ms,
+            "queue_ttls": {name: queue.policy.result_ttl_ms for name, queue in queues.items()},
+            "handler_ttls": {
+                queue: self.policy(queue, handler).result_ttl_ms
+                for queue, handler in self.handlers.items()
+                if "result_ttl" in handler.overrides
+            },
+            "function_ttls": dict.fromkeys(self.functions, False) | self.registry.result_ttls_ms(),
+            "roster": self.roster or False,
+            "announce": bool(self.failure_hooks),
+            "http": bool(self.settings.http.allowed_hosts),
         }
 
     def usual_result_ttl_ms(self, queue: str) -> int:

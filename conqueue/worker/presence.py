@@ -21,6 +21,7 @@ class Presence:
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "queues": plan.queues,
+            "concurrency": plan.settings.concurrency,
             "started_ms": int(time.time() * 1000),
         }
         self._described: Mapping[str, int] | None = None

@@ -1,17 +1,17 @@
 """One child process, as its supervisor holds it."""
 
-import multiprocessing
 import os
 import signal
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from multiprocessing import context, popen_fork
 from typing import Protocol
 
 from conqueue.worker import logs, signals
 from conqueue.worker.child_main import Wiring, die_with_supervisor, run_child
-from conqueue.worker.journal import Journal, new_journal_file
+from conqueue.worker.journal import Journal, new_shared_file
 from conqueue.worker.keeper import Keeper
 from conqueue.worker.monitor import Monitor, ending
 from conqueue.worker.plan import Plan
@@ -27,10 +27,22 @@ class Started(Protocol):
 Starter = Callable[[Wiring, Sequence[int]], Started]
 
 
+class _Fork(popen_fork.Popen):
+    """As multiprocessing forks, without first flushing streams that nobody may be reading."""
+
+    def __init__(self, process: context.ForkProcess) -> None:
+        self.returncode = self.finalizer = None
+        self._launch(process)  # type: ignore[attr-defined]
+
+
+class _ForkedProcess(context.ForkProcess):
+    _Popen = _Fork  # type: ignore[assignment]
+
+
 class Forked:
     def __init__(self, plan: Plan, wiring: Wiring, foreign: Sequence[int]) -> None:
         # Not daemonic, so that handlers may start processes.
-        self._process = multiprocessing.get_context("fork").Process(
+        self._process = _ForkedProcess(
             target=self._run, args=(plan, wiring, foreign), name="conqueue-child"
         )
         self._process.start()
@@ -59,16 +71,20 @@ class ChildProcess:
         collector: logs.Collector,
         siblings: Sequence["ChildProcess"],
         *,
+        crowd_file: int,
         burst: bool,
+        suspects_of: Sequence[str],
     ) -> None:
-        journal_file = new_journal_file()
+        self.is_examiner = bool(suspects_of)
+        journal_file = new_shared_file()
         lifeline, self._lifeline = os.pipe()
         log_output, log_pipe = os.pipe()
         self._journal = Journal(journal_file)
         self._killed = False
         interrupt = partial(self.send, signals.INTERRUPT)
         self.monitor = Monitor(self._journal, keeper, collector.log, interrupt)
-        wiring = Wiring(self.monitor.lease, journal_file, lifeline, log_pipe, logs.levels(), burst)
+        own = (journal_file, lifeline, log_pipe)
+        wiring = Wiring(self.monitor.lease, *own, crowd_file, logs.levels(), burst, [*suspects_of])
         foreign = [log_output, *(child._lifeline for child in (self, *siblings))]
         try:
             with signals.held_back():
@@ -79,7 +95,7 @@ class ChildProcess:
             raise
         finally:
             collector.add(log_output)
-            for descriptor in wiring.descriptors:
+            for descriptor in own:
                 os.close(descriptor)
         self.pid = self._process.pid
         keeper.introduce(self.monitor.lease, self.pid)

@@ -1,10 +1,11 @@
 """What a child's loop needs from whatever runs its tasks."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Protocol
 
 from conqueue.lib.outcomes import Report
 from conqueue.store.claiming import Batch
+from conqueue.worker.sizing import Room
 
 
 class Runner(Protocol):
@@ -15,15 +16,18 @@ class Runner(Protocol):
         """Whether every task that it was given has been collected."""
 
     @property
-    def gave_up(self) -> bool:
-        """Whether the process must end now, to stop a task. The journal has its outcomes."""
+    def has_hung_threads(self) -> bool:
+        """Whether it has a task or a hook that only the end of the process can stop."""
 
     @property
     def is_stuck(self) -> bool:
-        """Whether it has a task that only the end of the process can stop."""
+        """Whether such a task is all that it has left, or keeps new ones from running."""
 
-    def room(self) -> Mapping[str, int]:
-        """How many tasks it would take of each queue; empty if none."""
+    def room(self) -> Room | None:
+        """How many tasks it would take."""
+
+    def companies(self) -> Collection[int]:
+        """For each suspect that it runs, how many may share its child."""
 
     def start(self, batch: Batch) -> None: ...
 
@@ -33,11 +37,14 @@ class Runner(Protocol):
     def note_delivered(self) -> None:
         """Redis has everything that was collected."""
 
-    def holding(self, shard: int) -> Mapping[str, str]:
+    def holding(self, shard: int) -> dict[str, str]:
         """The joined entries that are not yet collected, by claim."""
 
     def seconds_to_next_look(self) -> float:
         """`collect` must be called within this time, even if the bell has not rung."""
+
+    def leave(self) -> bool:
+        """Whether the process may end. If so, the journal has the outcomes of hung tasks."""
 
     def stop(self) -> None:
         """Start nothing more. Safe in a signal handler."""

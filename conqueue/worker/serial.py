@@ -2,19 +2,21 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import AbstractContextManager, suppress
+from functools import cache, partial
 from typing import Any
 
 from msgspec import DecodeError
 
 from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import TaskCancelled
+from conqueue.lib.exceptions import TaskCancelled, TaskTimeout
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.payloads import decode_call
+from conqueue.lib.running import running
 from conqueue.store.claiming import Batch
-from conqueue.worker import current, sizing
-from conqueue.worker.attempt import Attempt, HandBack
+from conqueue.worker import current, forks, sizing
+from conqueue.worker.attempt import HOOK_SECONDS, Attempt, HandBack
 from conqueue.worker.awaiting import Awaiter
 from conqueue.worker.journal import (
     CLOSES_AT,
@@ -33,24 +35,22 @@ from conqueue.worker.wear import Wear
 
 class SerialRunner:
     serial = True
-    gave_up = is_stuck = False  # the supervisor sees to that
+    has_hung_threads = is_stuck = False  # the supervisor sees to that
 
     def __init__(self, plan: Plan, journal: Journal, wear: Wear, *, batches: bool) -> None:
         self._plan = plan
         self._journal = journal
         self._wear = wear
         self._batches = batches
-        self._sizes = dict.fromkeys(plan.queues, 1)
-        self._shortcuts = {
-            queue: find_shortcuts(plan, queue, allowed=not wear.watches_memory)
-            for queue in plan.queues
-        }
+        self._sizes = sizing.BatchSizes()
+        self._shortcuts = cache(partial(find_shortcuts, plan, allowed=not wear.watches_memory))
         self._awaiter = Awaiter()
         self._batch: Batch
         self._attempt: Attempt | None = None
         self._claim = 0
         self._reports: list[Report] = []
         self._in_handler = False
+        self._in_hooks = False
         self._stopped = False
         self._abandoned = False
 
@@ -58,19 +58,22 @@ class SerialRunner:
     def idle(self) -> bool:
         return not self._reports
 
-    def room(self) -> Mapping[str, int]:
-        return self._sizes
+    def room(self) -> sizing.Room:
+        return self._sizes.room
+
+    def companies(self) -> Collection[int]:
+        return ()
 
     def start(self, batch: Batch) -> None:
         """Runs it to its end. The tasks that did not start in time are handed back."""
-        shortcuts = self._shortcuts[batch.queue]
+        shortcuts = self._shortcuts(batch.queue)
         report = Report(batch.shard, batch.claim, shortcuts.result_ttl_ms)
         words = self._journal.words
         self._batch, self._claim = batch, batch.claim
         self._journal.begin(report, batch.queue, batch.joined_entries, sizing.CLOSE_AFTER_NS)
-        token = current.running.set(self._current_task)
+        token = running.set(self._current_task)
         ran = 0 if self._stopped else self._run_until_closed(batch, shortcuts, report)
-        current.running.reset(token)
+        running.reset(token)
         for entry in batch.entries[ran:]:
             self._record(report, Outcome(entry, "hand_back"))
         words[POSITION] = NOWHERE
@@ -79,8 +82,7 @@ class SerialRunner:
 
         self._wear.count(ran)
         if self._batches:
-            elapsed_ns = time.monotonic_ns() - words[STARTED_AT]
-            self._sizes[batch.queue] = sizing.next_size(self._sizes[batch.queue], ran, elapsed_ns)
+            self._sizes.note_batch(batch.queue, ran, time.monotonic_ns() - words[STARTED_AT])
         self._reports.append(report)
 
     def collect(self) -> list[Report]:
@@ -90,11 +92,14 @@ class SerialRunner:
     def note_delivered(self) -> None:
         """The next batch starts a new journal."""
 
-    def holding(self, shard: int) -> Mapping[str, str]:
+    def holding(self, shard: int) -> dict[str, str]:
         return {}
 
     def seconds_to_next_look(self) -> float:
         return math.inf
+
+    def leave(self) -> bool:
+        return self.idle
 
     def stop(self) -> None:
         """Start nothing more. Safe in a signal handler."""
@@ -128,6 +133,7 @@ class SerialRunner:
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
         clock, decode, keep = time.monotonic_ns, codec.decode, report.results.append
         data_kind, call_kind, kind_at = layout.DATA, layout.CALL, layout.KIND_AT
+        depth = forks.depth
 
         for index, record in enumerate(batch.records):
             # In this order: a supervisor that sees the batch closed, and then this position,
@@ -161,10 +167,14 @@ class SerialRunner:
                 finally:
                     self._in_handler = False
             except BaseException as error:
+                if forks.depth != depth:
+                    forks.end_copy(error)
                 attempt = self._attempt_at_position()
                 # Arguments that do not fit raised this, before the function's body ran.
-                self._record(report, attempt.prepare() or attempt.failed(error))
+                self._end(attempt, attempt.prepare() or attempt.failed(error), report)
                 continue
+            if forks.depth != depth:
+                forks.end_copy(None)
             if (result := b"null" if value is None else _small_result(value)) is None:
                 self._conclude(self._prepared_attempt(), partial(_same, value), report)
                 continue
@@ -177,38 +187,53 @@ class SerialRunner:
     def _run_attempt(self, attempt: Attempt, report: Report) -> None:
         self._attempt = attempt
         if refusal := attempt.prepare():
-            return self._record(report, refusal)
+            return self._end(attempt, refusal, report)
         if (timeout := attempt.policy.timeout) is not None:
             delay_ms = attempt.retry_delay_ms()
             self._journal.words[RETRY_MS] = -1 if delay_ms is None else delay_ms
             self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + int(timeout * 1e9)
-        call = partial(self._call_in_hooks, attempt) if self._plan.registry.around else attempt.call
-        return self._conclude(attempt, call, report)
+        return self._conclude(attempt, attempt.call, report, attempt.hooks)
 
-    def _call_in_hooks(self, attempt: Attempt) -> object:
-        with attempt.hooks():
-            return self._awaited(attempt.call())
-        return None  # a hook swallowed the exception
-
-    def _awaited(self, value: object) -> object:
-        return self._awaiter.finish(value) if isinstance(value, Awaitable) else value
-
-    def _conclude(self, attempt: Attempt, call: Callable[[], object], report: Report) -> None:
+    def _conclude(
+        self,
+        attempt: Attempt,
+        call: Callable[[], object],
+        report: Report,
+        within: Callable[[], AbstractContextManager[object]] = forks.CopiesEnd,
+    ) -> None:
+        value = None  # if a hook swallows an exception
         try:
             try:
                 self._in_handler = True
-                value = self._awaited(call())
+                with within():
+                    returned = call()
+                    is_async = isinstance(returned, Awaitable)
+                    value = self._awaiter.finish(returned) if is_async else returned  # type: ignore[arg-type]
             finally:
                 self._in_handler = False
                 self._journal.words[TIMEOUT_AT] = 0
         except BaseException as error:
             self._journal.words[TIMEOUT_AT] = 0  # the interrupt may have hit the line above
-            return self._record(report, attempt.failed(error))
+            return self._end(attempt, attempt.failed(error), report)
         outcome = attempt.succeeded(value)
         if not (line := attempt.as_line(outcome, report.result_ttl_ms)):
             return self._record(report, outcome)
         report.results.append(line)
         return self._close_unless(self._journal.write_line(line))
+
+    def _end(self, attempt: Attempt, outcome: Outcome, report: Report) -> None:
+        if attempt.failure_hooks:
+            # If a hook takes the process with it, the hooks get one more try, and the handler none.
+            self._journal.write_outcome(outcome._replace(verb="condemn"))
+            self._in_hooks = True
+            for hook in attempt.failure_hooks:
+                self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + HOOK_SECONDS * 10**9
+                with suppress(TaskTimeout):  # it came just outside the hook, which logs its own
+                    self._in_handler = True
+                    hook()
+                    self._in_handler = False
+            self._journal.words[TIMEOUT_AT], self._in_hooks = 0, False
+        self._record(report, outcome)
 
     def _current_task(self) -> current.CurrentTask:
         return self._prepared_attempt().task
@@ -226,10 +251,13 @@ class SerialRunner:
         return self._attempt
 
     def _reason_to_interrupt(self) -> BaseException | None:
+        is_overdue = 0 < self._journal.words[TIMEOUT_AT] <= time.monotonic_ns()
+        if self._in_hooks:
+            return TaskTimeout(f"The hook ran for over {HOOK_SECONDS} s.") if is_overdue else None
         attempt = self._attempt_at_position()
         if self._journal.is_cancelled(self._claim, attempt.entry):
             return TaskCancelled()
-        if 0 < self._journal.words[TIMEOUT_AT] <= time.monotonic_ns():
+        if is_overdue:
             return attempt.timeout_error()
         return HandBack() if self._abandoned else None
 

@@ -15,16 +15,20 @@ class Bell:
     """Lets a signal handler or another thread end a wait on `descriptor`."""
 
     def __init__(self) -> None:
+        self.reopen()
+
+    def reopen(self) -> None:
+        """For when a handler has closed its descriptors. Until then, it does nothing."""
         self.descriptor, self.clapper = os.pipe()
         os.set_blocking(self.descriptor, False)
         os.set_blocking(self.clapper, False)
 
     def ring(self) -> None:
-        with suppress(BlockingIOError):
+        with suppress(OSError):
             os.write(self.clapper, b"\0")
 
     def silence(self) -> None:
-        with suppress(BlockingIOError):
+        with suppress(OSError):
             os.read(self.descriptor, 65536)
 
     def close(self) -> None:

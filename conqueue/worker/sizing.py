@@ -1,8 +1,42 @@
 """How many tasks a child claims at once."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 TARGET_NS = 10_000_000
 CLOSE_AFTER_NS = 16_000_000  # no task of a batch starts later than this
 MAX_BATCH = 1000
+_REMEMBERED_QUEUES = 32
+_MAX_GUESS = 16
+
+
+class Room(NamedTuple):
+    """How many tasks a child would take of each queue."""
+
+    usual: int
+    by_queue: Mapping[str, int]
+
+    def of(self, queue: str) -> int:
+        return self.by_queue.get(queue, self.usual)
+
+    def at_most(self, most: int | None) -> "Room":
+        if most is None:
+            return self
+        return Room(min(self.usual, most), {q: min(n, most) for q, n in self.by_queue.items()})
+
+
+class BatchSizes:
+    """For a serial child. Of very many queues it remembers the latest, and guesses for the rest."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}
+        self.room = Room(1, self._sizes)
+
+    def note_batch(self, queue: str, ran: int, elapsed_ns: int) -> None:
+        size = self._sizes[queue] = next_size(self._sizes.pop(queue, 1), ran, elapsed_ns)
+        if len(self._sizes) > _REMEMBERED_QUEUES:
+            del self._sizes[next(iter(self._sizes))]
+            self.room = Room(min(size, _MAX_GUESS), self._sizes)
 
 
 def next_size(size: int, ran: int, elapsed_ns: int) -> int:

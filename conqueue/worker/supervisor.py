@@ -1,20 +1,31 @@
-"""The worker's main process. It runs no handler: it keeps the pool full, and watches it."""
+"""The worker's main process. It runs no handler: it keeps the pool full, and watches it.
+
+Beside the pool's own children there are two kinds, each bounded in number. A *retiring* child takes
+no more tasks, and finishes those that it has. An *examiner* runs only suspects, so that their
+crashes hit no other task; it ends when there are none. Serial children need no examiners.
+"""
 
 import gc
+import math
+import os
 import select
 import signal
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 
 from conqueue.lib.exceptions import WorkerError
-from conqueue.worker import signals
+from conqueue.worker import logs, signals
+from conqueue.worker.journal import new_shared_file
 from conqueue.worker.keeper import Keeper
 from conqueue.worker.lifetime import Lifetime
-from conqueue.worker.logs import Collector
 from conqueue.worker.monitor import CHECK_SECONDS
 from conqueue.worker.plan import Plan
 from conqueue.worker.process import ChildProcess, Starter
+from conqueue.worker.roster import MAX_NAMED_QUEUES
 
 _MAX_FAILED_STARTS = 3
+_LEAST_EXAMINERS = 4  # or as many as the pool has children
 
 
 class Supervisor:
@@ -27,7 +38,10 @@ class Supervisor:
         self._failed_starts = 0
         self._start_at = 0.0
         self._bell = signals.Bell()
-        self._collector = Collector()
+        self._crowd_file = new_shared_file()
+        self._queues = frozenset(plan.queues)
+        logs.flush_streams()  # or each child would inherit what the script has printed
+        self._collector = logs.Collector()
         self._log = self._collector.log
         self._keeper = Keeper(plan, self._log)
         self._lifetime = Lifetime(plan, self._keeper, self._log, burst=burst)
@@ -44,6 +58,7 @@ class Supervisor:
                 gc.freeze()  # a collection in a child would copy every page that it shares with us
                 self._serve()
                 self._drain()
+                self._lifetime.raise_if_given_up()
             finally:
                 gc.unfreeze()
                 self._close()
@@ -51,6 +66,7 @@ class Supervisor:
     def _serve(self) -> None:
         while not self._lifetime.is_over([child.monitor for child in self._children], self._size):
             self._fill_pool()
+            self._start_examiners()
             self._watch_children()
 
     def _drain(self) -> None:
@@ -73,6 +89,7 @@ class Supervisor:
         self._log.info("Worker stopped")
         self._collector.close()
         self._bell.close()
+        os.close(self._crowd_file)
 
     def _note(self, number: int) -> None:
         if number in signals.STOP:
@@ -80,23 +97,40 @@ class Supervisor:
         self._bell.ring()
 
     def _fill_pool(self) -> None:
-        while self._has_vacancy() and time.monotonic() >= self._start_at:
-            if not self._keeper.calling.acquire(timeout=CHECK_SECONDS):
-                return
-            try:
-                child = ChildProcess(
-                    self._start, self._keeper, self._collector, self._children, burst=self._burst
-                )
-                self._children.append(child)
-            except OSError as error:
-                self._count_failed_start(f"The system refused a new process: {error}")
-            finally:
-                self._keeper.calling.release()
-
-    def _has_vacancy(self) -> bool:
         """A retiring child may take long over its last tasks, so its successor starts at once."""
-        active = sum(not child.monitor.retiring for child in self._children)
-        return active < self._size and len(self._children) < 2 * self._size
+        pool = [child for child in self._children if not child.is_examiner]
+        retiring = sum(child.monitor.retiring for child in pool)
+        for child in pool:
+            child.monitor.let_retire(retiring < self._size)
+        self._start_children(min(self._size + retiring, 2 * self._size) - len(pool))
+
+    def _start_examiners(self) -> None:
+        waiting = self._keeper.suspects() if self._plan.takes == "fresh" else {}
+        queues = [queue for queue in waiting if queue in self._queues][:MAX_NAMED_QUEUES]
+        examiners = [child for child in self._children if child.is_examiner]
+        if queues and all(child.monitor.running for child in examiners):
+            wanted = math.ceil(sum(waiting[queue] for queue in queues) - 0.001)
+            room = max(self._size, _LEAST_EXAMINERS) - len(examiners)
+            self._start_children(min(max(1, wanted), room), suspects_of=queues)
+
+    def _start_children(self, count: int, suspects_of: Sequence[str] = ()) -> None:
+        for _ in range(count):
+            with self._keeper.while_not_connecting(CHECK_SECONDS) as may_fork:
+                if not may_fork or time.monotonic() < self._start_at:
+                    return
+                try:
+                    child = ChildProcess(
+                        self._start,
+                        self._keeper,
+                        self._collector,
+                        self._children,
+                        crowd_file=self._crowd_file,
+                        burst=self._burst,
+                        suspects_of=suspects_of,
+                    )
+                    self._children.append(child)
+                except OSError as error:
+                    self._count_failed_start(f"The system refused a new process: {error}")
 
     def _watch_children(self) -> None:
         poller = select.poll()
@@ -110,6 +144,16 @@ class Supervisor:
                 child.kill()
             else:
                 child.monitor.check()
+        if os.getpid() == 1:
+            self._reap_orphans()
+
+    def _reap_orphans(self) -> None:
+        """A container's first process inherits whatever its handlers' programs leave behind."""
+        ours = {child.pid for child in self._children}
+        with suppress(ChildProcessError):  # there is no process left to wait for
+            flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+            while (exited := os.waitid(os.P_ALL, 0, flags)) and exited.si_pid not in ours:
+                os.waitpid(exited.si_pid, 0)
 
     def _bury(self, child: ChildProcess) -> None:
         self._children.remove(child)

@@ -1,40 +1,72 @@
 """A supervisor's part in schedules: declaring those in its code, and firing whatever is due."""
 
 import logging
+import time
 from collections import defaultdict
+from collections.abc import Mapping
 
+from conqueue.lib.exceptions import StoreError
 from conqueue.lib.schedules import Schedule
 from conqueue.store import schedules
-from conqueue.store.claiming import Upkeep
 from conqueue.store.link import Link
+from conqueue.store.upkeep import Upkeep
 from conqueue.worker.plan import Plan
+from conqueue.worker.troubles import Troubles
+
+_CALLS_PER_ROUND = 400  # declaring a schedule takes one in each shard
+_RETRY_SECONDS = 0.25
 
 
 class Ticker:
-    def __init__(self, plan: Plan, link: Link, worker: str, log: logging.Logger) -> None:
+    """Runs on the keeper's thread."""
+
+    def __init__(
+        self, plan: Plan, link: Link, worker: str, log: logging.Logger, troubles: Troubles
+    ) -> None:
         self._link = link
         self._worker = worker
         self._log = log
+        self._troubles = troubles
         self._declared: dict[int, list[Schedule]] = defaultdict(list)
         for declared in {**plan.settings.schedules, **plan.registry.schedules}.values():
             schedule = plan.registry.complete(declared, plan.settings.max_payload_bytes)
             self._declared[plan.topology.shard_of(schedule.home)].append(schedule)
         self._departures: dict[int, int] = {}
-        self._undeclared = set(self._declared)
+        self._undeclared: dict[int, list[Schedule]] = {}
+        self._retry_at: dict[int, float] = defaultdict(float)
 
-    def follow(self, shard: int, upkeep: Upkeep, age_ms: int) -> bool:
-        """Act on what an upkeep found. Returns whether that calls for another."""
+    def has_work(self, shard: int, found: Upkeep, *, is_new: bool) -> bool:
+        """Whether `follow` has something to do there, and so another upkeep is called for."""
         # Redis may have lost its data, or the worker whose definitions had won may be gone.
-        changed = upkeep.registered or self._departures.get(shard) != upkeep.departures
-        self._departures[shard] = upkeep.departures
-        if changed and shard in self._declared:
-            self._undeclared.add(shard)
-        if shard in self._undeclared:
-            for schedule in self._declared[shard]:
-                schedules.put(self._link, schedule, worker=self._worker, age_ms=age_ms)
-            self._undeclared.discard(shard)
-            return True
-        if upkeep.next_tick_ms == 0:
-            for complaint in schedules.fire_due(self._link, shard):
-                self._log.error("%s", complaint)
-        return upkeep.next_tick_ms == 0
+        if is_new or self._departures.get(shard) != found.departures:
+            self._undeclared[shard] = self._declared[shard]
+        self._departures[shard] = found.departures
+        return bool(self._undeclared[shard]) or found.next_tick_ms == 0
+
+    def retry_at(self, shard: int) -> float:
+        return self._retry_at[shard]
+
+    def follow(self, found: Mapping[int, Upkeep], age_ms: int) -> None:
+        """Act on what a round of upkeep found."""
+        shards = [shard for shard in found if time.monotonic() >= self._retry_at[shard]]
+        # Until a shard has this worker's schedules, their ticks could be taken for abandoned.
+        due = [s for s in shards if found[s].next_tick_ms == 0 and not self._undeclared[s]]
+        complaints, errors = schedules.fire_due(self._link, due) if due else ([], {})
+        for complaint in complaints:
+            self._log.error("%s", complaint)
+        if undeclared := [shard for shard in shards if self._undeclared[shard]]:
+            due.append(shard := undeclared[0])
+            try:
+                self._declare_some(shard, age_ms)
+            except StoreError as error:
+                errors[shard] = error
+        for shard in shards:
+            if shard in due or shard not in undeclared:
+                self._troubles.note(("schedules", shard), errors.get(shard))
+        for shard in errors:
+            self._retry_at[shard] = time.monotonic() + _RETRY_SECONDS
+
+    def _declare_some(self, shard: int, age_ms: int) -> None:
+        count = max(1, _CALLS_PER_ROUND // len(self._link.topology.bases))
+        schedules.declare(self._link, shard, self._undeclared[shard][:count], self._worker, age_ms)
+        self._undeclared[shard] = self._undeclared[shard][count:]

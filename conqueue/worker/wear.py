@@ -2,9 +2,9 @@
 
 import resource
 import sys
-from collections.abc import Mapping
 
 from conqueue.worker.current import log
+from conqueue.worker.sizing import Room
 
 _RSS_UNITS_PER_MB = 1024 * 1024 if sys.platform == "darwin" else 1024
 
@@ -24,10 +24,8 @@ class Wear:
         if self._tasks_left is not None:
             self._tasks_left -= tasks
 
-    def limit(self, room: Mapping[str, int]) -> Mapping[str, int]:
-        if self._tasks_left is None:
-            return room
-        return {queue: min(size, self._tasks_left) for queue, size in room.items()}
+    def limit(self, room: Room | None) -> Room | None:
+        return room and room.at_most(self._tasks_left)
 
     def is_too_large(self) -> bool:
         """Asked after each task."""

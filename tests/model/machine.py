@@ -143,7 +143,7 @@ class Store(RuleBasedStateMachine):
                 report.outcomes.append(Outcome(batch.entries[index], verb, MINUTE_MS, ERROR))
         with repeating(twice):
             if by_supervisor:
-                claiming.settle(claim.child.link, claim.child.lease, report)
+                claim.child.settle_as_supervisor(report)
             else:
                 claim.child.exchange(report, holding=self._holding(claim.child))
         for index, verb in chosen:

@@ -2,8 +2,9 @@
 
 from conqueue.lib import codec, layout
 from conqueue.lib.outcomes import Outcome, Report, describe_error
-from conqueue.store import claiming
-from conqueue.store.link import Link
+from conqueue.store import claiming, upkeep
+from conqueue.store.link import Link, raise_first
+from conqueue.store.upkeep import Release
 
 ERROR = describe_error("ValueError", "it broke")
 DEATH = describe_error("ProcessDied", "killed")
@@ -15,6 +16,8 @@ class Driver:
         self.link = Link(app._pool.topology)
         self.lease = lease
         self.queues = queues
+        self._limits = {}
+        self.worker = lease.rpartition(".")[0]
         self.call = self.answered = 0
         self.upkeep()
 
@@ -22,14 +25,20 @@ class Driver:
         return self.link.command(0, *words)
 
     def upkeep(self, **inputs):
-        worker = self.lease.rpartition(".")[0]
-        usual = {"about": "", "leases": [self.lease], "lease_ms": 60_000, "queues": self.queues}
-        return claiming.upkeep(self.link, 0, worker=worker, **usual | inputs)
+        usual = {"worker": self.worker, "about": "", "leases": [self.lease], "lease_ms": 60_000}
+        usual |= {"names": self.queues, "takes": "all"}
+        (found,) = raise_first([*upkeep.run(self.link, {0: usual | inputs}).values()])
+        return self.upkeep(**inputs | {"declare": self.declaration()}) if found.unknown else found
 
-    def limit(self, **limits):
+    def declaration(self, **facts):
+        usual = {"queues": self.queues, "limits": self._limits, "age_ms": 0, "ttl_ms": TTL_MS}
+        return usual | {"queue_ttls": {}, "handler_ttls": {}, "function_ttls": {}} | facts
+
+    def limit(self, age_ms=0, **limits):
         """Record limits for the queue "jobs", as a worker that has just started would."""
-        self.redis("HDEL", "conqueue#workers", self.lease.rpartition(".")[0])
-        self.upkeep(limits={"jobs": codec.dump(limits).decode()}, age_ms=0)
+        self._limits = {"jobs": codec.dump(limits).decode()} if limits else {}
+        self.redis("ZREM", "conqueue#leases", self.worker)
+        return self.upkeep(declare=self.declaration(age_ms=age_ms))
 
     def permit(self, wanted=0, running=0, used=0):
         counts = {"wanted": wanted, "running": running, "used": used}
@@ -39,7 +48,7 @@ class Driver:
         self.call += not repeat
         wants = [(queue, count) for queue in self.queues if count]
         usual = {"answered": self.answered, "holding": {}, "wants": wants, "slept_on": ()}
-        usual |= {"serial": True, "idle": True}
+        usual |= {"serial": True, "takes": "all", "crowd": 1}
         answer = claiming.exchange(self.link, 0, self.lease, self.call, reports, **usual | inputs)
         if heard and answer.word not in ("repeated", "unleased"):
             self.answered = self.call
@@ -57,19 +66,25 @@ class Driver:
     def succeed(self, batch, result=None, only=slice(None), ttl_ms=TTL_MS):
         self.exchange(successes(batch, result, only, ttl_ms))
 
-    def release(self, death=None):
-        claiming.release(self.link, 0, self.lease, death)
+    def settle_as_supervisor(self, report):
+        report.lease = self.lease
+        raise_first(self.link.run_many([upkeep.settling(0, [report], [])]))
+
+    def release(self, death=None, lease=None):
+        release = Release(lease or self.lease, death and death.decode())
+        raise_first(self.link.run_many([upkeep.settling(0, [], [release])]))
 
     def reap(self, dead):
         """Run upkeep as if the other's lease had run out, long after any outage."""
-        self.redis("ZADD", "conqueue#leases", 1, dead.lease)
         self.upkeep()
+        self.redis("DEL", f"conqueue#death:{dead.worker}")
+        self.redis("ZADD", "conqueue#leases", 1, dead.lease)
         self.redis("HSET", "conqueue#meta", "quiet_until", 0)
         self.upkeep()
 
     def leftovers(self):
         """Keys, apart from the few that stay for good and those that expire by themselves."""
-        lasting = ("#meta", "#queues", "#queue:", "#totals:", "#history:")
+        lasting = ("#meta", "#queues", "#queue:", "#limited", "#functions", "#totals:", "#history:")
         names = [
             name.decode() for name in self.redis("KEYS", "*") if self.redis("PTTL", name) == -1
         ]
@@ -77,7 +92,7 @@ class Driver:
 
     def leave(self):
         self.release()
-        claiming.release(self.link, 0, self.lease.rpartition(".")[0], None)
+        self.release(lease=self.worker)
 
 
 def successes(batch, result=None, only=slice(None), ttl_ms=TTL_MS):

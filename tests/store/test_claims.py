@@ -3,7 +3,6 @@
 import pytest
 
 from conqueue import ConfigError, TaskFailed, TaskNotFound
-from conqueue.store import claiming
 from tests.store.driver import DEATH, payloads, successes
 from tests.support.waiting import wait_until
 
@@ -86,7 +85,7 @@ def test_nobody_reaps_just_after_a_gap_in_upkeep(client, child, other):
 def test_a_child_repeats_what_its_supervisor_already_settled(client, child):
     tasks = client.add_tasks("jobs", range(3))
     batch = child.claim(3)
-    claiming.settle(child.link, child.lease, successes(batch, "early", slice(1)))
+    child.settle_as_supervisor(successes(batch, "early", slice(1)))
     child.succeed(batch, "late")
     assert [task.result() for task in tasks] == ["early", "late", "late"]
 
@@ -100,14 +99,6 @@ def test_a_task_that_gains_a_watcher_while_it_runs_keeps_its_result(client, chil
     assert [task.result() for task in tasks] == ["done"] * 3
     child.leave()
     assert child.leftovers() == []
-
-
-def test_a_death_among_many_charges_none_and_each_then_runs_alone(client, child, other):
-    tasks = client.add_tasks("jobs", range(3))
-    child.claim(2)
-    child.release(DEATH)
-    assert [task.info().attempts for task in tasks] == [0, 0, 0]
-    assert [payloads(other.claim(9)) for _ in tasks] == [[0], [1], [2]]
 
 
 def test_a_task_that_dies_alone_fails_after_its_crash_retries(client, child):

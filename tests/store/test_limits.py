@@ -1,6 +1,6 @@
 import pytest
 
-from tests.store.driver import DEATH, payloads
+from tests.store.driver import DEATH, Driver, payloads
 from tests.support.waiting import wait_until
 
 HOUR_MS = 3_600_000
@@ -59,8 +59,7 @@ def test_slots_come_back_with_a_dead_lease(child, other, add):
     add("a1", "a2", "a3")
     child.claim(9)
     other.reap(child)
-    assert [payloads(other.claim(9)) for _ in range(2)] == [["a1"], ["a2"]]
-    assert other.claim(9) is None
+    assert (payloads(other.claim(9)), other.claim(9)) == (["a1", "a2"], None)
 
 
 @pytest.mark.parametrize(
@@ -162,6 +161,37 @@ def test_unused_permits_do_not_count_towards_a_rate(child, other):
 def test_the_latest_worker_to_start_sets_the_limits(child, other, add):
     add("a1", "a2", "a3")
     child.limit(max_running_per_key=2)
-    other.redis("HDEL", "conqueue#workers", "other")
-    other.upkeep(limits={"jobs": "{}"}, age_ms=60_000)
+    other.limit(max_running_per_key=1, age_ms=60_000)
     assert payloads(other.claim(9)) == ["a1", "a2"]
+
+
+def test_a_worker_that_sets_no_limits_removes_them_only_once_their_owners_have_left(
+    app, child, other, add
+):
+    add("a1", "a2", "a3")
+    child.limit(ordered=True, age_ms=2000)
+    other.limit(ordered=True, age_ms=1000)
+    plain = Driver(app, "plain.1")
+    for owner in (other, child):
+        assert not plain.upkeep(declare=plain.declaration()).limit_changes
+        owner.leave()
+    [change] = plain.upkeep(declare=plain.declaration()).limit_changes
+    assert change == ("jobs", '{"ordered":true}', "{}")
+    assert payloads(plain.claim(9)) == ["a1", "a2", "a3"]
+
+
+def test_limits_return_when_a_passing_worker_with_others_leaves(child, other, add):
+    add("a1", "a2", "a3")
+    child.limit(ordered=True, age_ms=1000)
+    other.limit(max_running_per_key=3)
+    other.leave()
+    child.upkeep(declare=child.declaration(age_ms=1000))
+    assert payloads(child.claim(9)) == ["a1"]
+
+
+def test_limits_outlast_the_restart_of_their_only_owner_beside_an_older_worker(child, other, add):
+    add("a1", "a2")
+    child.limit(ordered=True)
+    child.leave()
+    other.upkeep(declare=other.declaration(age_ms=60_000))
+    assert payloads(other.claim(9)) == ["a1"]

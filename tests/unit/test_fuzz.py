@@ -13,7 +13,7 @@ from conqueue.lib.layout import MARK
 from conqueue.lib.payloads import read_raw
 from conqueue.lib.rates import read_rate
 from conqueue.lib.timing import read_timing
-from conqueue.store.claiming import _pack
+from conqueue.store.reports import pack
 from conqueue.worker.journal import read_log
 from tests.support.settings import configuration
 
@@ -116,5 +116,5 @@ LOG = (
 @given(as_bytes(mangled(LOG)), st.integers(-2, 3))
 def test_the_journal(log, position):
     for snapshot in read_log(log, position):
-        [header], _ = _pack([snapshot.report])
+        [header], _ = pack([snapshot.report])
         assert header["outcomes"] == len(snapshot.report.outcomes)

@@ -1,6 +1,7 @@
 """Runs Django's tasks in a worker, with their context, signals and database connections."""
 
 import asyncio
+import inspect
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,6 +20,7 @@ from conqueue import Conqueue, CurrentTask, current_task
 from conqueue.contrib.django.finding import find_task
 from conqueue.contrib.django.results import to_result
 from conqueue.lib import codec
+from conqueue.lib.annotations import signature_of
 
 
 def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
@@ -42,6 +44,7 @@ def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
             _finish(sender, result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
             return value
 
+        run.__signature__ = _parameters_of(task)  # type: ignore[attr-defined]
         return run
 
     @app.on("task_failed")
@@ -63,6 +66,14 @@ def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
             yield
         finally:
             close_old_connections()
+
+
+def _parameters_of(task: Task) -> inspect.Signature:
+    """So that a call with a new keyword waits for a new worker. Django converts no values."""
+    every = [*signature_of(task.func, follow_wrapped=False).parameters.values()]
+    if task.takes_context and every[0].kind != every[0].VAR_POSITIONAL:
+        del every[0]
+    return inspect.Signature([one.replace(annotation=one.empty) for one in every])
 
 
 def _finish(sender: type, result: TaskResult, **fields: object) -> None:

@@ -1,9 +1,10 @@
 -- Add tasks that are large or have options.
--- Inputs: queue, kind, ids, and what lib/options.py gives; then the parents; then the payloads.
+-- Inputs: queue, kind, ids, and what lib/options.py gives; added_by, the task whose handler adds
+--   them; then the parents; then the payloads.
 -- Replies with the ids: for a task that was there already, that one's.
 --use once, add
+if not call_list("LLEN", key.ready .. args.queue) then return refuse_list(not_a_list) end
 return once(function()
-  redis.call("LLEN", key.ready .. args.queue) -- fails, before any change, if that is no list
   redis.call("SADD", key.queues, args.queue)
   local parents, ids, payloads = next_argument(), {}, {}
   for i = 1, #args.ids do payloads[i] = next_argument() end

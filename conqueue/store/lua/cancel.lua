@@ -7,7 +7,7 @@ local function cancel_claimed(task, claim)
   free_unique(task)
   tell_watchers(task)
   redis.call("HSET", key.cancelling, task.entry, claim.name)
-  redis.call("PUBLISH", channel.upkeep .. claim.worker, shard)
+  publish(channel.upkeep .. claim.worker, shard)
 end
 
 return once(function()

@@ -1,8 +1,8 @@
 -- Count tasks by status. Inputs: queues, or nothing for all that this shard knows.
 -- Replies with a JSON object for each queue.
---use inputs, clock, claims, rules
-local running = {}
-for _, claim in ipairs(find_claims("")) do
+--use inputs, clock, claims, rules, lists
+local running, counted = {}, all_claims_are_counted()
+for _, claim in ipairs(counted and {} or find_claims("")) do
   local _, count = claim.entries:gsub(MARK, MARK)
   running[claim.queue] = (running[claim.queue] or 0) + count
 end
@@ -18,16 +18,19 @@ end
 
 local reply = {}
 for i, queue in ipairs(args.queues or redis.call("SMEMBERS", key.queues)) do
+  local listed = call_list("LLEN", key.ready .. queue) or 0
+  local unkeyed = math.max(0, listed - (redis.call("HGET", key.removed .. queue, "") or 0))
   reply[i] = cjson.encode({
     name = queue,
-    queued = redis.call("LLEN", key.ready .. queue) + redis.call("ZCARD", key.keyed .. queue),
-    running = running[queue] or 0,
+    queued = unkeyed + redis.call("ZCARD", key.keyed .. queue) + redis.call("ZCARD", key.suspects .. queue),
+    running = counted and tonumber(redis.call("HGET", key.queue .. queue, "running") or 0) or running[queue] or 0,
     scheduled = redis.call("ZCARD", key.scheduled .. queue),
     waiting = redis.call("ZCARD", key.waiting .. queue),
-    failed = redis.call("LLEN", key.ready .. queue .. FAILED_SUFFIX),
+    failed = call_list("LLEN", key.ready .. queue .. FAILED_SUFFIX) or 0,
     paused = rules_of(queue).paused,
     oldest_wait_ms = math.max(
-      wait_of(redis.call("LINDEX", key.ready .. queue, 0)),
+      wait_of(unkeyed > 0 and redis.call("LINDEX", key.ready .. queue, 0)),
+      wait_of(redis.call("ZRANGE", key.suspects .. queue, 0, 0)[1]),
       wait_of(redis.call("ZRANGE", key.keyed .. queue, 0, 0)[1])
     ),
   })

@@ -1,100 +1,143 @@
 -- A child's one call: settle its outcomes, then claim from the first queue that has tasks.
 -- Inputs: lease; call, a number that rises with each try; answered, the last call that the child
---   heard back from; holding, what it still runs; reports; wants, pairs of queue and count;
---   permitted, the queue for which it has permits; slept_on, queues whose wake-ups it no longer
---   needs; parked, if it was sent ahead to run at the next wake-up; stem.
+--   heard back from; holding, what it has not reported; reports; stopping, if they cannot wait;
+--   wants, each {queue, count, its roster if it has one} or {roster, count, counts by queue, queues
+--   to pass over}; serial, whether it runs one task at a time; takes, as in ready.lua, with what
+--   take_suspects.lua needs; crowded_out, if it could get no place in a crowd; permitted, the queue
+--   for which it has permits; awake, if it wants no wake-ups; slept_on, what it no longer needs them
+--   for; parked, if it was sent ahead to run at the next wake-up; stem.
 -- Replies {"claimed", queue, entries, records, details, keys}, {"empty"}, or:
---   {"again", queue}    it only cleared stale entries or blocked keys
---   {"limited", queue}  the queue has tasks, and a limit that needs permits
---   {"busy", queue}     the next task must have a child to itself
---   {"unleased"}        the outcomes are recorded, but the lease is not live
---   {"repeated"}        this call or a later one has run
---use even_when_full, full, take_ready, ready
+--   {"again", queue}           it only cleared stale entries or blocked keys
+--   {"limited", queue}         the queue has tasks, and a limit that needs permits
+--   {"crowded", queue, crowd}  a suspect needs a place in a crowd of that size
+--   {"unleased"}               the outcomes are recorded, but the lease is not live
+--   {"full"}                   Redis has no room for the outcomes, and nothing was done
+--   {"repeated"}               this call or a later one has run
+--use even_when_full, full, take_ready, ready, roster
 local call = string.format("%d", args.call)
 
 -- The child missed a reply, or Redis lost a write: whatever it does not know that it holds
 -- would otherwise stay claimed for as long as it lives.
 local function hand_back_strays()
   for _, claim in ipairs(find_claims(args.lease .. "/")) do
-    local known, kept = (args.holding[tostring(claim.number)] or "") .. MARK, {}
+    local known, kept, gone = {entries = args.holding[tostring(claim.number)] or ""}, {}, {}
     for entry in each_entry(claim.entries) do
-      if known:find(entry .. MARK, 1, true) then
+      if holds(known, entry) then
         kept[#kept + 1] = entry
       else
+        gone[#gone + 1] = entry
         full().apply("hand_back", entry, claim)
       end
     end
-    claim.entries = table.concat(kept)
-    write_claim(claim)
+    shrink_claim(claim, gone, table.concat(kept))
   end
   tidy_up()
 end
 
-local function sleep_on(first, last)
-  for i = first, last do redis.call("SADD", key.sleepers .. args.wants[i][1], args.lease) end
+local function sleep_on(count)
+  for i = 1, args.awake and 0 or count do redis.call("SADD", key.sleepers .. args.wants[i][1], args.lease) end
 end
 
 -- This child may have been woken for more than it can take, so it passes that on.
 local function stop_sleeping(batch)
-  for _, queue in ipairs(args.slept_on) do
-    redis.call("SREM", key.sleepers .. queue, args.lease)
-    local drained = queue == batch.queue and batch.room > 0
-    if not drained and count_ready(queue) > 0 then wake(key.sleepers .. queue, 1) end
+  for _, name in ipairs(args.slept_on) do
+    redis.call("SREM", key.sleepers .. name, args.lease)
+    local drained, more = batch.room > 0 and not batch.has_suspects, nil
+    if is_roster(name) then
+      more = count_in_roster(name) > (batch.roster and drained and 1 or 0)
+    else
+      more = not (name == batch.queue and drained) and count_ready(name, args.takes) > 0
+    end
+    if more then wake(key.sleepers .. name, 1) end
   end
 end
 
 local function claim(batch)
   local entries = table.concat(batch.entries)
-  write_claim({
-    name = args.lease .. "/" .. call, queue = batch.queue, started = NOW, entries = entries,
-    flags = ((args.serial or batch.alone) and "s" or "-") .. (batch.crasher and "x" or "")
-      .. (#batch.keys > 0 and "k" or "") .. (args.parked and not batch.alone and "p" or ""),
-  })
+  local flags = (args.serial and "s" or "-") .. (#batch.keys > 0 and "k" or "")
+    .. (args.parked and not batch.has_suspects and "p" or "")
+  local new = {name = args.lease .. "/" .. call, queue = batch.queue, started = NOW, flags = flags, entries = entries}
+  open_claim(new, batch.entries, args.serial)
   stop_sleeping(batch)
   return {"claimed", batch.queue, entries, batch.records, batch.details, batch.keys}
 end
 
--- Keyed and unkeyed tasks take turns to go first.
 local function fill(batch)
-  local any_keys = redis.call("EXISTS", key.turns .. batch.queue) == 1
-  local keys_first = any_keys and redis.call("HINCRBY", key.queue .. batch.queue, "turn", 1) % 2 == 0
+  local queue = batch.queue
+  local turns = key.turns .. queue
+  if args.takes ~= "suspects" and redis.call("EXISTS", turns, key.throttled .. queue, key.suspects .. queue) == 0 then
+    return take_ready(batch)
+  end
+  if args.takes ~= "fresh" then full().take_suspects(batch) end
+  batch.has_suspects = #batch.entries > 0
+  if batch.has_suspects or args.takes == "suspects" or (batch.crowd and not args.crowded_out) then return end
+
+  -- Keyed and unkeyed tasks take turns to go first.
+  local keys_first = redis.call("HINCRBY", key.queue .. queue, "turn", 1) % 2 == 0
   if keys_first then full().take_keyed(batch) end
   take_ready(batch)
-  if any_keys and not keys_first then full().take_keyed(batch) end
+  if not keys_first then full().take_keyed(batch) end
 end
 
 -- Returns a reply, or nil if the queue has nothing to claim.
-local function try_queue(queue, room)
+local function try_queue(queue, room, roster)
   local rules = rules_of(queue)
   if rules.paused then return nil end
   if (rules.max_running or rules.rate) and queue ~= args.permitted then
-    return count_ready(queue) > 0 and {"limited", queue}
+    return count_ready(queue, args.takes) > 0 and {"limited", queue}
   end
   -- A serial child would spend a key's rate on tasks that it may only hand back.
   local batch = new_batch(queue, args.serial and rules.rate_per_key and 1 or room)
+  batch.roster = roster
   fill(batch)
   tidy_up() -- some may have expired
-  if #batch.entries > 0 then return claim(batch) end
-  return batch.looked and {batch.needs_idle and "busy" or "again", queue}
+  if #batch.entries > 0 then
+    if roster then charge_share(roster, queue, #batch.entries) end
+    return claim(batch)
+  end
+  if batch.crowd and not args.crowded_out then return {"crowded", queue, batch.crowd} end
+  return batch.looked and {"again", queue}
+end
+
+local function try_roster(roster, room, sizes, passed_over)
+  local listed, passed, skip = key.roster .. roster, 0, {}
+  for _, queue in ipairs(passed_over) do skip[queue] = true end
+  for _ = 1, 250 + #passed_over do
+    local queue = redis.call("ZRANGE", listed, passed, passed)[1]
+    if not queue or queue == "" then return nil end
+    if skip[queue] then
+      passed = passed + 1
+    else
+      local reply = try_queue(queue, sizes[queue] or room, roster)
+      if reply then return reply end
+      redis.call("ZREM", listed, queue)
+    end
+  end
+  return {"again", roster}
 end
 
 local last_call = tonumber(redis.call("HGET", key.calls, args.lease) or 0)
 if args.call <= last_call then return {"repeated"} end
 if args.reports[1] then
   --use settle
-  settle()
+  local reports = read_reports()
+  if is_full then
+    --use overdraft
+    if not overdraw(reports, args.stopping) then return {"full"} end
+  end
+  settle(reports)
 end
 if not redis.call("ZSCORE", key.leases, args.lease) then return {"unleased"} end
 redis.call("HSET", key.calls, args.lease, call)
 if last_call ~= args.answered then hand_back_strays() end
 
 for i, want in ipairs(args.wants) do
-  local reply = try_queue(want[1], want[2])
+  local reply = (is_roster(want[1]) and try_roster or try_queue)(unpack(want))
   if reply then
     -- With several shards a busy child, too, must hear of more urgent work.
-    if tag then sleep_on(1, i - 1) end
+    if tag then sleep_on(i - 1) end
     return reply
   end
 end
-sleep_on(1, #args.wants)
+sleep_on(#args.wants)
 return {"empty"}

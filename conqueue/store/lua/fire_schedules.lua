@@ -2,14 +2,30 @@
 -- Inputs: ticks, each with name, at, timing, next and, unless it is only put off, id.
 --use even_when_full, inputs, tick, withdraw
 
--- Whether the last tick's task is out of the way. One that waits to run again is replaced.
+-- Why a task waits for another attempt; nothing if its handler only put it off.
+local function last_error(task)
+  if task.unhandled_since then return redis.call("HGET", task.hash, "unhandled") end
+  local count = task.failures and tonumber(redis.call("HGET", task.hash, "errors"))
+  return count and redis.call("HGET", task.hash, error_field(count)):match("^%S+ %S+ %S+ %S* (.*)$")
+end
+
+-- Whether the last tick's task is out of the way. One that waits to run again is replaced. If an
+-- error is why it waits, it fails, by way of a child that calls the hooks.
 local function make_way(last_id)
   if redis.call("HEXISTS", key.tasks, MARK .. last_id) == 1 then return false end
   local last = load(last_id)
   if not last or ENDED[last.status] then return true end
   if last.status ~= "scheduled" or not (last.attempts or last.unhandled_since) then return false end
   withdraw(last)
-  finish_unrun(last, "cancelled")
+  local problem = last_error(last)
+  if not problem then
+    finish_unrun(last, "cancelled")
+  elseif last.unhandled_since then
+    fail_unrun(last, problem)
+  else
+    save(last, "verdict", problem)
+    enqueue(last, true)
+  end
   return true
 end
 

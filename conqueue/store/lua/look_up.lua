@@ -41,6 +41,9 @@ for i = 1, args.cut and #fields or 0, 2 do
 end
 local claim = (status == "queued" or status == "running") and claim_holding(MARK .. args.id)
 if claim then extend(fields, "status", "running", "started", claim.started, "worker", claim.worker) end
+if status == "queued" and not claim and redis.call("ZSCORE", key.suspects .. queue, MARK .. args.id) then
+  extend(fields, "blocker", "suspect")
+end
 if status == "queued" and not claim and rules_of(queue).paused then
   extend(fields, "blocker", "paused")
 end

@@ -1,19 +1,33 @@
 -- List some of a queue's tasks. Inputs: queue, place, offset, count, stem; anchor, the id that
 --   was at that offset, so that a listing skips nothing when tasks before it leave.
 -- Replies {ids, how many the place has, next offset, next anchor if this is not the last page}.
---use inputs, task, adopt, claims, groups
+--use inputs, task, adopt, claims, groups, removed
 local queue, anchor = args.queue, args.anchor and MARK .. args.anchor
 
+local stale = {} -- by position in the page
+
+-- Of an id that was added again, only the last entry counts.
+local function is_removed(list, item, position)
+  if redis.call("HEXISTS", removed_from(queue), item) == 0 then return false end
+  return not waits_in(load(item:sub(2)), queue) or redis.call("LPOS", list, item, "RANK", -1) ~= position
+end
+
 local function from_list(list)
+  if not call_list("LLEN", list) then return {}, 0, 0 end
   local offset = args.offset
   if anchor and redis.call("LINDEX", list, offset) ~= anchor then
     offset = redis.call("LPOS", list, anchor, "MAXLEN", offset + 10000) or 0
   end
   local items = redis.call("LRANGE", list, offset, offset + args.count)
   for i, item in ipairs(items) do
-    if not is_entry(item) then
+    local may_be_stale = args.place == "ready" and redis.call("HEXISTS", key.tasks, item) == 0
+    if may_be_stale and is_removed(list, item, offset + i - 1) then
+      stale[i] = true
+    elseif not is_entry(item) or (may_be_stale and is_raw_push(item)) then
       items[i] = adopt(queue, item)
       redis.call("LSET", list, offset + i - 1, items[i])
+    elseif may_be_stale then
+      stale[i] = not waits_in(load(item:sub(2)), queue)
     end
   end
   return items, offset, redis.call("LLEN", list)
@@ -41,6 +55,7 @@ function PLACES.scheduled()
 end
 
 function PLACES.keyed() return from_sorted_set(key.keyed .. queue, anchor) end
+function PLACES.suspects() return from_sorted_set(key.suspects .. queue, anchor) end
 function PLACES.waiting() return from_sorted_set(key.waiting .. queue, anchor) end
 
 -- Claims change by the millisecond and are bounded by the fleet, so they come in one page,
@@ -58,16 +73,10 @@ function PLACES.running()
   return page, args.offset, #entries
 end
 
-local function is_stale(entry)
-  if args.place ~= "ready" or redis.call("HEXISTS", key.tasks, entry) == 1 then return false end
-  local found = redis.call("HMGET", key.task .. entry:sub(2), "status", "queue", "key")
-  return found[1] ~= "queued" or found[2] ~= queue or found[3]
-end
-
 local entries, offset, size = PLACES[args.place]()
 local ids = {}
 for i = 1, math.min(#entries, args.count) do
-  if not is_stale(entries[i]) then ids[#ids + 1] = entries[i]:sub(2) end
+  if not stale[i] then ids[#ids + 1] = entries[i]:sub(2) end
 end
 local following = entries[args.count + 1]
 return {ids, size, offset + args.count, following and following:sub(2)}

@@ -7,6 +7,7 @@ if not redis.call("ZSCORE", key.leases, args.lease) then
   return 0
 end
 
+redis.call("SADD", key.permitted .. args.lease, args.queue)
 hold_permits(args.queue, args.lease, args.running, 0, args.used)
 local granted = math.max(0, math.min(args.wanted, (free_permits(args.queue))))
 if granted > 0 then

@@ -1,5 +1,13 @@
--- Record outcomes that a supervisor read in a child's journal.
--- Inputs: lease, reports, announce. Replies "settled".
---use even_when_full, settle
-settle()
-return "settled"
+-- A supervisor's errands: record outcomes that it read in its children's journals, and then end the
+-- leases of children that have exited, or its own.
+-- Inputs: reports, each with its lease; releases, each a lease and, if its child crashed, the error
+--   and how many tasks were running. Replies with how many of the releases it got to.
+--use even_when_full, inputs, release, dependencies, settle
+settle(read_reports())
+local steps, done = 0, 0
+while done < #args.releases and steps < 250 do
+  done = done + 1
+  steps = steps + 5 + release(args.releases[done].lease, args.releases[done])
+end
+follow_up()
+return done

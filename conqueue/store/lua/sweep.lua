@@ -35,14 +35,12 @@ end
 local function sweep_ready(count)
   local done = 0
   for _, item in ipairs(redis.call("LPOP", ready, count) or {}) do
-    if not is_entry(item) or redis.call("HDEL", key.tasks, item) == 1 then
+    if redis.call("HDEL", key.tasks, item) == 1 then
       done = done + 1
     else
-      local task = load(item:sub(2))
-      if waits_in(task, args.queue) then
-        done = done + 1
-        purge(task)
-      end
+      local task, is_raw = resolve(item, args.queue)
+      if task then purge(task) end
+      if task or is_raw then done = done + 1 end
     end
   end
   return done
@@ -63,9 +61,11 @@ end
 
 return once(function()
   local list = ({ready = ready, failed = failed})[args.place]
-  local set = ({scheduled = key.scheduled, waiting = key.waiting, keyed = key.keyed})[args.place]
+  local set = ({
+    scheduled = key.scheduled, waiting = key.waiting, keyed = key.keyed, suspects = key.suspects,
+  })[args.place]
   set = set and set .. args.queue
-  local size = list and redis.call("LLEN", list) or redis.call("ZCARD", set)
+  local size = list and (call_list("LLEN", list) or 0) or redis.call("ZCARD", set)
   local left = math.min(args.left or size, size)
   local count = math.min(left, STEPS)
   if count == 0 then return {0, 0} end

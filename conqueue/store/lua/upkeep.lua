@@ -1,108 +1,119 @@
--- A supervisor's regular call: renew its leases, reap dead ones, fire timers, wake sleepers.
--- Inputs: worker, about (JSON), leases, lease_ms, queues, announce; limits (JSON by queue) and
---   age_ms, how long ago the worker started; http, whether it runs HTTP tasks; skip_ms, by which a
---   test fires timers early.
--- Replies with the JSON of store/claiming.py's Upkeep.
---use even_when_full, inputs, release, ready, withdraw, dependencies, permits
-local QUIET_MS, STEPS = 3000, 250
+-- A supervisor's regular call: grant and renew its leases, reap dead ones, fire timers, wake sleepers.
+-- Inputs: worker, leases, lease_ms; names, the queues and the roster that its children ask for;
+--   takes, as in ready.lua; about (JSON), if that has changed; declare, which a shard that does not
+--   know the worker needs; scan, queues of its roster to look at; skip_ms, by which a test fires
+--   timers early.
+-- Replies with the JSON of store/upkeep.py's Upkeep.
+--use even_when_full, inputs, pulse, reap, ready, roster, withdraw, dependencies, permits, declare
+local STEPS = 250
 
--- The latest worker to start wins, also when all come back after Redis has lost its data.
-local function record_limits()
-  for queue, limits in pairs(args.limits or {}) do
-    local rules = key.queue .. queue
-    if now - args.age_ms >= number(redis.call("HGET", rules, "recorded")) then
-      -- Keys that wait for the old rate get their turn now, and are judged by the new one.
-      local old, turns = redis.call("HGET", rules, "limits"), key.turns .. queue
-      if old and old ~= limits and old:find("rate_per_key") then
-        redis.call("ZUNIONSTORE", turns, 1, turns, "WEIGHTS", 0)
-      end
-      redis.call("HSET", rules, "limits", limits, "recorded", now - args.age_ms)
-    end
+local function is_known()
+  local last = args.names[#args.names]
+  if last and is_roster(last) and redis.call("PEXPIRE", key.roster .. last, ROSTER_MS) == 0 then
+    return false
   end
+  return redis.call("ZSCORE", key.leases, args.worker)
 end
 
-local function renew()
-  local registered = redis.call("HSET", key.workers, args.worker, args.about) == 1
-  if registered then
-    if args.http then redis.call("HSET", key.meta, "http", 1) end
-    for _, queue in ipairs(args.queues) do redis.call("SADD", key.queues, queue) end
-    record_limits()
-  end
-  redis.call("ZADD", key.leases, now + args.lease_ms, args.worker)
-  for _, lease in ipairs(args.leases) do
-    if redis.call("ZADD", key.leases, now + args.lease_ms, lease) == 1 then
-      redis.call("HSET", key.served, lease, cjson.encode(args.queues))
+-- Returns those that were not there.
+local function grant_leases()
+  local leases, granted = {args.worker, unpack(args.leases)}, nil
+  for i, expiry in ipairs(redis.call("ZMSCORE", key.leases, unpack(leases))) do
+    if not expiry then
+      redis.call("ZADD", key.leases, now + args.lease_ms, leases[i])
+      if i > 1 then redis.call("HSET", key.served, leases[i], cjson.encode(args.names)) end
+      granted = granted or {}
+      granted[#granted + 1] = leases[i]
     end
   end
-  return registered
-end
-
--- After an outage every lease looks dead. Living workers get a moment to renew theirs.
-local function may_reap()
-  local last, quiet_until = unpack(redis.call("HMGET", key.meta, "upkeep", "quiet_until"))
-  if now - number(last) > math.min(1500, args.lease_ms / 2) then
-    quiet_until = now + QUIET_MS
-  end
-  redis.call("HSET", key.meta, "upkeep", now, "quiet_until", quiet_until)
-  return now >= tonumber(quiet_until)
-end
-
--- Returns whether any lease had run out.
-local function reap()
-  local dead = redis.call("ZRANGEBYSCORE", key.leases, "-inf", now, "LIMIT", 0, 4)
-  if may_reap() and #dead > 0 then
-    for _, lease in ipairs(dead) do
-      local message = "The worker " .. worker_of(lease) .. " died or lost its lease."
-      release(lease, own_error("ProcessDied", message))
-    end
-    ask_for_upkeep()
-  end
-  return #dead > 0
+  return granted
 end
 
 local TIMERS = {promote = promote, expire = expire}
 
+function TIMERS.list(id)
+  local task = load(id)
+  if task and task.status == "failed" then list_as_failed(task) end
+end
+
 local function wake_for(queue)
-  local ready = count_ready(queue)
-  if ready > 0 then wake(key.sleepers .. queue, ready) end
+  local ready = count_ready(queue, args.takes)
+  if ready > 0 then wake_for_tasks(queue, ready) end
   wake_for_permits(queue)
   return ready
 end
 
 -- A rate has opened.
 function TIMERS.wake(queue)
+  unthrottle(queue)
   wake_for(queue)
-  local turns = key.turns .. queue
-  local later = redis.call("ZRANGEBYSCORE", turns, turn_at(now + 1), "+inf", "WITHSCORES", "LIMIT", 0, 1)
-  if later[2] then set_timer("wake " .. queue, math.floor(later[2] / 1000)) end
+  local later = redis.call("ZRANGE", key.throttled .. queue, 0, 0, "WITHSCORES")[2]
+  if later then set_timer("wake " .. queue, math.max(later, now + 1)) end
+  return 10
 end
 
 -- The wait that a handler asked for, for a whole key, is over unless another made it longer.
 function TIMERS.resume(subject, limit)
   local queue, task_key = subject:match("^(%S+) (.*)$")
   local until_ms = number(redis.call("HGET", key.held .. queue, task_key))
-  if until_ms > limit then return set_timer("resume " .. subject, until_ms) end
+  if until_ms > limit then return set_deadline("resume " .. subject, until_ms) end
   redis.call("HDEL", key.held .. queue, task_key)
   if redis.call("EXISTS", line_of(queue, task_key)) == 1 then offer_turn(queue, task_key) end
 end
 
-local function fire_timers()
+-- Returns when the next is due.
+local function fire(timers)
   local steps, limit = 0, now + (args.skip_ms or 0)
-  while steps < STEPS do
-    local name = redis.call("ZRANGEBYSCORE", key.timers, "-inf", limit, "LIMIT", 0, 1)[1]
-    if not name then return end
-    redis.call("ZREM", key.timers, name)
+  while true do
+    local name, due = unpack(redis.call("ZRANGE", timers, 0, 0, "WITHSCORES"))
+    if not name or tonumber(due) > limit or steps >= STEPS then return tonumber(due or "") or math.huge end
+    redis.call("ZREM", timers, name)
     local kind, space = name:match("^(%S+) ()")
     steps = steps + 1 + (TIMERS[kind](name:sub(space), limit) or 0)
   end
 end
 
+-- Calls `act` for those of the queues that hold anything. Most are empty, so it asks by halves.
+local function each_in_use(queues, first, last, act)
+  if last - first < 500 then
+    local names = {}
+    for i = first, last do
+      for _, start in ipairs({key.ready, key.turns, key.throttled, key.suspects}) do
+        names[#names + 1] = start .. queues[i]
+      end
+    end
+    if #names == 0 or redis.call("EXISTS", unpack(names)) == 0 then return end
+    if first == last then return act(queues[first]) end
+  end
+  local middle = math.floor((first + last) / 2)
+  each_in_use(queues, first, middle, act)
+  each_in_use(queues, middle + 1, last, act)
+end
+
 -- This is how raw pushes are noticed, and it makes up for any wake-up that went astray.
+-- Returns whether a burst has anything to wait for.
 local function wake_for_ready_tasks()
   local any = false
-  for _, queue in ipairs(args.queues) do
-    local waits_for_a_rate = redis.call("EXISTS", key.turns .. queue) == 1
-    any = wake_for(queue) > 0 or any or waits_for_a_rate and not rules_of(queue).paused
+  local function look_at(queue)
+    local waits = redis.call("EXISTS", key.throttled .. queue, key.suspects .. queue) > 0
+    any = wake_for(queue) > 0 or any or waits and not rules_of(queue).paused
+  end
+  for _, name in ipairs(args.names) do
+    if not is_roster(name) then
+      look_at(name)
+    else
+      local unlisted = {}
+      for first = 1, #(args.scan or {}), 1000 do
+        local some = {unpack(args.scan, first, math.min(first + 999, #args.scan))}
+        for i, listed in ipairs(redis.call("ZMSCORE", key.roster .. name, unpack(some))) do
+          if not listed then unlisted[#unlisted + 1] = some[i] end
+        end
+      end
+      each_in_use(unlisted, 1, #unlisted, look_at)
+      local listed = count_in_roster(name)
+      if listed > 0 then wake(key.sleepers .. name, listed) end
+      any = any or listed > 0
+    end
   end
   return any
 end
@@ -118,23 +129,51 @@ local function find_cancelled()
   return ours
 end
 
-local registered = renew()
-local any_dead = reap()
-fire_timers()
+-- By queue, about how many children its suspects would fill.
+local function count_suspects()
+  local children
+  for _, queue in ipairs(redis.call("SMEMBERS", key.suspected)) do
+    local suspects = redis.call("ZRANGE", key.suspects .. queue, 0, 999, "WITHSCORES")
+    for i = 2, rules_of(queue).paused and 0 or #suspects, 2 do
+      children = children or {}
+      children[queue] = (children[queue] or 0) + 1 / math.floor(suspects[i])
+    end
+  end
+  return children
+end
+
+-- A release that had no counts leaves them too high when it reaps our claims.
+local function recount_claims()
+  redis.call("DEL", key.claimed, key.batches)
+  redis.call("HDEL", key.meta, "claims")
+  for _, queue in ipairs(redis.call("SMEMBERS", key.queues)) do redis.call("HDEL", key.queue .. queue, "running") end
+end
+
+local may_reap, known = extend_leases(), is_known()
+if not known and not declared then return '{"unknown": true}' end -- no claim before its limits
+local granted = grant_leases()
+if args.about then redis.call("HSET", key.workers, args.worker, args.about) end
+if declared then declare(not known) end
+
+local dead = redis.call("ZRANGEBYSCORE", key.leases, "-inf", now, "LIMIT", 0, 50)
+local more_to_reap = may_reap and reap(dead)
+local next_timer = math.min(fire(key.deadlines), fire(key.timers))
 local chores_done = run_chores()
 write_tallies()
 local any_ready = wake_for_ready_tasks()
-local next_timer = redis.call("ZRANGE", key.timers, 0, 0, "WITHSCORES")[2]
-local next_timer_ms = not chores_done and 0 or next_timer and math.max(0, next_timer - now)
+
+local next_timer_ms = (more_to_reap or not chores_done) and 0
+  or next_timer < math.huge and math.max(0, next_timer - now) or nil
 local next_tick = redis.call("ZRANGE", key.ticks, 0, 0, "WITHSCORES")[2]
 local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}
 for i, target in ipairs(outboxes) do outboxes[i] = tonumber(target) end
-local held_until, departures = unpack(redis.call("HMGET", key.meta, "held_until", "departures"))
-local any_held = now <= number(held_until)
+local departures, solved, claims = unpack(redis.call("HMGET", key.meta, "departures", "solved", "claims"))
+if solved then redis.call("HDEL", key.meta, "solved") end
+if number(claims) ~= 0 and redis.call("EXISTS", key.claims) == 0 then recount_claims() end
 return cjson.encode({
-  registered = registered, departures = number(departures),
-  next_tick_ms = next_tick and math.max(0, next_tick - now),
-  outboxes = outboxes[1] and outboxes or nil,
-  next_timer_ms = next_timer_ms, cancelled = find_cancelled(),
-  work_left = any_dead or any_ready or any_held or #outboxes > 0 or next_timer_ms == 0,
+  granted = granted, departures = number(departures), solved = solved and true,
+  limit_changes = limit_changes[1] and limit_changes, not_a_list = not_a_list,
+  next_tick_ms = next_tick and math.max(0, next_tick - now), next_timer_ms = next_timer_ms,
+  outboxes = outboxes[1] and outboxes, cancelled = find_cancelled(), suspects = count_suspects(),
+  work_left = #dead > 0 or any_ready or #outboxes > 0 or next_timer_ms == 0,
 })

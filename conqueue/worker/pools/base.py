@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Protocol
 
 from conqueue.lib.outcomes import Report
+from conqueue.lib.running import running
 from conqueue.worker import current
 from conqueue.worker.attempt import Attempt
 from conqueue.worker.awaiting import Awaiter
@@ -22,6 +23,8 @@ class Run:
     stoppable = True
     stop_reason: BaseException | None = None
     mentions = 0
+    hung = False
+    in_hooks = False  # its handler has ended, and its task_failed hooks have not
 
     def __init__(self, attempt: Attempt, heading: Report, now: float) -> None:
         self.attempt = attempt
@@ -52,7 +55,7 @@ class Run:
 
     def call_plainly(self) -> tuple[object, BaseException | None]:
         """Run a handler that blocks. Returns its value or its exception."""
-        current.running.set(self.task)
+        running.set(self.task)
         try:
             with self.attempt.hooks():
                 value = self.attempt.call()

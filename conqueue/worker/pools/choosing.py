@@ -37,6 +37,11 @@ class Pools:
             self._by_definition[id(definition)] = self._coroutines if awaits else self._plain
         return self._by_definition[id(definition)]
 
+    def check(self) -> None:
+        """Raises if the event loop has stopped, since its tasks would never end."""
+        if error := getattr(vars(self).get("_coroutines"), "error", None):
+            raise error
+
     def catch_up(self) -> None:
         if self._greenlets:
             self._greenlets.catch_up()

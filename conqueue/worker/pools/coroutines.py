@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from conqueue.worker import current
+from conqueue.lib.running import running
 from conqueue.worker.pools.base import BEAT_SECONDS, Finish, Pulse, Run
 
 _run: ContextVar[Run | None] = ContextVar("conqueue.run", default=None)
@@ -24,6 +24,7 @@ class Coroutines:
         self._subtasks: WeakKeyDictionary[asyncio.Task[Any], Run | None] = WeakKeyDictionary()
         self._pulse = Pulse()
         self._closing = False
+        self.error: Exception | None = None  # with which the loop has stopped
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._make_subtask)
         self._loop.call_soon(self._beat)
@@ -49,18 +50,22 @@ class Coroutines:
 
     def _turn(self) -> None:
         asyncio.set_event_loop(self._loop)
-        while not self._closing:
-            # asyncio lets these out of the loop. The task that raised one has it too.
-            with suppress(SystemExit, KeyboardInterrupt):
-                self._loop.run_forever()
-        self._loop.close()
+        try:
+            while not self._closing:
+                # asyncio lets these out of the loop. The task that raised one has it too.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    self._loop.run_forever()
+            self._loop.close()
+        except Exception as error:  # such as when a handler has closed its descriptors
+            self.error = error
+            self._ring()
 
     def _create_tasks(self, runs: list[Run]) -> None:
         for run in runs:
             self._tasks[run] = asyncio.Task(self._attempt(run), loop=self._loop)
 
     async def _attempt(self, run: Run) -> None:
-        current.running.set(run.task)
+        running.set(run.task)
         _run.set(run)
         self._begun.add(run)
         value, error = None, run.stop_reason

@@ -1,9 +1,5 @@
---use enqueue, finish, dependencies, results
+--use enqueue, finish, dependencies, results, claims
 -- Stores one task. `spec` has its queue and kind, and the fields that lib/options.py gives.
-local function exists(id)
-  return redis.call("EXISTS", key.task .. id) == 1
-    or redis.call("HEXISTS", key.tasks, MARK .. id) == 1 or find_result(id)
-end
 
 -- Returns the id: for a task that was there already, that one's.
 local function add(spec, id, data, parents)
@@ -15,9 +11,10 @@ local function add(spec, id, data, parents)
   if spec.own_id and exists(id) then return id end
   if spec.unique then
     local field = unique_field(spec.queue, spec.key, spec.unique)
-    if redis.call("HSETNX", key.unique, field, id) == 0 then
-      return redis.call("HGET", key.unique, field)
-    end
+    local holder = redis.call("HGET", key.unique, field)
+    -- A running task may pass its string on to its successor.
+    if holder and not (holder == spec.added_by and claim_holding(MARK .. holder)) then return holder end
+    redis.call("HSET", key.unique, field, id)
   end
 
   local due = spec.at_ms or now + (spec.delay_ms or 0)
@@ -30,7 +27,7 @@ local function add(spec, id, data, parents)
   if spec.keep_payload then save(task, "keep_payload", 1) end
   if expires then
     save(task, "expires", expires)
-    set_timer("expire " .. id, expires)
+    set_deadline("expire " .. id, expires)
   end
   if not spec.parent_count then
     schedule(task, due)

@@ -1,8 +1,13 @@
 --use layout, wake
 -- A claim is named "LEASE/NUMBER". It holds "QUEUE TIME FLAGS " and then its unsettled entries.
--- Flags: "s" if its child runs nothing else at the same time, "x" if it holds a repeat crasher,
--- "k" if it holds plain tasks that have keys, "p" if its child was parked, and so may have been
--- dead already.
+-- Flags: "s" if its child runs nothing else at the same time, "k" if it holds plain tasks that have
+-- keys, "p" if its child was parked, and so may have been dead already.
+--
+-- So that reading a status or a count does not depend on how much runs, claims are counted, and
+-- found in one of two ways. With the flag "i", an index gives the claim of each entry. That would
+-- cost quick tasks too much, so their batches, which last milliseconds, have "b" and are searched.
+local MAX_INDEXED_BATCH = 16
+
 local function read_claim(name, text)
   local queue, started, flags, rest = text:match("^(%S+) (%d+) (%S+) ()")
   local lease, number = name:match("^(.*)/(%d+)$")
@@ -13,9 +18,38 @@ local function read_claim(name, text)
 end
 
 local function write_claim(claim)
-  if claim.entries == "" then return redis.call("HDEL", key.claims, claim.name) end
   local text = table.concat({claim.queue, claim.started, claim.flags, claim.entries}, " ")
-  return redis.call("HSET", key.claims, claim.name, text)
+  redis.call("HSET", key.claims, claim.name, text)
+end
+
+local function open_claim(claim, entries, serial)
+  if serial and #entries > MAX_INDEXED_BATCH then
+    claim.flags = claim.flags .. "b"
+    redis.call("SADD", key.batches, claim.name)
+  else
+    local fields = {}
+    for i = 1, #entries do fields[2 * i - 1], fields[2 * i] = entries[i], claim.name end
+    claim.flags = claim.flags .. "i"
+    redis.call("HSET", key.claimed, unpack(fields))
+  end
+  redis.call("HINCRBY", key.queue .. claim.queue, "running", string.format("%d", #entries))
+  redis.call("HINCRBY", key.meta, "claims", "1")
+  write_claim(claim)
+end
+
+-- Takes the entries in the list `gone` out of a claim. `kept` has the others, joined.
+local function shrink_claim(claim, gone, kept)
+  if #gone == 0 then return end
+  local indexed, batch = claim.flags:find("i"), claim.flags:find("b")
+  if indexed then redis.call("HDEL", key.claimed, unpack(gone)) end
+  if indexed or batch then
+    redis.call("HINCRBY", key.queue .. claim.queue, "running", string.format("%d", -#gone))
+  end
+  claim.entries = kept
+  if kept ~= "" then return write_claim(claim) end
+  redis.call("HDEL", key.claims, claim.name)
+  if batch then redis.call("SREM", key.batches, claim.name) end
+  if indexed or batch then redis.call("HINCRBY", key.meta, "claims", "-1") end
 end
 
 local function get_claim(name)
@@ -25,25 +59,29 @@ end
 
 -- Every claim in the shard whose name starts with `start`, oldest first within a lease.
 local function find_claims(start)
-  local claims, found = {}, redis.call("HGETALL", key.claims)
-  for i = 1, #found, 2 do
-    if found[i]:sub(1, #start) == start then
-      claims[#claims + 1] = read_claim(found[i], found[i + 1])
-    end
+  local claims = {}
+  for _, name in ipairs(redis.call("HKEYS", key.claims)) do
+    if name:sub(1, #start) == start then claims[#claims + 1] = get_claim(name) end
   end
   table.sort(claims, function(one, other) return one.number < other.number end)
   return claims
 end
 
-local all_claims
+-- Not while there are claims from a release that had no counts.
+local function all_claims_are_counted()
+  return redis.call("HLEN", key.claims) == tonumber(redis.call("HGET", key.meta, "claims") or 0)
+end
 
--- Claiming writes nothing per task, so the claims are searched to see whether one is running.
+local function holds(claim, entry)
+  return claim and (claim.entries:sub(-#entry) == entry or claim.entries:find(entry .. MARK, 1, true))
+end
+
 local function claim_holding(entry)
-  all_claims = all_claims or redis.call("HGETALL", key.claims)
-  for i = 2, #all_claims, 2 do
-    local text = all_claims[i]
-    if text:find(entry .. MARK, 1, true) or text:sub(-#entry) == entry then
-      return read_claim(all_claims[i - 1], text)
-    end
+  local indexed = redis.call("HGET", key.claimed, entry)
+  local names = not all_claims_are_counted() and redis.call("HKEYS", key.claims)
+    or indexed and {indexed} or redis.call("SMEMBERS", key.batches)
+  for _, name in ipairs(names) do
+    local claim = get_claim(name)
+    if holds(claim, entry) then return claim end
   end
 end

@@ -55,7 +55,7 @@ function MESSAGES.ended(message)
   redis.call("ZREM", key.waiting .. task.queue, task.entry)
   if not fatal then return schedule(task, number(task.due)) end
   local reason = "Its parent " .. ending.parent .. " " .. ENDINGS[ending.status]
-  fail(task, own_error("DependencyFailed", reason .. (ending.cause and ": " .. ending.cause or ".")))
+  fail_unrun(task, own_error("DependencyFailed", reason .. (ending.cause and ": " .. ending.cause or ".")))
 end
 
 function MESSAGES.let_go(message)

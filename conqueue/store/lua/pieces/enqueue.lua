@@ -1,24 +1,38 @@
---use task, timers, wake, rules, slots
+--use task, timers, wake, rules, slots, lists, removed
 -- The ways into a queue: now, or at a time.
+local schedule
 
 -- An ordered key's task keeps its slot until it is back at the head of its line.
 local function keeps_its_place(task)
   return task.slot and rules_of(task.queue).ordered
 end
 
+-- A suspect waits apart, and keeps its key's slot: see suspects.lua.
+local function set_apart(task)
+  redis.call("ZADD", key.suspects .. task.queue, task.company + (task.crowd and 0.5 or 0), task.entry)
+  redis.call("SADD", key.suspected, task.queue)
+  wake_for_tasks(task.queue, 1)
+  ask_for_upkeep()
+end
+
 local function enqueue(task, at_front)
   save(task, "status", "queued", "queued", now)
+  if task.company then return set_apart(task) end
+  at_front = at_front or keeps_its_place(task)
+  if at_front then remove_earlier_entries(task) end
   if task.key then
-    join_line(task.queue, task.key, task.entry, at_front or keeps_its_place(task))
+    join_line(task.queue, task.key, task.entry, at_front)
     if task.front then redis.call("ZADD", key.turns .. task.queue, 0, task.key) end
     return free_slot(task)
   end
-  redis.call(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry)
-  wake(key.sleepers .. task.queue, 1)
+  if not call_list(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry) then
+    return schedule(task, now + 5000)
+  end
+  wake_for_tasks(task.queue, 1)
 end
 
 -- A sorted set orders equal times by member, so a ticket keeps them first in, first out.
-local function schedule(task, due)
+function schedule(task, due)
   if due <= now then
     if task.due then unset(task, "due") end
     return enqueue(task, task.front)
@@ -35,10 +49,11 @@ local function unschedule(task)
   unset(task, "ticket", "due")
 end
 
--- Enqueues some of the tasks that are due by `limit`.
+-- Enqueues a few of the tasks that are due by `limit`. For more, the queue waits for another turn,
+-- behind every timer that is due now.
 local function promote(queue, limit)
   local scheduled = key.scheduled .. queue
-  local members = redis.call("ZRANGEBYSCORE", scheduled, "-inf", limit, "LIMIT", 0, 250)
+  local members = redis.call("ZRANGEBYSCORE", scheduled, "-inf", limit, "LIMIT", 0, 50)
   for _, member in ipairs(members) do
     local task = load(member:sub(14))
     if task then
@@ -49,6 +64,6 @@ local function promote(queue, limit)
     end
   end
   local next_due = redis.call("ZRANGE", scheduled, 0, 0, "WITHSCORES")[2]
-  if next_due then redis.call("ZADD", key.timers, next_due, "promote " .. queue) end
+  if next_due then redis.call("ZADD", key.timers, math.max(next_due, now), "promote " .. queue) end
   return #members
 end

@@ -2,7 +2,8 @@
 -- The ways out of the failed list. The caller has removed the task's entry.
 local function retry(task)
   leave_group(task)
-  unset(task, "failures", "crashes", "suspicion", "unhandled_since", "verdict", "ended", "cause")
+  unset(task, "failures", "crashes", "suspicion", "company", "crowd", "cleared")
+  unset(task, "unhandled_since", "verdict", "ended", "cause")
   if task.unique then
     redis.call("HSETNX", key.unique, unique_field(task.queue, task.key, task.unique), task.id)
   end
@@ -22,7 +23,8 @@ local function change_failed(id, act)
   local task = load(id)
   if not task then return "unknown" end
   if task.status ~= "failed" then return "not failed" end
-  redis.call("LREM", key.ready .. task.queue .. FAILED_SUFFIX, -1, task.entry)
+  call_list("LREM", key.ready .. task.queue .. FAILED_SUFFIX, -1, task.entry)
+  redis.call("ZREM", key.deadlines, "list " .. id)
   act(task)
   follow_up()
   return "done"

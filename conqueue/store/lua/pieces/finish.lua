@@ -1,22 +1,25 @@
---use inputs, task, chores, slots, rules, tally, groups
--- The ways for a task to end. Inputs, for tasks that end without an attempt, in a queue that no
--- worker has recorded: queue_ttls, else result_ttl_ms.
+--use inputs, task, chores, slots, rules, tally, groups, enqueue, lists
+-- The ways for a task to end. Inputs, for tasks that end without an attempt, where no worker has
+-- recorded better: function_ttls, queue_ttls, and else result_ttl_ms.
 local function own_error(kind, message)
   return cjson.encode({type = kind, message = message})
 end
 
--- Keeps the first error and the last four.
+-- The first error and the last four are kept.
+local function error_field(count)
+  return "error" .. (count == 1 and 0 or 1 + count % 4)
+end
+
 local function record_error(task, error_json, worker)
   local count = redis.call("HINCRBY", task.hash, "errors", 1)
-  local slot = count == 1 and 0 or 1 + count % 4
-  local header = table.concat({count, number(task.attempts), now, worker or ""}, " ")
-  redis.call("HSET", task.hash, "error" .. slot, header .. " " .. error_json)
+  local header = table.concat({count, number(task.attempts), now, worker}, " ")
+  redis.call("HSET", task.hash, error_field(count), header .. " " .. error_json)
 end
 
 local function tell_watchers(task)
   if not task.watchers then return end
   for watcher in task.watchers:gmatch("%S+") do
-    redis.call("PUBLISH", channel.ended .. watcher, task.id)
+    publish(channel.ended .. watcher, task.id)
   end
   unset(task, "watchers")
 end
@@ -50,7 +53,7 @@ end
 
 local function stop_expiry(task)
   if not task.expires then return end
-  redis.call("ZREM", key.timers, "expire " .. task.id)
+  redis.call("ZREM", key.deadlines, "expire " .. task.id)
   unset(task, "expires")
 end
 
@@ -83,16 +86,55 @@ local function finish(task, status, ttl_ms, ...)
   set_lifetime(task)
 end
 
-local function finish_unrun(task, status)
-  local own = task.options and cjson.decode(task.options).result_ttl
-  local of_queue = rules_of(task.queue).result_ttl_ms or (args.queue_ttls or {})[task.queue]
-  finish(task, status, own and math.ceil(own * 1000) or of_queue or args.result_ttl_ms)
+-- The name of the task's function, if it has one, and its payload. Ours start with the name.
+local function function_of(task)
+  local data = task.kind ~= "d" and redis.call("HGET", task.hash, "data")
+  if not data then return nil end
+  return data:match(task.kind == "c" and '^{"type":"([^"]*)"' or '"type"%s*:%s*"([^"]*)"'), data
 end
 
+-- An HTTP task that ends outside a handler leaves a task behind, which sends its callback.
+local function call_back(task, status, cause)
+  local name, data = function_of(task)
+  if name ~= HTTP_REQUEST or not data:find('"callback"%s*:%s*"') then return end
+  local id = string.format("%02x", shard) .. redis.sha1hex(task.id .. NOW .. new_ticket()):sub(1, 26)
+  local params = cjson.encode({task = task.id, status = status, cause = cause}):sub(1, -2)
+  local call = '{"type":"' .. HTTP_ENDED .. '","params":' .. params .. ',"request":' .. data .. "}}"
+  enqueue(create(id, now, "c", task.queue, call))
+end
+
+local function result_ttl_ms(task)
+  local own = task.options and cjson.decode(task.options).result_ttl
+  if own then return math.ceil(own * 1000) end
+  local name = function_of(task)
+  return name and (redis.call("HGET", key.functions, name) or (args.function_ttls or {})[name])
+    or redis.call("HGET", key.queue .. task.queue, name and "ttl_ms" or "handler_ttl_ms")
+    or (args.queue_ttls or {})[task.queue] or args.result_ttl_ms
+end
+
+-- Ends a task as cancelled or expired. `called_back` says that its handler has seen to that.
+local function finish_unrun(task, status, called_back)
+  if not called_back then call_back(task, status) end
+  finish(task, status, result_ttl_ms(task))
+end
+
+local function list_as_failed(task)
+  if not call_list("RPUSH", key.ready .. task.queue .. FAILED_SUFFIX, task.entry) then
+    set_deadline("list " .. task.id, now + 5000)
+  end
+end
+
+-- With no `worker`, the error is recorded already.
 local function fail(task, error_json, worker)
-  record_error(task, error_json, worker)
+  if worker then record_error(task, error_json, worker) end
   save(task, "cause", cause_of(error_json))
   close(task, "failed")
   join_group(task)
-  redis.call("RPUSH", key.ready .. task.queue .. FAILED_SUFFIX, task.entry)
+  list_as_failed(task)
+end
+
+-- Fails a task that no handler and no hook will see again.
+local function fail_unrun(task, error_json, worker)
+  call_back(task, "failed", cause_of(error_json))
+  fail(task, error_json, worker or "")
 end

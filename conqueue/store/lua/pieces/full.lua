@@ -1,14 +1,14 @@
---use inputs, layout, clock, wake, claims, rules, turns, tally
+--use inputs, layout, clock, wake, claims, rules, tally, lists
 -- Lua builds every function anew on each call, which for all of ours takes longer than claiming a
 -- task. So whatever plain tasks do not need is built only once something asks for it.
 local built
 
 local function full()
   if not built then
-    --use outcomes, take_mixed, take_keyed, dependencies
+    --use outcomes, take_mixed, take_keyed, take_suspects, dependencies
     built = {
       apply = apply, free_slots = free_slots, take_mixed = take_mixed, take_keyed = take_keyed,
-      return_to_front = return_to_front, follow_up = follow_up,
+      take_suspects = take_suspects, return_to_front = return_to_front, follow_up = follow_up,
     }
   end
   return built

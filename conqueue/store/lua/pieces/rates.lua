@@ -8,7 +8,14 @@ local function rate_room(log, rate)
   local used = redis.call("ZCARD", log)
   if used == 0 then return rate[1] end
   local index = math.max(0, used - rate[1])
-  return rate[1] - used, redis.call("ZRANGE", log, index, index, "WITHSCORES")[2] + rate[2] + 1
+  local claimed_at = tonumber(redis.call("ZRANGE", log, index, index, "WITHSCORES")[2])
+  if claimed_at > now + 1 then -- the clock has stepped back, so the log steps back with it
+    local last = redis.call("ZRANGE", log, -1, -1, "WITHSCORES")[2]
+    redis.call("ZUNIONSTORE", log, 1, log, "WEIGHTS", string.format("%.17g", now / last))
+    redis.call("PEXPIRE", log, rate[2] + 1000)
+    claimed_at = claimed_at + now - last
+  end
+  return rate[1] - used, math.ceil(claimed_at) + rate[2] + 1
 end
 
 local claims_logged = 0

@@ -21,3 +21,8 @@ local function find_result(id)
   if task_key ~= "" then fields[#fields + 1], fields[#fields + 2] = "key", cjson.decode(task_key) end
   return fields, tonumber(expires)
 end
+
+local function exists(id)
+  return redis.call("EXISTS", key.task .. id) == 1
+    or redis.call("HEXISTS", key.tasks, MARK .. id) == 1 or find_result(id)
+end

@@ -1,4 +1,4 @@
--- A queue's limits, as the latest worker to start recorded them, and whether it is paused.
+-- A queue's limits, as declare.lua recorded them, and whether it is paused.
 -- A rate is a pair: tasks, and the window in ms.
 local known_rules = {}
 

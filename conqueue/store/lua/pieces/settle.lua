@@ -42,9 +42,10 @@ local function add_keys(lines, keys)
   end))
 end
 
--- The hot path: a few commands for a whole batch. `held` is nil if `joined` is the whole claim.
-local function settle_results(claim, held, joined, buckets, report)
-  local ttl_ms = report.ttl_ms
+-- The hot path: a few commands for a whole batch. `held` is nil if the report has the whole claim.
+-- Returns the entries that it settled.
+local function settle_results(claim, held, report)
+  local joined, ttl_ms = report.joined, report.ttl_ms
   local entries, count, sub = {}, 0, string.sub
   for at = 1, #joined, ENTRY_BYTES do
     local entry = sub(joined, at, at + ENTRY_BYTES - 1)
@@ -53,7 +54,7 @@ local function settle_results(claim, held, joined, buckets, report)
       entries[count] = entry
     end
   end
-  if count == 0 then return end
+  if count == 0 then return entries end
   local keys = claim.flags:find("k") and free_slots_of_plain(claim, entries)
 
   local plain = redis.call("HDEL", key.tasks, unpack(entries))
@@ -66,45 +67,56 @@ local function settle_results(claim, held, joined, buckets, report)
       if held then held[entry] = nil end
     end
   end
-  for _, lines in ipairs(buckets) do
+  for _, lines in ipairs(report.buckets) do
     if not all_plain then lines = sift_lines(lines, ours, claim, ttl_ms) end
     if keys then lines = add_keys(lines, keys) end
     if ttl_ms > 0 and lines ~= "" then append_results(lines, claim, ttl_ms) end
   end
+  return entries
 end
 
 local function settle_report(report)
-  local joined, buckets, outcomes = next_argument(), {}, {}
-  for i = 1, report.buckets do buckets[i] = next_argument() end
-  for i = 1, report.outcomes * 4 do outcomes[i] = next_argument() end
-  local claim = get_claim(args.lease .. "/" .. report.claim)
+  local claim = get_claim((args.lease or report.lease) .. "/" .. report.claim)
   if not claim then return end
+  local serial = claim.flags:find("s")
+  if report.joined == claim.entries then
+    claim.run_ms = serial and (now - claim.started) * ENTRY_BYTES / #report.joined
+    return shrink_claim(claim, settle_results(claim, nil, report), "")
+  end
 
-  if claim.flags:find("s") then
-    local ran = math.ceil(#claim.entries / ENTRY_BYTES) - report.handed_back
-    claim.run_ms = (now - claim.started) / math.max(1, ran)
+  local held, kept, gone, ran = {}, {}, {}, 0
+  for entry in each_entry(claim.entries) do held[entry], ran = true, ran + 1 end
+  for entry in each_entry(report.unstarted) do ran = ran - (held[entry] and 1 or 0) end
+  claim.run_ms = serial and (now - claim.started) / math.max(1, ran)
+  local function settle_one(verb, entry, ms, body)
+    if held[entry] then full().apply(verb, entry, claim, ms, body) end
+    held[entry] = nil
   end
-  local held, left = nil, {}
-  if joined ~= claim.entries then
-    held = {}
-    for entry in each_entry(claim.entries) do held[entry] = true end
+  settle_results(claim, held, report)
+  for _, outcome in ipairs(report.outcomes) do
+    settle_one(outcome.verb, outcome.entry, outcome.ms, outcome.body)
   end
-  settle_results(claim, held, joined, buckets, report)
-  if held then
-    for i = 1, #outcomes, 4 do
-      local entry, verb, ms, body = unpack(outcomes, i, i + 3)
-      if held[entry] then full().apply(verb, entry, claim, tonumber(ms), body) end
-      held[entry] = nil
-    end
-    for entry in each_entry(claim.entries) do
-      if held[entry] then left[#left + 1] = entry end
-    end
-  end
-  claim.entries = table.concat(left)
-  write_claim(claim)
+  for entry in each_entry(report.unstarted) do settle_one("hand_back", entry) end
+  for entry in each_entry(claim.entries) do table.insert(held[entry] and kept or gone, entry) end
+  shrink_claim(claim, gone, table.concat(kept))
 end
 
-local function settle()
-  for _, report in ipairs(args.reports) do settle_report(report) end
+-- Adds to each header in args.reports the arguments that store/reports.py packs for it.
+local function read_reports()
+  for _, report in ipairs(args.reports) do
+    local buckets, outcomes = {}, {}
+    report.joined, report.unstarted = next_argument(), next_argument()
+    for i = 1, report.buckets do buckets[i] = next_argument() end
+    for i = 1, report.outcomes do
+      local entry, verb, ms, body = next_argument(), next_argument(), next_argument(), next_argument()
+      outcomes[i] = {entry = entry, verb = verb, ms = tonumber(ms), body = body}
+    end
+    report.buckets, report.outcomes = buckets, outcomes
+  end
+  return args.reports
+end
+
+local function settle(reports)
+  for _, report in ipairs(reports) do settle_report(report) end
   tidy_up()
 end

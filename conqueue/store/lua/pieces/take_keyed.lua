@@ -1,4 +1,4 @@
---use batch, slots, rates, timers
+--use batch, slots, rates, timers, removed
 -- Gathers keyed tasks into a batch: one from each key whose turn it is, and round again.
 local function running_cap(rules)
   return rules.ordered and 1 or rules.max_running_per_key or math.huge
@@ -17,8 +17,8 @@ local function take_turn(batch, rules, task_key, running)
   if rate then
     local room, opens_at = rate_room(log, rate)
     if room <= 0 then
-      set_timer("wake " .. queue, opens_at)
-      return turn_at(opens_at)
+      redis.call("ZADD", key.throttled .. queue, opens_at, task_key)
+      return set_timer("wake " .. queue, opens_at)
     end
   end
 
@@ -31,25 +31,26 @@ local function take_turn(batch, rules, task_key, running)
     push(batch, entry, make_record(added, kind, queue, data))
     batch.keys[#batch.keys + 1], batch.keys[#batch.keys + 2] = entry, task_key
   else
-    local task = load(entry:sub(2))
-    if not waits_in(task, queue, task_key) then
-      return next_turn() -- it was cancelled, or it expired
+    local task = resolve(entry, queue, task_key)
+    if not task then
+      return next_turn(queue) -- it was cancelled, or it expired
     elseif not fits(batch, task) then
       redis.call("LPUSH", line, entry)
-      return now_us - 1
+      return 0
     end
     take_slot(queue, task_key, entry)
     joined = admit(batch, task)
   end
   if joined and rate then log_claims(log, rate, 1) end
-  return redis.call("EXISTS", line) == 1 and next_turn() or nil
+  return redis.call("EXISTS", line) == 1 and next_turn(queue) or nil
 end
 
 local function take_keyed(batch)
   local queue, turns = batch.queue, key.turns .. batch.queue
+  unthrottle(queue)
   while batch.room > 0 and batch.steps < MAX_STEPS do
     local count = math.min(batch.room, MAX_STEPS - batch.steps)
-    local due = redis.call("ZRANGEBYSCORE", turns, "-inf", now_us + TURN_SLACK, "LIMIT", 0, count)
+    local due = redis.call("ZRANGE", turns, 0, count - 1)
     if #due == 0 then return end
     batch.looked = true
     local running = redis.call("HMGET", key.busy .. queue, unpack(due))

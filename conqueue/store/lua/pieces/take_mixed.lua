@@ -1,23 +1,29 @@
---use batch, adopt
+--use batch, adopt, removed
 -- Gathers popped items that are not all plain tasks into a batch, and puts back what is left.
+
+-- Returns false if the item must go back.
+local function take_item(batch, items, i)
+  batch.steps = batch.steps + 1
+  local task, is_raw = resolve(items[i], batch.queue)
+  if is_raw then
+    local entry, record = adopt(batch.queue, items[i])
+    if record then
+      push(batch, entry, record)
+      return true
+    end
+    items[i], task = entry, load(entry:sub(2))
+  end
+  if task and not fits(batch, task) then return false end
+  if task then admit(batch, task) end
+  return true
+end
+
 local function take_mixed(batch, items, records)
   for i = 1, #items do
-    local record, taken = records[i], batch.room > 0 and batch.steps < MAX_STEPS
-    if not record then batch.steps = batch.steps + 1 end
-    if taken and not record and not is_entry(items[i]) then
-      items[i], record = adopt(batch.queue, items[i])
-    end
-    if taken and record then
-      push(batch, items[i], record)
-    elseif taken then
-      -- An entry whose task has moved on, such as a cancelled one, is dropped here.
-      local task = load(items[i]:sub(2))
-      if waits_in(task, batch.queue) then
-        taken = fits(batch, task)
-        if taken then admit(batch, task) end
-      end
-    end
-    if not taken then
+    local has_room = batch.room > 0 and batch.steps < MAX_STEPS
+    if has_room and records[i] then
+      push(batch, items[i], records[i])
+    elseif not (has_room and take_item(batch, items, i)) then
       local rest = {}
       for j = #items, i, -1 do rest[#rest + 1] = items[j] end
       redis.call("LPUSH", key.ready .. batch.queue, unpack(rest))

@@ -9,7 +9,7 @@ end
 
 -- Gathers tasks from a queue's own list into a batch.
 local function take_ready(batch)
-  local items = batch.room > 0 and redis.call("LPOP", key.ready .. batch.queue, string.format("%d", batch.room))
+  local items = batch.room > 0 and call_list("LPOP", key.ready .. batch.queue, string.format("%d", batch.room))
   if not items then return end
   batch.looked = true
   local records = redis.call("HMGET", key.tasks, unpack(items))

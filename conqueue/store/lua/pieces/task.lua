@@ -6,7 +6,8 @@
 -- that is marked "rare", which `save` sees to.
 local COMMON = {"queue", "status", "kind", "added", "queued", "key", "slot", "options", "watchers", "rare"}
 local RARE = {
-  "attempts", "failures", "crashes", "suspicion", "unhandled_since", "verdict", "cancelled",
+  "attempts", "failures", "crashes", "unhandled_since", "verdict", "cancelled",
+  "suspicion", "company", "crowd", "cleared", -- as a suspect
   "ticket", "due", "front", "unique", "meta", "expires", "keep_until", "keep_payload",
   "parents", "pending", "round", "allow_failure", -- as a dependent
   "holds", "expected", "expected_until", -- as a parent
@@ -89,6 +90,7 @@ end
 -- Whether an entry in a queue's list, or in a key's line, still stands for its task.
 local function waits_in(task, queue, task_key)
   return task and task.status == "queued" and task.queue == queue and task.key == task_key
+    and not task.company
 end
 
 local ENDED = {succeeded = true, failed = true, cancelled = true, expired = true}

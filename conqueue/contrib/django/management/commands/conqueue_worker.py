@@ -6,7 +6,7 @@ from django.core.management.base import BaseCommand, CommandError
 from django.db import connections
 from django.tasks import task_backends
 
-from conqueue import ConqueueError
+from conqueue import ConqueueError, StoreError
 from conqueue.contrib.django import Backend
 
 
@@ -35,7 +35,8 @@ class Command(BaseCommand):
             _close_connections()
             worker.listen_tasks(burst=burst)
         except ConqueueError as error:
-            raise CommandError(str(error)) from None
+            status = 3 if isinstance(error, StoreError) else 1  # as `conqueue worker` has them
+            raise CommandError(str(error), returncode=status) from None
 
 
 def _close_connections() -> None:

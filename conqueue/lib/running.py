@@ -1,0 +1,11 @@
+"""Which task's handler is running. The worker sets it, and the client reads it too."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from conqueue.worker.current import CurrentTask
+
+# It holds a function, so that tasks that never ask cost nothing.
+running: ContextVar[Callable[[], "CurrentTask"]] = ContextVar("conqueue.running")

@@ -1,0 +1,23 @@
+--use wake
+-- A worker with many queues names most of them by one *roster*, so that no claim looks at them all.
+-- A roster is a sorted set of its queues that may have tasks, the next to try first, and then "".
+-- Each queue lists its rosters as "ROSTER RANK WEIGHT,". With weights the rank is 0, and a queue's
+-- score is the tasks that it has been served, divided by its weight.
+local ROSTER_MS = 3600000
+
+local function is_roster(name)
+  return name:sub(1, 1) == "*"
+end
+
+local function count_in_roster(roster)
+  return math.max(0, redis.call("ZCARD", key.roster .. roster) - 1)
+end
+
+local function charge_share(roster, queue, tasks)
+  local rosters = redis.call("HGET", key.queue .. queue, "rosters") or ""
+  for name, rank, weight in rosters:gmatch("(%S+) (%S+) (%S+),") do
+    if name == roster and rank == "0" then
+      redis.call("ZADD", key.roster .. roster, "XX", "INCR", tasks / weight, queue)
+    end
+  end
+end

@@ -1,0 +1,38 @@
+--use batch, rates, suspects
+-- Gathers suspects into a batch, the most suspect first. See suspects.lua.
+-- Inputs: beside, how many suspects the child runs; company, the least company of those; crowd, the
+-- crowd for which it holds a place in its worker.
+
+-- Whether the limits on its key let it start. It has kept its slot.
+local function key_is_open(task)
+  if not task.key then return true end
+  local rate = rules_of(task.queue).rate_per_key
+  return redis.call("HEXISTS", key.held .. task.queue, task.key) == 0
+    and (not rate or rate_room(key.rate .. task.queue .. " " .. task.key, rate) > 0)
+end
+
+local function take_suspect(batch, task)
+  leave_suspects(task.queue, task.entry)
+  batch.looked = true
+  local rate = task.key and rules_of(task.queue).rate_per_key
+  if admit(batch, task) and rate then log_claims(key.rate .. task.queue .. " " .. task.key, rate, 1) end
+end
+
+local function take_suspects(batch)
+  local beside, company = args.beside or 0, args.company or math.huge
+  local entries = redis.call(
+    "ZRANGEBYSCORE", key.suspects .. batch.queue, beside + 1, "+inf", "LIMIT", 0, MAX_STEPS
+  )
+  for _, entry in ipairs(entries) do
+    if batch.room == 0 or beside + #batch.entries >= company then return end
+    local task = load(entry:sub(2))
+    if not task then
+      leave_suspects(batch.queue, entry) -- someone deleted its key by hand
+    elseif task.crowd and tonumber(task.crowd) < (args.crowd or math.huge) then
+      batch.crowd = batch.crowd or tonumber(task.crowd)
+    elseif key_is_open(task) and fits(batch, task) then
+      company = math.min(company, task.company)
+      take_suspect(batch, task)
+    end
+  end
+end

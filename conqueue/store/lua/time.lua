@@ -1,0 +1,3 @@
+-- Replies with the time in ms.
+--use clock
+return now

@@ -1,0 +1,65 @@
+"""The calls that a supervisor makes. Each takes many shards at once: see Link.run_many."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from conqueue.lib.exceptions import StoreError
+from conqueue.lib.outcomes import Report
+from conqueue.store import reports
+from conqueue.store.link import Call, Link
+
+
+class Upkeep(Struct, frozen=True):
+    """What upkeep.lua found in one shard."""
+
+    unknown: bool = False  # it does not know this worker, and did nothing
+    work_left: bool = True  # whether a burst must go on
+    granted: Sequence[str] = ()  # the leases that it did not have
+    departures: int = 0  # how many workers have ever left
+    next_tick_ms: float | None = None
+    next_timer_ms: float | None = None
+    outboxes: Sequence[int] = ()  # the shards for which this one has messages
+    cancelled: Mapping[str, str] = {}  # entries, with the names of the claims that hold them
+    suspects: Mapping[str, float] = {}  # by queue, how many children they would fill
+    solved: bool = False  # whether a search among suspects has found a task at fault
+    limit_changes: Sequence[tuple[str, str, str]] = ()  # a queue, and its old and new JSON
+    not_a_list: str | None = None  # a queue's key that holds something else
+
+
+class Release(Struct, frozen=True, omit_defaults=True):
+    """The end of a lease. `error` is set if its child crashed, with `running` tasks."""
+
+    lease: str
+    error: str | None = None
+    running: int = 0
+
+
+_read_upkeep = msgspec.json.Decoder(Upkeep).decode
+
+
+def run(link: Link, inputs: Mapping[int, Mapping[str, Any]]) -> dict[int, Upkeep | StoreError]:
+    replies = link.run_many([Call(shard, "upkeep", own) for shard, own in inputs.items()])
+    return {
+        shard: reply if isinstance(reply, StoreError) else _read_upkeep(reply)
+        for shard, reply in zip(inputs, replies, strict=True)
+    }
+
+
+def renew(link: Link, worker: str, leases: Iterable[str], lease_ms: int) -> list[StoreError]:
+    inputs = {"worker": worker, "leases": list(leases), "lease_ms": lease_ms}
+    calls = [Call(shard, "renew", inputs) for shard in range(len(link.topology.bases))]
+    return [reply for reply in link.run_many(calls) if isinstance(reply, StoreError)]
+
+
+def settling(shard: int, settled: Sequence[Report], releases: Sequence[Release]) -> Call:
+    """Its reply is how many of the releases it got to."""
+    headers, arguments = reports.pack(settled)
+    return Call(shard, "settle", {"reports": headers, "releases": releases}, arguments)
+
+
+def clearing_suspects(shard: int) -> Call:
+    """Its reply is whether there may be more."""
+    return Call(shard, "clear_suspects", {})
