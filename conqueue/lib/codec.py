@@ -113,6 +113,10 @@ def check_size(encoded: bytes, max_bytes: int, name: str) -> None:
         raise _too_large(name, max_bytes, len(encoded))
 
 
+def is_about_size(error: PayloadError) -> bool:
+    return "over MAX_PAYLOAD_BYTES (" in str(error)
+
+
 def _dump_large(value: object, max_bytes: int, name: str) -> bytes:
     if written := _dump_within(value, max_bytes, _GROWTH * len(_FIRST_BUFFER)):
         return bytes(written)

@@ -7,8 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct, field, structs
 
 from conqueue.lib import codec, values
-from conqueue.lib.config import BaseConfig
-from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.policy import PolicyOptions, read_overrides
 
 MAX_ID_CHARACTERS = 256
@@ -100,12 +99,12 @@ def with_meta(options: Options | None, meta: Mapping[str, Any]) -> Options:
 def encode_meta(meta: object) -> str:
     if not isinstance(meta, Mapping):
         values.refuse("meta", meta, "a dict, such as {'user': 7}")
-    if (
-        len(encoded := codec.encode(dict(meta), BaseConfig.MAX_PAYLOAD_BYTES, "meta"))
-        > MAX_META_BYTES
-    ):
-        raise ConfigError(f"meta is {len(encoded):,} bytes; keep it under {MAX_META_BYTES:,}.")
-    return encoded.decode()
+    try:
+        return codec.encode(dict(meta), MAX_META_BYTES, "meta").decode()
+    except PayloadError as error:
+        if not codec.is_about_size(error):
+            raise
+    raise ConfigError(f"meta is over {MAX_META_BYTES:,} bytes; put large values in the payload.")
 
 
 def id_of(task: str | HasId) -> str:

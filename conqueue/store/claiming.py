@@ -1,4 +1,4 @@
-"""The calls that a child makes: exchange, permit and update."""
+"""The calls that a child makes: exchange, survey, permit and update."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from conqueue.lib import layout
+from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.link import Link
+from conqueue.store.link import Call, Link
 from conqueue.store.pool import Pool
 from conqueue.store.reports import pack
 
@@ -81,6 +82,12 @@ def exchange(
     by_entry = dict(zip(keys[::2], keys[1::2], strict=True)) if keys else {}
     batch = Batch(shard, lease, call, queue, joined, entries, records, by_index, by_entry)
     return Answer("claimed", queue, batch)
+
+
+def survey(link: Link, shards: Sequence[int], **inputs: Any) -> list[set[str] | StoreError | None]:
+    """For each shard, the names that have tasks; None if the lease is not live there."""
+    replies = link.run_many([Call(shard, "survey", inputs) for shard in shards])
+    return [set(map(bytes.decode, one)) if isinstance(one, list) else one for one in replies]
 
 
 def permit(link: Link, queue: str, **inputs: Any) -> int:

@@ -48,10 +48,13 @@ def run(link: Link, inputs: Mapping[int, Mapping[str, Any]]) -> dict[int, Upkeep
     }
 
 
-def renew(link: Link, worker: str, leases: Iterable[str], lease_ms: int) -> list[StoreError]:
+def renew(
+    link: Link, shards: Sequence[int], worker: str, leases: Iterable[str], lease_ms: int
+) -> dict[int, StoreError]:
+    """Returns the shards that failed."""
     inputs = {"worker": worker, "leases": list(leases), "lease_ms": lease_ms}
-    calls = [Call(shard, "renew", inputs) for shard in range(len(link.topology.bases))]
-    return [reply for reply in link.run_many(calls) if isinstance(reply, StoreError)]
+    replies = link.run_many([Call(shard, "renew", inputs) for shard in shards])
+    return {s: r for s, r in zip(shards, replies, strict=True) if isinstance(r, StoreError)}
 
 
 def settling(shard: int, settled: Sequence[Report], releases: Sequence[Release]) -> Call:

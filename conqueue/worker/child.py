@@ -61,7 +61,7 @@ class Child:
         )
         self._forks = forks.depth
         self._worked_at = time.monotonic()
-        self._lost_descriptors = False
+        self._lost_descriptors = self._has_reopened = False
         self._retiring = False
         self._stopping = False
         self._abandoned = False
@@ -89,6 +89,7 @@ class Child:
         self.bell.ring()
 
     def interrupt(self) -> None:
+        self._check_descriptors()
         self._runner.interrupt()
 
     def _step(self) -> bool:
@@ -115,10 +116,16 @@ class Child:
     def _check_process(self) -> None:
         if forks.depth != self._forks:
             forks.end_copy(None)
-        if self._place and not self._lost_descriptors and not self._place.has_its_descriptors():
-            self._lost_descriptors = self._retiring = True
+        self._check_descriptors()
+        if self._lost_descriptors and not self._has_reopened:
+            self._has_reopened = self._retiring = True
             self.bell.reopen()
             self._intake.reconnect()
+
+    def _check_descriptors(self) -> None:
+        """Safe in a signal handler."""
+        if self._place and not self._lost_descriptors and not self._place.has_its_descriptors():
+            self._lost_descriptors = True
             advice = "A handler closed descriptors that are not its own, so its child is replaced."
             self._journal.write_trouble(Trouble("advice", advice))
 

@@ -1,6 +1,5 @@
 """The top of a child process: cuts it loose from its parent, then runs the loop."""
 
-import ctypes
 import fcntl
 import os
 import signal
@@ -41,7 +40,6 @@ class Wiring:
 def die_with_supervisor(lifeline: int) -> None:
     """Kill this process group when the supervisor's end of the pipe closes."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a handler may close the pipe
         # The kernel does it, so it works while a handler holds the GIL.
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
@@ -85,7 +83,7 @@ def leave_last_words(journal: Journal) -> None:
 
 
 def _watch_descriptors(wiring: Wiring, sender: logs.Sender) -> Callable[[], bool]:
-    """Returns a check that no handler has closed them all. The lifeline stands for the rest."""
+    """Returns a check that no handler has closed them. The lifeline stands for the rest."""
     inode = os.fstat(wiring.lifeline).st_ino
 
     def are_open() -> bool:
@@ -93,6 +91,11 @@ def _watch_descriptors(wiring: Wiring, sender: logs.Sender) -> Callable[[], bool
             if os.fstat(wiring.lifeline).st_ino == inode:
                 return True
         sender.disconnect()
+        if sys.platform == "linux":
+            import ctypes
+
+            # Only now, since it would end this process before the pipe could end its whole group.
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         return False
 
     return are_open

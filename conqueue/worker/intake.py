@@ -97,7 +97,7 @@ class Intake:
 
     def look_everywhere(self) -> None:
         for shard in self._shards.all:
-            shard.promising.update(self._names)
+            shard.may_have(self._names)
         self._limited.clear()
         self._look_at = time.monotonic() + self._look_seconds
 
@@ -110,6 +110,8 @@ class Intake:
             self.wait((), 0)  # more urgent work may have been announced meanwhile
         self._just_listened = False
         self._leave_crowd(None)
+        if self._sharded and room:
+            self._survey()
         batch, misses = None, Counter[tuple[int, str]]()
         while not batch and (visit := self._shards.next_visit(self._order(room))):
             shard, names = visit
@@ -152,7 +154,7 @@ class Intake:
         if messages is None or time.monotonic() >= self._look_at:
             return self.look_everywhere()
         for shard in messages:
-            self._shards.all[int(shard)].promising.update(self._names)
+            self._shards.all[int(shard)].may_have(self._names)
             self._limited.clear()
         return None
 
@@ -170,6 +172,25 @@ class Intake:
         channel = keys.channel(self._plan.settings.prefix, "wake", self._lease)
         self._link = Link(self._plan.topology, patience=0)
         self._wake_ups = Subscription(self._plan.topology, channel)
+
+    def _survey(self) -> None:
+        """Ask many shards at once. Visiting each for each queue in turn would take far too long."""
+        now = time.monotonic()
+        shards = [s for s in self._shards.all if s.unsurveyed and s.retry_at <= now]
+        if len(shards) < 2:
+            return  # a claim there tells as much
+        inputs = {"lease": self._lease, "names": self._names, "takes": self._takes}
+        numbers, awake = [shard.number for shard in shards], self._takes == "suspects"
+        found = claiming.survey(self._link, numbers, awake=awake, **inputs)
+        for shard, names in zip(shards, found, strict=True):
+            if isinstance(names, StoreError):
+                self._note_failure(shard, names)
+            elif names is None:
+                self._wait_for_lease(shard)
+            else:
+                shard.promising, shard.unsurveyed = names, False
+                if not shard.reports:
+                    self._note_call(shard.number, None)
 
     def _leave_crowd(self, batch: Batch | None) -> None:
         if self._crowd.size and not self._runner.companies() and not (batch and batch.has_suspects):
@@ -253,9 +274,7 @@ class Intake:
                 crowded_out=time.monotonic() < self._crowded_until or None,
             )
         except StoreError as error:
-            self._note_call(shard.number, error)
-            shard.promising.update(self._names)
-            shard.retry_at = time.monotonic() + _RETRY_SECONDS
+            self._note_failure(shard, error)
             return Answer("unreachable")
         if answer.word == "full":
             self._wait_for_room(shard)
@@ -265,6 +284,11 @@ class Intake:
             self._note_delivery(shard, sent, unsent)
             self._learn(shard, wants, answer)
         return answer
+
+    def _note_failure(self, shard: Shard, error: StoreError) -> None:
+        self._note_call(shard.number, error)
+        shard.may_have(self._names)
+        shard.retry_at = time.monotonic() + _RETRY_SECONDS
 
     def _note_call(self, source: object, error: StoreError | None) -> None:
         if error:
@@ -290,13 +314,17 @@ class Intake:
         if sent and self.delivered:
             self._runner.note_delivered()
 
+    def _wait_for_lease(self, shard: Shard) -> None:
+        # A new lease reaches the nodes one by one. Going ahead in some would upset priority.
+        now = time.monotonic()
+        for waiting in self._shards.all if now < self._new_until else [shard]:
+            waiting.retry_at = now + _LEASE_RETRY_SECONDS
+
     def _learn(self, shard: Shard, wants: list[Want], answer: Answer) -> None:
         if answer.word == "unleased":
-            # A new lease reaches the shards one by one. Going ahead in some would upset priority.
-            now = time.monotonic()
-            for waiting in self._shards.all if now < self._new_until else [shard]:
-                waiting.retry_at = now + _LEASE_RETRY_SECONDS
+            self._wait_for_lease(shard)
             return
+        shard.unsurveyed &= len(wants) < len(self._names)
         shard.answered = shard.call
         name = answer.queue and self._name_of(answer.queue)
         if self._sharded or answer.word == "empty":

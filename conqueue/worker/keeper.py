@@ -241,6 +241,8 @@ class Keeper:
             else:
                 lost.update(shard.granted.intersection(found.granted))
                 shard.granted = {self.worker, *leases}
+                if not shard.errands.ending_leases():  # which upkeep leaves out
+                    self._renewer.note_renewal(number, started)
                 self._learn(shard, found, inputs[number], started)
                 upkept.append(shard)
         if lost and started >= self._mention_loss_at:

@@ -1,6 +1,7 @@
 """One child process, as its supervisor holds it."""
 
 import os
+import select
 import signal
 import time
 from collections.abc import Callable, Sequence
@@ -81,6 +82,8 @@ class ChildProcess:
         log_output, log_pipe = os.pipe()
         self._journal = Journal(journal_file)
         self._killed = False
+        self._lifeline_poller: select.poll | None = select.poll()
+        self._lifeline_poller.register(self._lifeline, select.POLLERR)
         interrupt = partial(self.send, signals.INTERRUPT)
         self.monitor = Monitor(self._journal, keeper, collector.log, interrupt)
         own = (journal_file, lifeline, log_pipe)
@@ -102,6 +105,12 @@ class ChildProcess:
 
     def has_exited(self) -> bool:
         return self._process.poll() is not None
+
+    def check_lifeline(self) -> None:
+        """If a handler has closed it, the child must find another way to die with us."""
+        if self._lifeline_poller and self._lifeline_poller.poll(0):
+            self._lifeline_poller = None
+            self.send(signals.INTERRUPT)
 
     def send(self, number: int) -> None:
         if not self.has_exited():

@@ -1,9 +1,10 @@
-"""Renews a worker's leases, on a thread and connections that do nothing else.
+"""Renews a worker's leases when its upkeep is late, on a thread and connections of its own.
 
-So a lease never waits for an errand, a timer, a log or a fork. The keeper creates and ends them.
+So a lease never waits for an errand, a timer or a schedule. The keeper creates and ends them.
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterable
 
 from conqueue.lib import values
@@ -12,7 +13,7 @@ from conqueue.store.link import Link
 from conqueue.store.topology import Topology
 from conqueue.worker.troubles import Troubles
 
-_SECONDS = 1.0
+_LATE_SECONDS = 1.0
 
 
 class Renewer:
@@ -33,20 +34,28 @@ class Renewer:
         self._link = Link(
             topology, timeout=timeout, patience=0, connecting=self.connecting, insists=True
         )
+        self._renewed_at = [time.monotonic()] * len(topology.bases)
         self._closed = threading.Event()
         threading.Thread(target=self._run, name="conqueue-leases", daemon=True).start()
+
+    def note_renewal(self, shard: int, started: float) -> None:
+        self._renewed_at[shard] = started
 
     def close(self) -> None:
         self._closed.set()
 
     def _run(self) -> None:
         lease_ms = values.milliseconds(self._lease_seconds)
-        usual = seconds = min(_SECONDS, self._lease_seconds / 5)
+        allowed = min(_LATE_SECONDS, self._lease_seconds * 0.3)
         try:
-            while not self._closed.wait(seconds):
-                errors = upkeep.renew(self._link, self._worker, self._leases(), lease_ms)
-                self._troubles.note("renewal", errors[0] if errors else None)
-                seconds = usual / 4 if errors else usual
+            while not self._closed.wait(allowed / 4):
+                now = time.monotonic()
+                late = [shard for shard, at in enumerate(self._renewed_at) if now > at + allowed]
+                leases = self._leases() if late else ()
+                errors = upkeep.renew(self._link, late, self._worker, leases, lease_ms)
+                for shard in set(late) - errors.keys():
+                    self.note_renewal(shard, now)
+                self._troubles.note("renewal", next(iter(errors.values()), None))
         except Exception as error:
             self.fatal_error = error
         finally:

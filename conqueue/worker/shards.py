@@ -15,11 +15,16 @@ _STAY_SECONDS = 0.02
 class Shard:
     number: int
     promising: set[str]  # the queues that may have tasks; for the others a wake-up will come
+    unsurveyed: bool = True  # whether those are only a guess
     reports: list[Report] = field(default_factory=list)
     call: int = 0
     answered: int = 0
     asleep: bool = False
     retry_at: float = 0.0
+
+    def may_have(self, names: Iterable[str]) -> None:
+        self.promising.update(names)
+        self.unsurveyed = True
 
 
 class Shards:

@@ -144,6 +144,7 @@ class Supervisor:
                 child.kill()
             else:
                 child.monitor.check()
+                child.check_lifeline()
         if os.getpid() == 1:
             self._reap_orphans()
 

@@ -50,12 +50,16 @@ def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
     @app.on("task_failed")
     def report_failure(me: CurrentTask, error: BaseException) -> None:
         if task := find_task(me.type or "", app.settings.task_modules):
-            result, kind = running_result(task, me), type(error)
+            info, kind = me.info(), type(error)
+            result = to_result(task, info, alias)
             text = "".join(traceback.format_exception(error))
             last = TaskError(
                 exception_class_path=f"{kind.__module__}.{kind.__qualname__}", traceback=text
             )
-            _finish(sender, result, status=TaskResultStatus.FAILED, errors=[*result.errors, last])
+            # Redis has the error already if the task failed outside its attempt, as by a crash.
+            is_recorded = info.errors and info.errors[-1].attempt == me.attempt
+            errors = result.errors if is_recorded else [*result.errors, last]
+            _finish(sender, result, status=TaskResultStatus.FAILED, errors=errors)
 
     @app.around_task
     def tidy_connections() -> Iterator[None]:

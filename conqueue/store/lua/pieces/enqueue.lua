@@ -9,7 +9,9 @@ end
 
 -- A suspect waits apart, and keeps its key's slot: see suspects.lua.
 local function set_apart(task)
-  redis.call("ZADD", key.suspects .. task.queue, task.company + (task.crowd and 0.5 or 0), task.entry)
+  -- Within one company, those with a crowd come last, and each task goes to the front of its kind.
+  local place = (task.crowd and 0.9 or 0.4) - tonumber(new_ticket(), 16) % 4e8 / 1e9
+  redis.call("ZADD", key.suspects .. task.queue, string.format("%.9f", task.company + place), task.entry)
   redis.call("SADD", key.suspected, task.queue)
   wake_for_tasks(task.queue, 1)
   ask_for_upkeep()

@@ -16,8 +16,7 @@ end
 local function charge_share(roster, queue, tasks)
   local rosters = redis.call("HGET", key.queue .. queue, "rosters") or ""
   for name, rank, weight in rosters:gmatch("(%S+) (%S+) (%S+),") do
-    if name == roster and rank == "0" then
-      redis.call("ZADD", key.roster .. roster, "XX", "INCR", tasks / weight, queue)
-    end
+    local served = name == roster and rank == "0" and redis.call("ZSCORE", key.roster .. roster, queue)
+    if served then redis.call("ZADD", key.roster .. roster, served + tasks / weight, queue) end
   end
 end
