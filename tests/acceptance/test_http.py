@@ -202,3 +202,26 @@ def test_connections_to_many_hosts_do_not_pile_up(project, site):
         [child] = worker.children()
         ports = {connection.raddr.port for connection in psutil.Process(child).net_connections()}
         assert len(ports & {one.server_port for one in sites}) <= 11
+
+
+@pytest.mark.parametrize(
+    ("ending", "why"),
+    [
+        ("expires", "expired before it could start"),
+        ("is cancelled", "was cancelled"),
+        ("is cancelled as it runs", "was cancelled"),
+        ("loses its parent", "DependencyFailed: Its parent"),
+    ],
+)
+def test_a_request_that_ends_outside_its_handler_calls_back(project, site, add, ending, why):
+    site.answer("/work", (200, {}, trickle()))
+    parent = project.client().add_task("nobody")
+    options = {"expires": {"expires": 0.01}, "loses its parent": {"depends_on": parent}}
+    task = add({"n": 1}, delay=60 * ("runs" not in ending), **options.get(ending, {}))
+    project.start_worker(())
+    if "runs" in ending:
+        site.wait_for("/work")
+    (task if "cancelled" in ending else parent).cancel()
+    fields = site.wait_for("/done").fields
+    assert (fields["task"], fields["status"], fields["request"]["params"]) == (task.id, 0, {"n": 1})
+    assert why in fields["error"] and len(site.to("/done")) == 1

@@ -51,8 +51,7 @@ def test_unreadable_entries_fail_at_once_with_their_bytes(
     unreadable = [
         *[b'{"data": {"url": "htt', b'{"data": "\xff\xfe"}', b"null", b"", b"[1]", b'{"date": 1}'],
         b'{"data": ' + b"[" * 100_000 + b"]" * 100_000 + b"}",
-        # Every first byte but the one that is reserved for ids.
-        *[bytes([first]) + b"binary" for first in range(256) if first != 1],
+        *[bytes([first]) + b"binary" for first in range(256)],
     ]
     good = fast(len(unreadable))
     for entry, name in zip(unreadable, good, strict=True):

@@ -92,7 +92,8 @@ def test_a_tick_replaces_a_task_that_waits_to_retry(project, client, ledger):
     project.start_worker()
     first = client.get_task(wait_until(lambda: client.schedules()[0].last_task_id))
     ledger.wait_for("start", count=3)
-    assert (first.status(), client.queue("jobs").stats().scheduled <= 1) == ("cancelled", True)
+    wait_until(lambda: first.status() == "failed")
+    assert (first.info().attempts, client.queue("jobs").stats().scheduled <= 1) == (1, True)
 
 
 def test_a_schedule_is_replaced_run_and_removed_by_name(project, client):

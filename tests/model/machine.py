@@ -1,9 +1,8 @@
-"""Drives the store's scripts in random order, some twice, and compares Redis with the model."""
+"""Drives the store's scripts in random order, with mishaps, and compares Redis with a model."""
 
 import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from unittest import mock
 
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -11,15 +10,15 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from conqueue import Conqueue, TaskNotFound
 from conqueue.lib.layout import split_entries
 from conqueue.lib.outcomes import Outcome, Report
+from conqueue.lib.records import LISTED
 from conqueue.store import claiming
-from conqueue.store.route import Route
 from tests.model.model import CRASH_RETRIES, Model, Task
 from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, successes
 from tests.support.settings import configuration
 
 MINUTE_MS = 60_000
 LIMITS = [{}, {"max_running_per_key": 2}, {"ordered": True}, {"max_running": 3}]
-VERBS = ["succeed"] * 3 + ["retry", "later", "fail", "hand_back", "crash"]
+VERBS = ["succeed"] * 3 + ["retry", "later", "fail", "hand_back", "interrupt", "cancel", "crash"]
 twice, pick, children = st.booleans(), st.integers(0, 50), st.integers(0, 2)
 
 
@@ -31,19 +30,24 @@ class Claim:
 
 
 class Store(RuleBasedStateMachine):
-    def __init__(self, server):
+    def __init__(self, server, mishaps):
         super().__init__()
         self.redis = server.connection
         self.redis.flushall()
-        self.app = Conqueue(configuration(REDIS_URL=server.url, CRASH_RETRIES=CRASH_RETRIES))
+        self._mishaps = mishaps
+        self.app = Conqueue(configuration(REDIS_URL=mishaps.url, CRASH_RETRIES=CRASH_RETRIES))
         self.client = self.app.client()
         self.children = [Driver(self.app, f"worker{number}.1") for number in range(3)]
         self.claims = []  # stale ones too
         self.results = 0
 
-    @initialize(limits=st.sampled_from(LIMITS))
-    def start_busy(self, limits):
+    def mishaps(self, twice):
+        return self._mishaps.around_scripts(twice, self._find_tasks)
+
+    @initialize(limits=st.sampled_from(LIMITS), has_channels=st.booleans())
+    def start_busy(self, limits, has_channels):
         """Hypothesis leaves out some rules in each run, so none may depend on another for work."""
+        self._mishaps.allow_channels(has_channels)
         self.model = Model(limits)
         self.children[0].limit(**limits)
         for key in ("a", None, "b"):
@@ -62,7 +66,7 @@ class Store(RuleBasedStateMachine):
 
     @rule(count=st.integers(1, 4), key=st.sampled_from([None, "a", "b"]), twice=twice)
     def add_plain(self, count, key, twice):
-        with repeating(twice):
+        with self.mishaps(twice):
             for task in self.client.add_tasks("jobs", range(count), key=key):
                 self.model.add(Task(task.id, key))
 
@@ -81,7 +85,7 @@ class Store(RuleBasedStateMachine):
         expires = timing == "expires" and not parents
         options = {"key": key, "unique": unique, "depends_on": parents, "meta": {}}
         options |= {"delay": 60 * (timing == "delayed"), "expires": 7200 if expires else None}
-        with repeating(twice):
+        with self.mishaps(twice):
             added = self.client.add_task(
                 "jobs", allow_failure=allow_failure and bool(parents), **options
             )
@@ -107,18 +111,17 @@ class Store(RuleBasedStateMachine):
             "holding": self._holding(child),
         }
         if reply_is_lost:
-            with repeating(True):
+            with self.mishaps(True):
                 assert child.exchange(**inputs).word == "repeated"
             child.exchange(holding=inputs["holding"])
-        elif batch := child.claim(**inputs):
-            alone = serial or any(details.alone for details in batch.details.values())
-            self.claims.append(claim := Claim(child, batch, alone))
+        elif batch := self._claim(child, inputs):
+            self.claims.append(claim := Claim(child, batch, serial))
             for entry in batch.entries:
                 task = self.model.tasks[entry[1:].decode()]
                 assert task in self.model.may_be_claimed()
+                assert len(batch.entries) <= (task.company or count)
                 self.model.start(task, claim)
         elif self.model.may_be_claimed():
-            # Only a repeat crasher is ever held back, and the model never lets one come about.
             raise AssertionError("a task that could run was not claimed")
         self._permit(child)
 
@@ -141,7 +144,7 @@ class Store(RuleBasedStateMachine):
                 report.outcomes += success.outcomes
             else:
                 report.outcomes.append(Outcome(batch.entries[index], verb, MINUTE_MS, ERROR))
-        with repeating(twice):
+        with self.mishaps(twice):
             if by_supervisor:
                 claim.child.settle_as_supervisor(report)
             else:
@@ -155,17 +158,33 @@ class Store(RuleBasedStateMachine):
     @rule(child=children, how=st.sampled_from(["reaped", "crashed", "stopped"]), twice=twice)
     def lose_a_child(self, child, how, twice):
         child, other = self.children[child], self.children[child - 1]
-        with repeating(twice):
+        with self.mishaps(twice):
             if how == "reaped":
                 other.reap(child)
             else:
                 child.release(DEATH if how == "crashed" else None)
-        for claim in [claim for claim in self.claims if claim.child is child]:
-            held = self.model.held_by(claim)
-            blamed = "crash" if claim.serial and len(held) == 1 else "suspect"
-            for task in held:
-                self.model.settle(task, claim, "hand_back" if how == "stopped" else blamed)
+        held = {claim: self.model.held_by(claim) for claim in self.claims if claim.child is child}
+        in_all = sum(map(len, held.values()))
+        for claim, tasks in held.items():
+            for task in tasks:
+                if how == "stopped":
+                    self.model.settle(task, claim, "hand_back" if claim.serial else "interrupt")
+                else:
+                    company = len(tasks) if claim.serial else in_all
+                    self.model.die(task, claim, company, how == "reaped", only=in_all == 1)
         child.upkeep()  # it was only frozen, and carries on
+
+    @rule(child=children, how=st.sampled_from(["reaped", "crashed"]), serial=st.booleans())
+    def die_again_and_again(self, child, how, serial):
+        for _ in range(3):
+            self.claim(child, 4, serial, reply_is_lost=False)
+            self.lose_a_child(child, how, twice=False)
+
+    @rule(twice=twice)
+    def clear_suspects(self, twice):
+        with self.mishaps(twice):
+            self.children[0].link.run(0, "clear_suspects")
+        self.model.clear_suspects()
 
     @precondition(lambda self: self.model.tasks)
     @rule(task=pick, action=st.sampled_from(["cancel", "retry", "watch"]), twice=twice)
@@ -173,7 +192,7 @@ class Store(RuleBasedStateMachine):
         tasks = self.model.with_status("failed") if action == "retry" else []
         tasks = tasks or list(self.model.tasks.values())
         task = tasks[task % len(tasks)]
-        with repeating(twice):
+        with self.mishaps(twice):
             if action == "watch":
                 self.children[0].link.run(0, "look_up", id=task.id, skip={}, watcher="someone")
             else:
@@ -183,7 +202,7 @@ class Store(RuleBasedStateMachine):
 
     @rule(expire=st.booleans(), twice=twice)
     def let_time_pass(self, expire, twice):
-        with repeating(twice):
+        with self.mishaps(twice):
             self.children[0].upkeep(skip_ms=2 * MINUTE_MS)
             self.model.promote()
             if expire:
@@ -198,17 +217,18 @@ class Store(RuleBasedStateMachine):
     @rule(twice=twice, really=st.integers(0, 3))
     def purge(self, twice, really):
         if really == 0:
-            with repeating(twice):
+            with self.mishaps(twice):
                 self._purge()
 
     @invariant()
     def each_task_is_in_exactly_one_place(self):
-        places = defaultdict(list)
-        for place, entries in self._places():
-            for entry in entries:
-                places[entry.partition(b"\x01")[2].decode()].append(place)
-        live = ("queued", "running", "scheduled", "waiting", "failed")
-        assert dict(places) == {task.id: [task.status] for task in self.model.with_status(*live)}
+        assert self._find_tasks() == {t.id: [t.status] for t in self.model.with_status(*LISTED)}
+
+    @invariant()
+    def the_counts_are_exact(self):
+        stats = self.client.queue("jobs").stats()
+        for status in LISTED:
+            assert getattr(stats, status) == len(self.model.with_status(status)), status
 
     @invariant()
     def each_task_reads_as_the_model_says(self):
@@ -252,6 +272,17 @@ class Store(RuleBasedStateMachine):
             for task in self.model.with_status("purging"):
                 self.model.end(task, "purged")
 
+    def _claim(self, child, inputs):
+        with self.mishaps(twice=False):
+            return child.claim(**inputs)
+
+    def _find_tasks(self):
+        places = defaultdict(list)
+        for place, entries in self._places():
+            for entry in entries:
+                places[entry.partition(b"\x01")[2].decode()].append(place)
+        return dict(places)
+
     def _holding(self, child):
         claims = [claim for claim in self.claims if claim.child is child]
         return {
@@ -261,7 +292,8 @@ class Store(RuleBasedStateMachine):
 
     def _permit(self, child, wanted=0):
         running = sum(task.claim.child is child for task in self.model.with_status("running"))
-        return "max_running" in self.model.limits and child.permit(wanted, running)
+        with self.mishaps(twice=False):
+            return "max_running" in self.model.limits and child.permit(wanted, running)
 
     def _permits_held(self):
         return sum(
@@ -271,20 +303,9 @@ class Store(RuleBasedStateMachine):
     def _places(self):
         for name in ("conqueue:jobs", "conqueue#line:jobs a", "conqueue#line:jobs b"):
             yield "queued", self.redis.lrange(name, 0, -1)
+        yield "queued", self.redis.zrange("conqueue#suspects:jobs", 0, -1)
         yield "failed", self.redis.lrange("conqueue:jobs:failed", 0, -1)
         for place in ("scheduled", "waiting"):
             yield place, self.redis.zrange(f"conqueue#{place}:jobs", 0, -1)
         for claim in self.redis.hvals("conqueue#claims"):
             yield "running", split_entries(claim)
-
-
-def repeating(twice):
-    """Within it, every script runs twice, as when its first reply is lost."""
-    evaluate = Route.evaluate
-
-    def evaluate_again(route, name, arguments):
-        if twice:
-            evaluate(route, name, arguments)
-        return evaluate(route, name, arguments)
-
-    return mock.patch.object(Route, "evaluate", evaluate_again)

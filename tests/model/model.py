@@ -21,6 +21,10 @@ class Task:
     cancelled: bool = False  # while it was claimed
     keeps_its_place: bool = False
     crashes: int = 0
+    deaths: int = 0  # for which it was not charged
+    company: int | None = None  # while it is a suspect
+    alone_in_its_worker: bool = False
+    cleared: bool = False
     pending: list[str] = field(default_factory=list)
     result: object = None
 
@@ -42,11 +46,12 @@ class Model:
 
     def may_be_claimed(self):
         cap = 1 if self.limits.get("ordered") else self.limits.get("max_running_per_key", 99)
-        return [t for t in self.with_status("queued") if not t.key or self.slots(t.key) < cap]
+        queued = self.with_status("queued")
+        return [t for t in queued if t.company or not t.key or self.slots(t.key) < cap]
 
     def slots(self, key):
         return sum(
-            t.key == key and (t.status == "running" or t.keeps_its_place)
+            t.key == key and (t.status == "running" or t.keeps_its_place or t.company is not None)
             for t in self.tasks.values()
         )
 
@@ -63,9 +68,10 @@ class Model:
         if task.claim is not claim:
             return  # a stale owner changes nothing
         task.claim = None
-        task.expires &= verb in ("hand_back", "suspect")
-        task.crashes += verb == "crash"
-        if task.cancelled:
+        task.expires &= verb == "hand_back"
+        if verb == "crash":
+            task.crashes, task.company = task.crashes + 1, 1
+        if task.cancelled or verb == "cancel":
             self.end(task, "cancelled")
         elif verb == "succeed":
             task.result = result
@@ -73,10 +79,28 @@ class Model:
         elif verb == "fail" or task.crashes > CRASH_RETRIES:
             self.end(task, "failed")
         elif verb in ("retry", "later"):
+            self._acquit(task)
             task.status = "scheduled"
             task.keeps_its_place = bool(task.key and self.limits.get("ordered"))
         else:
             task.status = "queued"
+
+    def die(self, task, claim, company, whole_worker, only):
+        """Its child, which is its worker's only one, died with `company` tasks."""
+        isolated = task.company == 1 and task.alone_in_its_worker
+        if isolated or (only and task.deaths) if whole_worker else company == 1:
+            return self.settle(task, claim, "crash")
+        task.deaths += 1
+        if task.deaths > (2 if whole_worker else 1):
+            task.company = -(-min(task.company or company, company) // (4 if claim.serial else 2))
+            task.alone_in_its_worker |= whole_worker and (claim.serial or task.company == 1)
+        return self.settle(task, claim, "interrupt")
+
+    def clear_suspects(self):
+        for task in self.with_status("queued"):
+            if task.company and not task.crashes and not task.cleared:
+                task.cleared = True
+                self._acquit(task)
 
     def cancel(self, task):
         if task.status in ENDED or task.cancelled:
@@ -91,7 +115,7 @@ class Model:
     def retry(self, task):
         if task.status != "failed":
             return False
-        task.crashes, task.status = 0, "queued"
+        task.crashes, task.cleared, task.status = 0, False, "queued"
         if task.unique:
             self._unique.setdefault((task.key, task.unique), task.id)
         if task.pending:
@@ -104,10 +128,14 @@ class Model:
 
     def end(self, task, status):
         task.status, task.keeps_its_place, task.expires = status, False, False
+        self._acquit(task)
         self._free_unique(task)
         for dependent in self.with_status("waiting"):
             if task.id in dependent.pending:
                 self._hear(dependent, task)
+
+    def _acquit(self, task):
+        task.deaths, task.company, task.alone_in_its_worker = 0, None, False
 
     def _wait_or_go(self, task):
         task.pending = list(task.parents)

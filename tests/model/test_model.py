@@ -6,8 +6,9 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from conqueue.store import scripts
+from conqueue.store import access, scripts
 from tests.model.machine import Store
+from tests.model.mishaps import Mishaps, commands_of, set_aside_publish
 
 EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 80))
 
@@ -22,12 +23,24 @@ def run(server, *phases):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    run_state_machine_as_test(lambda: Store(server), settings=seeded)
+    mishaps = Mishaps(server)
+    run_state_machine_as_test(lambda: Store(server, mishaps), settings=seeded)
+    return mishaps.tried
 
 
 @pytest.mark.timeout(120 + EXAMPLES)
 def test_the_store_does_what_the_model_does(redis_server):
-    run(redis_server, Phase.generate, *[Phase.shrink] * ("MODEL_EXAMPLES" in os.environ))
+    tried = run(redis_server, Phase.generate, *[Phase.shrink] * ("MODEL_EXAMPLES" in os.environ))
+    for script in ("add_plain", "add", "exchange", "settle", "upkeep", "cancel", "retry", "sweep"):
+        assert tried[script] == set(set_aside_publish(commands_of(script, redis_server))), script
+
+
+def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monkeypatch, request):
+    monkeypatch.setattr(access, "check_for", lambda source: "")
+    scripts.script.cache_clear()
+    request.addfinalizer(scripts.script.cache_clear)
+    with pytest.raises(AssertionError):
+        run(redis_server, Phase.generate)
 
 
 @pytest.mark.parametrize(
@@ -35,12 +48,14 @@ def test_the_store_does_what_the_model_does(redis_server):
     [
         ("settle", "if held[entry] then full().apply", "if true then full().apply"),
         ("take_keyed", "running >= running_cap(rules)", "running > running_cap(rules)"),
+        ("suspects", "(serial and 4 or 2)", "1"),
         ("once", "tonumber(call) >= args.call", "tonumber(call) > args.call"),
         ("finish", "  free_unique(task)\n  tell_watchers", "  tell_watchers"),
     ],
     ids=[
         "a stale owner settles",
         "a limit is off by one",
+        "suspects are not narrowed",
         "a repeat runs",
         "a unique string leaks",
     ],

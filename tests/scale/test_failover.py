@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -131,3 +132,26 @@ def test_work_goes_on_in_the_other_shards_while_a_node_is_down(project, folder, 
         tasks = [client.add_task("jobs", str(number)) for number in range(48)]
         assert [task.result(timeout=30) for task in tasks] == [str(n) for n in range(48)]
         assert lost not in {cluster.owner(shard_in_id(task.id)) for task in tasks}
+
+
+def test_an_unsure_add_that_is_repeated_stays_unsure_while_the_replica_is_cut_off(project, pair):
+    _, replica = pair
+    client = project.client()
+    client.add_task("jobs", "before", key="here")
+    replica.freeze()
+    for _ in range(2):
+        with pytest.raises(StoreError, match="0 of 1 replicas confirmed") as raised:
+            client.add_task("jobs", "once", key="here", task_id="invoice")
+        assert raised.value.unsure == ["invoice"]
+
+
+def test_one_id_that_is_added_at_once_with_different_keys_is_stored_once(project, cluster):
+    client = project.client(REDIS_URL=cluster.url)
+    with ThreadPoolExecutor(8) as threads:
+        for task_id in map(str, range(20)):
+            adds = [
+                threads.submit(client.add_task, "jobs", key=f"key {n}", task_id=task_id)
+                for n in range(8)
+            ]
+            assert {add.result().id for add in adds} == {task_id}
+    assert len(client.queue("jobs")) == 20

@@ -9,16 +9,14 @@ from tests.acceptance.actions import echo
 from tests.support.security import Security
 from tests.support.topologies import Cluster, Sentinels, Servers
 
+SET_UPS = {"": Servers, "+sentinel": Sentinels, "+cluster": Cluster}
+
 
 @pytest.mark.parametrize("tls", [False, True], ids=["plain", "tls"])
-@pytest.mark.parametrize(
-    "kind", ["", "+sentinel", "+cluster"], ids=["single", "sentinel", "cluster"]
-)
+@pytest.mark.parametrize("kind", SET_UPS, ids=["single", "sentinel", "cluster"])
 def test_logins_work_and_wrong_ones_do_not(project, folder, kind, tls):
     security = Security(folder, tls=tls)
-    with {"": Servers, "+sentinel": Sentinels, "+cluster": Cluster}[kind](
-        folder, security
-    ) as servers:
+    with SET_UPS[kind](folder, security) as servers:
         hosts = servers.start().hosts if kind else servers.add().address
 
         def url(login, trusted=True):
@@ -39,6 +37,40 @@ def test_logins_work_and_wrong_ones_do_not(project, folder, kind, tls):
         with pytest.raises(StoreError, match="refused the login") as raised:
             project.client(REDIS_URL=url(":wrong-secret")).add_task("jobs", 1)
         assert "wrong-secret" not in str(raised.value)
-        if tls and not kind:
-            with pytest.raises(StoreError, match="CERTIFICATE_VERIFY_FAILED"):
+        if tls:
+            with pytest.raises(StoreError, match=r"TLS handshake.*CERTIFICATE_VERIFY_FAILED"):
                 project.client(REDIS_URL=url(as_user, trusted=False)).add_task("jobs", 1)
+
+
+PROVIDER = """
+    from redis.credentials import CredentialProvider
+    from tests.acceptance.actions import echo
+
+    class Tokens(CredentialProvider):
+        def get_credentials(self):
+            if not Ledger().gate_is_open("tokens"):
+                raise RuntimeError("the token service is down")
+            return {login!r}
+
+    class WithTokens(Configuration):
+        REDIS_SERVER_INFO = {{"credential_provider": Tokens()}}
+
+    worker = Conqueue(WithTokens).worker()
+    worker.register_task("jobs", echo)
+    worker.listen_tasks()
+"""
+
+
+@pytest.mark.parametrize("kind", SET_UPS, ids=["single", "sentinel", "cluster"])
+def test_a_credential_provider_logs_in_and_its_failure_is_an_outage(project, ledger, folder, kind):
+    security = Security(folder, tls=False)
+    with SET_UPS[kind](folder, security) as servers:
+        place = servers.start().hosts if kind else servers.add().address
+        place += "/main" if kind == "+sentinel" else ""
+        source = PROVIDER.format(login=(security.user, security.user_password))
+        project.configure(REDIS_URL=f"redis{kind}://{place}")
+        worker = project.start_script(source)
+        worker.wait_for_output("credential_provider failed.*the token service is down")
+        ledger.open_gate("tokens")
+        client = project.client(REDIS_URL=f"redis{kind}://:{security.password}@{place}")
+        assert client.add_task("jobs", 1).result(timeout=20) == 1

@@ -50,7 +50,7 @@ class Driver:
         usual = {"answered": self.answered, "holding": {}, "wants": wants, "slept_on": ()}
         usual |= {"serial": True, "takes": "all", "crowd": 1}
         answer = claiming.exchange(self.link, 0, self.lease, self.call, reports, **usual | inputs)
-        if heard and answer.word not in ("repeated", "unleased"):
+        if heard and answer.word not in ("repeated", "unleased", "full"):
             self.answered = self.call
         return answer
 

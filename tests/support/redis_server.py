@@ -42,7 +42,7 @@ class RedisServer:
         self._raw.close()
         self._reservation.close()
 
-    def start(self):
+    def start(self, *, wait_for_data=True):
         """Start, with the data that `stop` saved."""
         # A save point that never falls due, because Redis saves on TERM only if it has one.
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "86400 1"]
@@ -50,7 +50,7 @@ class RedisServer:
             ["redis-server", *self._config, *options, "--logfile", "redis.log", *self._arguments],
             cwd=self.folder,
         )
-        wait_until(self._answers)
+        wait_until(lambda: self._answers(wait_for_data))
 
     def stop(self):
         self._process.terminate()
@@ -78,12 +78,14 @@ class RedisServer:
         ran, waited, _ = Path(f"/proc/{self._process.pid}/schedstat").read_text().split()
         return int(ran) / 1e9, int(waited) / 1e9
 
-    def _answers(self):
+    def _answers(self, with_data):
         assert self._process.poll() is None, f"redis-server exited; see {self.folder}/redis.log"
         try:
             return self.connection.ping()
         except redis.AuthenticationError:
             return True
+        except redis.BusyLoadingError:
+            return not with_data
         except redis.ConnectionError:
             return False
 

@@ -23,6 +23,9 @@ class Servers(ExitStack):
         server = RedisServer(folder, *arguments, security=self._security, **options)
         return self.enter_context(server)
 
+    def reserve_port(self):
+        return self.enter_context(reserve_port()).getsockname()[1]
+
 
 class Cluster(Servers):
     def start(self, *, replicas=False, node_timeout_ms=60_000):
@@ -67,7 +70,7 @@ class Cluster(Servers):
             node.call("CLUSTER", "SETSLOT", slot, "NODE", target_id)
 
     def _add_node(self):
-        bus = self.enter_context(reserve_port()).getsockname()[1]
+        bus = self.reserve_port()
         node = self.add(
             *("--cluster-enabled", "yes", "--cluster-port", str(bus), *QUICK_SYNC),
             *("--cluster-require-full-coverage", "no", "--cluster-replica-validity-factor", "0"),

@@ -123,7 +123,7 @@ def test_every_way_to_add_refuses(app):
     assert_refused(lambda: client.add_job(Report("", {"a": value})))
     assert_refused(lambda: client.add_call("jobs", {"type": "report", "args": value}))
     assert_refused(lambda: client.add_schedule("tick", every=60, queue="jobs", data=value))
-    assert_refused(lambda: client.add_task("jobs", meta={"a": value}), "meta is over")
+    assert_refused(lambda: client.add_task("jobs", meta={"a": value}), "meta is over", ConfigError)
     assert client.stats() == []
 
 

@@ -1,0 +1,88 @@
+"""Whatever Redis refuses, no script stops between two writes."""
+
+from pathlib import Path
+
+import pytest
+import redis
+
+from conqueue import Conqueue, StoreError
+from conqueue.store import access, scripts
+from tests.model.mishaps import commands_of, set_aside_publish
+from tests.store.driver import Driver, payloads
+from tests.support.redis_server import RedisServer
+from tests.support.settings import configuration
+
+SCRIPTS = sorted(path.stem for path in Path(scripts.__file__).with_name("lua").glob("*.lua"))
+
+
+def app_of(server, *rules):
+    server.call("ACL", "SETUSER", "app", "on", ">pw", *rules)
+    return Conqueue(configuration(REDIS_URL=f"redis://app:pw@{server.address}"))
+
+
+def test_every_script_that_writes_first_checks_each_of_its_commands(redis_server):
+    redis_server.call("ACL", "SETUSER", "app", "on", ">pw", "~*", "+@all")
+    writes = {name.decode().upper() for name in redis_server.call("ACL", "CAT", "write")}
+    with redis.Redis("127.0.0.1", redis_server.port, username="app", password="pw") as user:
+        for name in SCRIPTS:
+            commands = set_aside_publish(commands_of(name, redis_server))
+            assert set(commands) <= access.COMMANDS.keys(), name
+            for command in commands if writes & set(commands) else ():
+                redis_server.call("ACL", "SETUSER", "app", "+@all", f"-{command}")
+                with pytest.raises(redis.exceptions.NoPermissionError, match=f"needs {command} "):
+                    user.eval(scripts.script(name).source, 1, "conqueue#meta", "{}")
+    assert redis_server.call("DBSIZE") == 0
+
+
+@pytest.mark.parametrize("keys", [["~conqueue#*"], ["~conqueue#meta", "~conqueue:*"]])
+def test_a_user_who_has_only_some_of_our_keys_stores_nothing(redis_server, keys):
+    with pytest.raises(StoreError, match=r"on the keys ~conqueue\*") as raised:
+        app_of(redis_server, "+@all", *keys).client().add_task("jobs", 1)
+    assert (raised.value.unsure, redis_server.call("KEYS", "*tasks")) == ([], [])
+
+
+def test_a_command_that_was_renamed_away_is_named(tmp_path):
+    with RedisServer(tmp_path, "--rename-command", "SPOP", "") as server:
+        with pytest.raises(StoreError, match="lacks SPOP") as raised:
+            Conqueue(configuration(REDIS_URL=server.url)).client().add_task("jobs", 1)
+        assert (raised.value.unsure, server.call("EXISTS", "conqueue:jobs")) == ([], 0)
+
+
+def test_a_producer_with_no_channels_leaves_the_wake_up_to_the_worker(redis_server):
+    app = app_of(redis_server, "~*", "+@all")
+    child = Driver(Conqueue(configuration(REDIS_URL=redis_server.url)), "worker.1")
+    assert child.claim() is None
+    app.client().add_task("jobs", 1)
+    assert redis_server.call("SMEMBERS", "conqueue#sleepers:jobs") == [b"worker.1"]
+
+
+def test_a_script_that_fails_after_a_write_leaves_its_add_unsure(redis_server):
+    client = Conqueue(configuration(REDIS_URL=redis_server.url)).client()
+    redis_server.call("SET", "conqueue#sleepers:jobs", "no set")
+    with pytest.raises(StoreError, match="WRONGTYPE") as raised:
+        client.add_task("jobs", 1)
+    assert raised.value.unsure == list(client.queue("jobs").task_ids())
+
+
+@pytest.mark.parametrize("options", [{}, {"meta": {}}], ids=["plain", "own hash"])
+def test_an_add_to_a_key_that_is_no_list_is_refused_and_changes_nothing(client, child, options):
+    child.redis("SET", "conqueue:jobs", "someone else's")
+    with pytest.raises(StoreError, match="conqueue:jobs is not a list") as raised:
+        client.add_task("jobs", 1, **options)
+    assert (raised.value.unsure, child.redis("GET", "conqueue:jobs")) == ([], b"someone else's")
+
+
+def test_tasks_wait_while_their_lists_hold_something_else(client, child):
+    back, failing = client.add_tasks("jobs", ["back", "failing"])
+    batch = child.claim(2)
+    for name in ("conqueue:jobs", "conqueue:jobs:failed"):
+        child.redis("SET", name, "someone else's")
+    child.settle(batch, "hand_back", only=slice(1))
+    child.settle(batch, "fail", only=slice(1, 2))
+    assert (child.claim(), child.upkeep().not_a_list) == (None, "conqueue:jobs")
+    assert (back.status(), failing.status()) == ("scheduled", "failed")
+
+    assert child.redis("DEL", "conqueue:jobs", "conqueue:jobs:failed") == 2
+    child.upkeep(skip_ms=6000)
+    assert payloads(child.claim()) == ["back"]
+    assert list(client.queue("jobs").tasks("failed")) == [failing]
