@@ -1,63 +1,53 @@
-"""Run a mixed load through random faults, on a single Redis and then on a Cluster.
+"""Run a mixed load through spells of faults, at the default settings and over slow links.
 
-The exit status is 0 only if no task was lost and a fault explains each repeat.
+The exit status is 0 only if the audit finds no problem. Times are seconds since a run began.
 """
 
 import argparse
-import random
+import signal
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from tests.chaos.audit import audit
-from tests.chaos.faults import Fleet, OnCluster, OnOneRedis
-from tests.chaos.load import Producer
-from tests.support.project import Project
-
-# Random kills are nobody's fault, so no task may fail for them.
-SETTINGS = {"LEASE_SECONDS": 3, "CRASH_RETRIES": 1000, "RESULT_TTL": 30}
-SETTINGS |= {"QUEUES": {"keyed": {"max_running_per_key": 2}}, "RETRY_BACKOFF": (0.1, 1)}
+ROOT = Path(__file__).parents[2]
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it ends what it started
+    parser = make_parser()
+    options = parser.parse_args()
+    package = options.package.resolve() / "conqueue"
+    if not (package / "__init__.py").is_file():
+        parser.error(f"{options.package} has no package conqueue; name the top of a checkout")
+    if options.keep and options.keep.exists() and any(options.keep.iterdir()):
+        parser.error(f"{options.keep} is not empty; name a new folder")
+
+    with tempfile.TemporaryDirectory(prefix="conqueue-chaos-") as scratch:
+        # Only the package is put on the path, since the other checkout has tests of its own.
+        (library := Path(scratch, "library")).mkdir()
+        (library / "conqueue").symlink_to(package)
+        sys.path.insert(0, str(library))
+        from tests.chaos.faults import FAULTS  # these import the package
+        from tests.chaos.report import run_and_report
+
+        if unknown := set(options.only or ()) - {*FAULTS, "none"}:
+            parser.error(f"--only has {', '.join(unknown)}; choose from {', '.join(FAULTS)}, none")
+        options.only = options.only or FAULTS
+        return run_and_report((options.keep or Path(scratch)).resolve(), [library, ROOT], options)
+
+
+def make_parser():
     parser = argparse.ArgumentParser(prog="tools/chaos", description=__doc__)
-    parser.add_argument("--seed", type=int, default=1, help="picks the faults and the load")
-    parser.add_argument("--seconds", type=float, default=60, help="of load, over both set-ups")
-    parser.add_argument("--rate", type=int, default=5000, help="tasks a second, at most")
-    arguments = parser.parse_args()
-
-    findings = []
-    for setup in (OnOneRedis, OnCluster):
-        with tempfile.TemporaryDirectory(prefix="conqueue-chaos-") as folder:
-            findings.append(found := run(setup, Path(folder), arguments))
-        print(f"{setup.title}:\n{found}\n", flush=True)
-    print(f"In all, with seed {arguments.seed}:\n{findings[0] + findings[1]}")
-    return any(found.problems for found in findings)
-
-
-def run(setup, folder, arguments):
-    chance = random.Random(arguments.seed)
-    with setup(folder) as store, Project(folder, REDIS_URL=store.url, **SETTINGS) as project:
-        project.shows_output = False
-        fleet, client = Fleet(project, store, chance), project.client()
-        with Producer(client, arguments.seed, arguments.rate) as producer:
-            fleet.cause_faults(until=time.monotonic() + arguments.seconds / 2)
-        drained = wait_until_drained(client)
-        left = [stats for stats in client.stats() if not drained or stats.failed]
-    return audit(folder, producer, fleet.faults, left)
-
-
-def wait_until_drained(client):
-    """Gives up once nothing has changed for longer than any recovery should take."""
-    last, deadline = None, None
-    while left := sum(s.queued + s.running + s.scheduled + s.waiting for s in client.stats()):
-        if left != last:
-            last, deadline = left, time.monotonic() + 30
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.1)
-    return True
+    add = parser.add_argument
+    add("--seed", type=int, default=1, help="picks the faults and the load")
+    add("--seconds", type=float, default=240, help="of load, over all set-ups; at least a spell")
+    add("--rate", type=int, default=1000, help="tasks a second, at most")
+    add("--pool", type=int, default=32, help="children in the largest worker")
+    add("--setup", choices=["single", "cluster", "both"], default="both")
+    add("--only", nargs="+", metavar="FAULT", help="such as deploy, stall-log, crash or none")
+    add("--package", type=Path, default=ROOT, metavar="FOLDER", help="another checkout to test")
+    add("--keep", type=Path, metavar="FOLDER", help="for the ledgers, logs and every problem")
+    return parser
 
 
 sys.exit(main())

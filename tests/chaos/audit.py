@@ -1,109 +1,166 @@
-"""Compares the ledger with what was accepted, and with the faults."""
+"""Holds a run's evidence against the product's promises."""
 
+import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from itertools import pairwise
 
-from tests.chaos.load import MARK
+from conqueue import BaseConfig
+from tests.chaos.evidence import Kind
+from tests.chaos.findings import Findings, Problem, describe_fault, describe_run
+from tests.chaos.handlers import FATAL_VICES, MAX_RUNNING
+from tests.chaos.timeline import LEASE_SECONDS, Timeline
 
-# How long before a fault a task may have ended with its outcome not yet safe: in a process, for
-# as long as Redis can be away here; on a primary, until it is replicated.
-UNSETTLED_SECONDS = 10
-UNREPLICATED_SECONDS = 1
-
-
-@dataclass(slots=True)
-class Run:
-    start: float
-    pid: int
-    shard: int
-    end: float | None = None
+_LINES_SHOWN = 12
 
 
-@dataclass
-class Findings:
-    counts: Counter = field(default_factory=Counter)
-    faults: Counter = field(default_factory=Counter)
-    longest_recovery: float = 0.0
-    problems: list[str] = field(default_factory=list)
+def audit(evidence):
+    return _Audit(evidence).findings()
 
-    def __add__(self, other):
-        longest = max(self.longest_recovery, other.longest_recovery)
-        return Findings(self.counts + other.counts, self.faults + other.faults, longest)
 
-    def __str__(self):
-        names = ["accepted", "refused or unsure", "lost", "repeated", "repeated with no fault"]
-        kinds = ", ".join(f"{kind} {count}" for kind, count in self.faults.most_common())
-        return "\n".join(
-            [
-                *(f"  {name}: {self.counts[name]:,}" for name in names),
-                f"  faults: {self.faults.total():,} ({kinds})",
-                f"  longest recovery: {self.longest_recovery:.1f} s",
-                *(f"  PROBLEM: {problem}" for problem in self.problems[:10]),
-            ]
+class _Audit:
+    def __init__(self, evidence):
+        self._evidence = evidence
+        self._tasks, self._runs = evidence.tasks, evidence.runs
+        self._timeline = Timeline(evidence)
+        self._found = Findings(faults=Counter(fault.kind for fault in self._timeline.faults))
+
+    def findings(self):
+        for number, task in self._tasks.items():
+            self._check_ending(number, task)
+            self._check_parents(number, task)
+            if task.vice not in FATAL_VICES:
+                self._check_repeats(number)
+                self._check_recoveries(number)
+        self._check_unknown_leftovers()
+        self._check_leases()
+        self._check_order()
+        self._check_max_running()
+        self._found.problems += [(Problem.WORKER, text) for text in self._evidence.worker_problems]
+        self._count()
+        return self._found
+
+    def _check_ending(self, number, task):
+        left = self._evidence.leftovers.get(task.id)
+        if left and left.status != "failed":
+            self._report(Problem.STUCK, number, f"is still {left.status}")
+        elif left and task.vice not in FATAL_VICES:
+            self._check_failure(number, task, left.error)
+        elif not left and task.accepted and self._first_end(number) == math.inf:
+            self._report(Problem.LOST, number, "never ran to its end, and is in no queue")
+
+    def _check_failure(self, number, task, error):
+        if any(map(self._has_failed, task.parents)):
+            return
+        # A run can be charged only once, however many faults may have hit it.
+        hits = [self._timeline.hits(run) for run in self._runs.get(number, ())]
+        real = sum(any(fault.kind is not Kind.CRASH for fault in own) for own in hits)
+        if real <= BaseConfig.CRASH_RETRIES:
+            self._report(Problem.FAILED, number, f"failed after {real} real faults: {error}")
+
+    def _check_parents(self, number, task):
+        if task.parents and self._first_start(number) < max(map(self._first_end, task.parents)):
+            self._report(Problem.ORDER, number, f"started before {task.parents} had all ended")
+
+    def _check_repeats(self, number):
+        for earlier, later in pairwise(self._runs.get(number, ())):
+            if not self._causes(earlier, later) and not self._timeline.woke_late(later):
+                self._report(Problem.REPEAT, number, f"ran again at {self._time(later.start)}")
+
+    def _check_recoveries(self, number):
+        for earlier, later in pairwise(self._runs.get(number, ())):
+            if causes := self._causes(earlier, later):
+                last = max(causes, key=lambda fault: fault.until)
+                paused_at, deadline = self._timeline.recovery_window(last)
+                seconds = later.start - paused_at
+                self._found.longest_recovery = max(self._found.longest_recovery, seconds)
+                if later.start > deadline:
+                    words = f"started again {seconds:.1f} s after faults paused"
+                    self._report(Problem.RECOVERY, number, f"{words} at {self._time(paused_at)}")
+
+    def _check_unknown_leftovers(self):
+        known = {task.id for task in self._tasks.values()}
+        for task_id, left in self._evidence.leftovers.items():
+            if task_id not in known:
+                kind = Problem.FAILED if left.status == "failed" else Problem.STUCK
+                self._found.problems.append((kind, f"no add named {task_id}, which is {left}"))
+
+    def _check_leases(self):
+        """One silence costs a worker every child's lease in every shard, and counts once."""
+        episodes = defaultdict(list)
+        for lease in sorted(self._evidence.lost_leases, key=lambda lease: lease.at):
+            if not self._timeline.explains_lost_lease(lease):
+                own = episodes[lease.worker]
+                if not own or lease.at > own[-1][0].at + LEASE_SECONDS:
+                    own.append([])
+                own[-1].append(lease)
+        for worker, own in episodes.items():
+            for first, *others in own:
+                words = (
+                    f"{worker} let {first.name} run out at {self._time(first.at)} in shard "
+                    f"{first.shard}, and {len(others)} more"
+                )
+                faults = self._timeline.near(first.at - LEASE_SECONDS, first.at, [worker])
+                self._found.problems.append((Problem.LEASE, self._with_lines(words, [], faults)))
+
+    def _check_order(self):
+        lines = defaultdict(list)
+        for number, task in self._tasks.items():
+            if task.queue == "ordered" and task.accepted and not self._has_failed(number):
+                lines[task.key].append(number)
+        for key, numbers in lines.items():
+            for before, number in pairwise(numbers):
+                if self._first_start(number) < self._first_end(before) < math.inf:
+                    words = f"started before task {before} of its key {key} had ended"
+                    self._report(Problem.ORDER, number, words)
+
+    def _check_max_running(self):
+        limited = [number for number, task in self._tasks.items() if task.queue == "limited"]
+        runs = [(run, number) for number in limited for run in self._runs.get(number, ())]
+        ends = []
+        for run, number in sorted(runs, key=lambda pair: pair[0].start):
+            if run.end and not self._timeline.hits(run):
+                ends = [run.end, *(end for end in ends if end > run.start)]
+                if len(ends) > MAX_RUNNING and not self._timeline.may_exceed_limits(run.start):
+                    self._report(Problem.LIMIT, number, f"made {len(ends)} that ran at once")
+
+    def _count(self):
+        evidence, counts = self._evidence, self._found.counts
+        accepted = [task for task in self._tasks.values() if task.accepted]
+        counts["seconds"] = round(evidence.ended - evidence.began)
+        counts["seconds with no CPU to spare"] = len(evidence.busy_seconds)
+        counts["accepted"] = len(accepted)
+        counts["refused or unsure"] = len(self._tasks) - len(accepted)
+        counts["bad tasks"] = sum(task.vice is not None for task in accepted)
+        counts["repeated"] = sum(len(own) - 1 for own in self._runs.values())
+
+    def _causes(self, earlier, later):
+        return [fault for fault in self._timeline.hits(earlier) if fault.at < later.start]
+
+    def _first_start(self, number):
+        return self._runs[number][0].start if number in self._runs else math.inf
+
+    def _first_end(self, number):
+        return min((run.end for run in self._runs.get(number, ()) if run.end), default=math.inf)
+
+    def _has_failed(self, number):
+        left = self._evidence.leftovers.get(self._tasks[number].id)
+        return left is not None and left.status == "failed"
+
+    def _report(self, kind, number, words):
+        task, runs = self._tasks[number], self._runs.get(number, [])
+        name = f"{task.vice} task" if task.vice else "task"
+        words = (
+            f"{name} {number} ({task.id} in {task.queue}, added at {self._time(task.at)}) {words}"
         )
+        start, end = (runs[0].start, runs[-1].start) if runs else (task.at, task.at)
+        faults = self._timeline.near(start - 2, end + 2, {run.worker for run in runs})
+        self._found.problems.append((kind, self._with_lines(words, runs, faults)))
 
+    def _with_lines(self, words, runs, faults):
+        began = self._evidence.began
+        lines = [describe_run(run, began) for run in runs[:_LINES_SHOWN]]
+        lines += [describe_fault(fault, began) for fault in faults[:_LINES_SHOWN]]
+        return "\n      ".join([words, *lines])
 
-def audit(folder, producer, faults, left):
-    runs = read_runs(folder)
-    found = Findings(faults=Counter(fault.kind for fault in faults))
-    found.counts.update({"accepted": len(producer.accepted), "refused or unsure": producer.refused})
-    found.problems += [f"not drained: {stats}" for stats in left]
-    for number in producer.accepted:
-        if not any(run.end for run in runs.get(number, ())):
-            found.counts["lost"] += 1
-            found.problems.append(f"task {number} never ran to its end")
-    for number, own in runs.items():
-        for earlier, later in pairwise(own):
-            _judge_repeat(found, number, earlier, later, faults)
-    for number, parents in producer.parents.items():
-        ends = [
-            min((r.end for r in runs.get(p, ()) if r.end), default=float("inf")) for p in parents
-        ]
-        if number in runs and max(ends, default=0) > runs[number][0].start:
-            found.problems.append(f"task {number} started before its parents had ended")
-    return found
-
-
-def read_runs(folder):
-    """Each task's runs, in order of their starts."""
-    runs = defaultdict(list)
-    for path in folder.glob("*.marks"):
-        pid = int(path.stem)
-        for number, ended, shard, at in MARK.iter_unpack(path.read_bytes()):
-            if ended:
-                next(run for run in runs[number] if run.pid == pid and not run.end).end = at
-            else:
-                runs[number].append(Run(at, pid, shard))
-    for own in runs.values():
-        own.sort(key=lambda run: run.start)
-    return dict(runs)
-
-
-def _judge_repeat(found, number, earlier, later, faults):
-    found.counts["repeated"] += 1
-    # A frozen process starts its task when it wakes, which may be after the rerun.
-    causes = [
-        f
-        for f in faults
-        if f.at < later.start and (explains(f, earlier) or explains(f, later, late=True))
-    ]
-    if causes:
-        recovery = later.start - max(fault.at for fault in causes)
-        found.longest_recovery = max(found.longest_recovery, recovery)
-    else:
-        found.counts["repeated with no fault"] += 1
-        found.problems.append(f"task {number} ran again with no fault: {earlier}, {later}")
-
-
-def explains(fault, run, *, late=False):
-    """Whether the fault hit the run's process or shard while its outcome was not yet safe."""
-    if late:
-        return (
-            fault.kind == "worker frozen" and run.pid in fault.pids and run.start < fault.until + 1
-        )
-    end = run.end or float("inf")
-    if run.pid in fault.pids:
-        return run.start < fault.until + 1 and end > fault.at - UNSETTLED_SECONDS
-    in_shard = run.shard in fault.shards
-    return in_shard and run.start < fault.until + 1 and end > fault.at - UNREPLICATED_SECONDS
+    def _time(self, moment):
+        return f"{moment - self._evidence.began:.2f}"

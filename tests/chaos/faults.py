@@ -1,170 +1,206 @@
-"""The workers and servers, and the harm that is done to them."""
+"""The harm that is done to workers and servers. It comes in spells, in which faults overlap."""
 
-import os
+import random
 import threading
 import time
-from contextlib import suppress
-from dataclasses import dataclass, field
-from signal import SIGCONT, SIGKILL, SIGSTOP
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from signal import SIGCONT, SIGSTOP, SIGTERM
 
 import psutil
 import redis
 
-from tests.chaos import load
-from tests.support.topologies import Cluster, Servers
+from conqueue import BaseConfig
+from tests.chaos.evidence import Fault, Kind
+from tests.chaos.handlers import VICES
+from tests.chaos.setups import USER, once_it_answers
 from tests.support.waiting import wait_until
 
+SPELL_SECONDS = 10  # in which its faults begin
+FAULTS = ("kill-child", "kill-worker", "freeze", "deploy", "stall-log", "drop-connections")
+FAULTS += ("kill-redis", "refuse-command", "refuse-channels", *VICES)
 
-@dataclass
-class Fault:
-    """`pids` and `shards` are those whose tasks it may cause to repeat."""
-
-    kind: str
-    pids: set[int] = field(default_factory=set)
-    shards: set[int] = field(default_factory=set)
-    at: float = field(default_factory=time.monotonic)
-    until: float = 0.0
-
-
-class OnOneRedis(Servers):
-    title = "A single Redis"
-
-    def __enter__(self):
-        # Each write reaches the system before its reply, so a killed server loses none.
-        self.nodes = [self.add("--appendonly", "yes", "--appendfsync", "no")]
-        self.url = self.nodes[0].url
-        return self
-
-    def upset(self, chance, record):
-        record(Fault("Redis restarted"))
-        self.nodes[0].kill()
-        time.sleep(chance.choice([0, 1, 4]))  # the last is longer than a lease
-        self.nodes[0].start()
+_PAST_A_LEASE = BaseConfig.LEASE_SECONDS + 2
+_START_SECONDS = 60
+_STOP_SECONDS = BaseConfig.SHUTDOWN_GRACE + 10
+_COMMANDS = ("append", "del", "hdel", "hget", "hincrby", "hset", "lpop", "lpush", "pexpire")
+_COMMANDS += ("publish", "rpush", "sadd", "zadd", "zrem", "zscore")
 
 
-class OnCluster(Cluster):
-    title = "A Cluster of three primaries with a replica each"
+class Saboteur:
+    """`faults` has what it did, and `problems` the workers that did not start, stay or stop."""
 
-    def __enter__(self):
-        return self.start(replicas=True, node_timeout_ms=1500)
+    def __init__(self, store, fleet, producer, leases, seed, chosen):
+        self.faults, self.problems = [], []
+        self._store, self._fleet, self._producer, self._leases = store, fleet, producer, leases
+        self._chance = random.Random(seed)
+        self._chosen = chosen
+        # A place suffers one lasting fault at a time.
+        self._locks = {place.name: threading.Lock() for place in fleet.places}
 
-    def upset(self, chance, record):
-        index = chance.randrange(3)
-        primary, replica = self.primaries[index], self.replicas[index]
-        shards = {shard for shard in range(16) if self.owner(shard) is primary}
-        record(fault := Fault("failover", shards=shards))
-        primary.kill()
-        fault.until = time.monotonic()
-        wait_until(lambda: replica.call("ROLE")[0] == b"master", timeout=60)
-        self.primaries[index], self.replicas[index] = replica, primary
-        primary.start()
-        wait_until(lambda: replica.has_replica() and self._all_are_well(), timeout=60)
-        time.sleep(1)  # until every node knows the new replica, and would vote for it
+    def start_fleet(self):
+        self._at_once([(0, self._start, place) for place in self._fleet.places])
 
-    def _all_are_well(self):
-        with suppress(redis.BusyLoadingError):
-            views = [node.call("CLUSTER", "NODES") for node in self.nodes]
-            return all(b"fail" not in view and view.count(b"slave") == 3 for view in views)
-        return False
+    def cause_a_spell(self):
+        """Cause each chosen fault, and return when the last is over."""
+        self._at_once([step for name, *step in self._plan_a_spell() if name in self._chosen])
 
+    def replace_workers_that_exited(self):
+        for place in self._fleet.places:
+            with self._worker_in(place, self._chance):
+                pass
 
-class Fleet:
-    def __init__(self, project, store, chance):
-        self.faults = []
-        self._project = project
-        self._store = store
-        self._chance = chance
-        self._workers = [self._start(number) for number in range(3)]
-        self._frozen = {}
+    def _plan_a_spell(self):
+        """Yields each fault's name, its delay, its method and that method's arguments."""
+        chance, places = self._chance, self._fleet.places
+        stalled, frozen, killed, deployed = chance.sample(places, 4)
 
-    def cause_faults(self, until):
-        """Faults of workers and of Redis come from two threads, so they overlap."""
-        errors = []
-        server_faults = threading.Thread(
-            target=self._upset_redis, args=(until, self._chance.random(), errors)
-        )
-        server_faults.start()
-        kinds = (
-            [self._kill_child] * 6
-            + [self._drop_connections] * 3
-            + [self._kill_worker, self._freeze]
-        )
-        while time.monotonic() < until:
-            time.sleep(self._chance.uniform(0.05, 0.5))
-            self._thaw(time.monotonic())
-            with suppress(
-                psutil.Error, ProcessLookupError, redis.RedisError
-            ):  # its target was gone
-                self._chance.choice(kinds)(self._chance.randrange(3))
-        self._thaw(float("inf"))
-        server_faults.join()
-        if errors:
-            raise errors[0]
+        def sometime(share=1):
+            return chance.uniform(0, SPELL_SECONDS * share)
 
-    def _upset_redis(self, until, seed, errors):
-        chance = type(self._chance)(seed)
+        yield "stall-log", sometime(0.2), self._stall_log, stalled
+        yield "freeze", sometime(0.5), self._freeze, frozen
+        for _ in range(chance.choice([1, 2])):
+            yield "kill-worker", sometime(), self._kill_worker, killed
+        yield "deploy", sometime(0.5), self._deploy, [deployed, chance.choice([killed, frozen])]
+        yield "kill-redis", sometime(0.6), self._kill_redis
+        yield "refuse-command", sometime(0.6), self._refuse_command
+        yield "refuse-channels", sometime(), self._refuse_channels
+        for _ in range(8):
+            yield "kill-child", sometime(), self._kill_child, chance.choice(places)
+        for _ in range(4):
+            yield "drop-connections", sometime(), self._drop_connections
+        for vice in VICES:
+            for queue in ("bad", "bad-thin" if vice == "huge" else "bad-threads"):
+                yield vice, sometime(), self._add_bad_task, queue, vice
+
+    def _at_once(self, steps):
+        """Each step has dice of its own, so the seed fixes its choices whatever the timing."""
+
+        def take(chance, delay, act, *arguments):
+            time.sleep(delay)
+            act(*arguments, chance)
+
+        with ThreadPoolExecutor(max(1, len(steps))) as threads:
+            taken = [
+                threads.submit(take, random.Random(self._chance.random()), *step) for step in steps
+            ]
+        for step in taken:
+            step.result()
+
+    def _kill_child(self, place, chance):
+        worker = self._fleet.current[place.name]
+        with suppress(psutil.Error):  # it was gone already
+            if worker.is_running() and (children := sorted(worker.children())):
+                victim = psutil.Process(chance.choice(children))
+                with self._happening(Fault(Kind.CHILD_KILLED, worker=worker.name, pid=victim.pid)):
+                    victim.kill()
+
+    def _kill_worker(self, place, chance):
+        with self._worker_in(place, chance) as worker:
+            with self._happening(Fault(Kind.WORKER_KILLED, worker=worker.name)):
+                worker.signal_all(SIGSTOP)  # so that none of it reacts to the death of the rest
+                worker.end()
+            self._start(place, chance)
+
+    def _freeze(self, place, chance):
+        with (
+            self._worker_in(place, chance) as worker,
+            self._happening(Fault(Kind.WORKER_FROZEN, worker=worker.name)),
+        ):
+            worker.signal_all(SIGSTOP)
+            worker.signal_all(SIGSTOP)  # for a child that was forked meanwhile
+            time.sleep(chance.choice([0.5, 2, _PAST_A_LEASE]))
+            worker.signal_all(SIGCONT)
+
+    def _deploy(self, places, chance):
+        for place in places:
+            with self._worker_in(place, chance) as old:
+                self._start(place, chance)
+                with self._happening(Fault(Kind.DEPLOY, worker=old.name)):
+                    self._stop(old)
+                old.end()
+
+    def _stall_log(self, place, chance):
+        """Replacing a child makes the supervisor itself log and fork, with the pipe full."""
+        with (
+            self._worker_in(place, chance) as worker,
+            self._happening(Fault(Kind.LOG_STALLED, worker=worker.name)),
+        ):
+            worker.log_flows.clear()
+            time.sleep(3)
+            self._kill_child(place, chance)
+            time.sleep(_PAST_A_LEASE)
+            worker.log_flows.set()
+
+    def _drop_connections(self, chance):
+        node, kind = chance.choice(self._store.nodes), chance.choice(["normal", "normal", "pubsub"])
+        fault = Fault(Kind.CONNECTIONS_DROPPED, detail=kind)
+        with self._happening(fault), suppress(redis.ConnectionError):
+            node.call("CLIENT", "KILL", "TYPE", kind)
+
+    def _kill_redis(self, chance):
+        self._store.kill_a_primary(chance, self._happening)
+
+    def _refuse_command(self, chance):
+        command, seconds = chance.choice(_COMMANDS), chance.choice([1, 3, 3, _PAST_A_LEASE])
+        with self._happening(Fault(Kind.COMMAND_REFUSED, detail=command.upper())):
+            self._change_acl(f"-{command}", f"+{command}", seconds)
+
+    def _refuse_channels(self, chance):
+        with self._happening(Fault(Kind.CHANNELS_REFUSED)):
+            self._change_acl("resetchannels", "allchannels", chance.choice([2, 5]))
+
+    def _add_bad_task(self, queue, vice, chance):
+        self._producer.add_bad(queue, vice)
+
+    def _change_acl(self, rule, undo, seconds):
+        for node in self._store.nodes:
+            with suppress(redis.ConnectionError):
+                node.call("ACL", "SETUSER", USER, rule)
+        time.sleep(seconds)
+        for node in self._store.nodes:
+            once_it_answers(lambda node=node: node.call("ACL", "SETUSER", USER, undo))
+
+    def _start(self, place, chance):
+        with self._happening(Fault(Kind.WORKER_STARTED)) as fault:
+            worker = self._fleet.start(place, chance)
+            fault.worker, fault.pid, fault.detail = worker.name, worker.pid, worker.summary
+            try:
+                wait_until(
+                    lambda: self._leases.has_seen(worker.pid) or not worker.is_running(),
+                    timeout=_START_SECONDS,
+                )
+            except AssertionError:
+                self._complain(worker, f"had no lease {_START_SECONDS} s after its start")
+
+    def _stop(self, worker):
+        with suppress(ProcessLookupError):
+            worker.signal(SIGTERM)
         try:
-            while (
-                time.monotonic() + (pause := chance.uniform(3, 9)) < until or not self._was_upset()
-            ):
-                time.sleep(pause)
-                self._store.upset(chance, self.faults.append)
-        except Exception as error:
-            errors.append(error)
+            wait_until(lambda: not worker.is_running(), timeout=_STOP_SECONDS)
+        except AssertionError:
+            self._complain(worker, f"still ran {_STOP_SECONDS} s after TERM")
+            self.faults.append(Fault(Kind.WORKER_KILLED, worker=worker.name))
+        else:
+            if status := worker.wait():
+                self._complain(worker, f"exited with status {status} after TERM")
 
-    def _was_upset(self):
-        return any(fault.kind in ("failover", "Redis restarted") for fault in self.faults)
+    @contextmanager
+    def _worker_in(self, place, chance):
+        with self._locks[place.name]:
+            if not (worker := self._fleet.current[place.name]).is_running():
+                self._complain(worker, f"had exited by itself, with status {worker.wait()}")
+                worker.end()
+                self._start(place, chance)
+            yield self._fleet.current[place.name]
 
-    def _start(self, number):
-        if number == 0:
-            return self._project.start_worker(
-                load.CONCURRENT, CONCURRENCY=50, POOLSIZE_PER_WORKER=1
-            )
-        return self._project.start_worker(load.SERIAL)
-
-    def _kill_child(self, number):
-        if children := sorted(self._workers[number].children()):
-            fault = Fault("child killed", {victim := self._chance.choice(children)})
-            os.kill(victim, SIGKILL)
-            self._record(fault)
-
-    def _kill_worker(self, number):
-        fault = Fault("worker killed", self._workers[number].family())
-        self._workers[number].signal(SIGSTOP)
-        fault.pids |= self._workers[number].family()
-        self._workers[number].kill_all()
-        # The supervisor may have died before it settled what its dead children had finished.
-        fault.pids |= {
-            pid
-            for f in self.faults
-            if f.at > fault.at - 10
-            for pid in f.pids
-            if f.kind == "child killed"
-        }
-        self._record(fault)
-        self._frozen.pop(number, None)
-        self._workers[number] = self._start(number)
-
-    def _freeze(self, number):
-        if number not in self._frozen:
-            self._workers[number].signal_all(SIGSTOP)
-            fault = Fault("worker frozen", self._workers[number].family())
-            fault.until = fault.at + self._chance.choice([0.5, 2, 5])  # the last is past its lease
-            self._frozen[number] = fault
-            self.faults.append(fault)
-
-    def _thaw(self, now):
-        for number, fault in list(self._frozen.items()):
-            if fault.until <= now:
-                self._workers[number].signal_all(SIGCONT)
-                del self._frozen[number]
-                fault.until = time.monotonic()
-
-    def _drop_connections(self, number):
-        node = self._chance.choice(self._store.nodes)
-        node.call("CLIENT", "KILL", "TYPE", self._chance.choice(["normal", "normal", "pubsub"]))
-        self._record(Fault("connections dropped"))
-
-    def _record(self, fault):
+    @contextmanager
+    def _happening(self, fault):
+        yield fault
         fault.until = time.monotonic()
         self.faults.append(fault)
+
+    def _complain(self, worker, words):
+        seconds = time.monotonic() - self._fleet.began
+        self.problems.append(f"at {seconds:.2f}, {worker.name} (pid {worker.pid}) {words}")

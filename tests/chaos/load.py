@@ -1,101 +1,93 @@
-"""The tasks, and the producer that adds them. A task's payload is its number."""
+"""The producer: a steady mix of tasks, and bad ones on request."""
 
-import asyncio
 import itertools
-import os
 import random
-import struct
 import threading
 import time
-from pathlib import Path
 
-from conqueue import StoreError, TaskNotFound, current_task
-from tests.support.ledger import FOLDER_VARIABLE
+from conqueue import StoreError, TaskNotFound
+from tests.chaos.evidence import Added
+from tests.support.waiting import wait_until
 
-# One write to a file for each start and end, so the ledger outlives any process and any Redis.
-MARK = struct.Struct("=IBBd")  # number, whether it is an end, shard, time
-_files = {}
-
-
-def note(number, ended):
-    if (pid := os.getpid()) not in _files:
-        path = Path(os.environ[FOLDER_VARIABLE], f"{pid}.marks")
-        _files[pid] = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-    os.write(
-        _files[pid], MARK.pack(number, ended, int(current_task().id[:2], 16), time.monotonic())
-    )
-
-
-def quick(number):
-    note(number, False)
-    note(number, True)
-
-
-def slow(number):
-    note(number, False)
-    time.sleep(0.1)
-    note(number, True)
+# By queue: how many tasks a second, of a load of FULL_RATE, and the seconds between its adds.
+# These need a child's time, so they stop growing at what the fleet serves with ease.
+STREAMS = {
+    "mixed": (250, 2),
+    "async": (200, 0.5),
+    "keyed": (100, 0.25),
+    "later": (30, 0.5),
+    "threads": (20, 0.5),
+    "ordered": (20, 0.25),
+    "chatty": (10, 0.5),
+    "slow": (5, 1),
+    "limited": (4, 2),
+    "dependent": (5, 1),
+    "long": (0.5, 1),
+    "long-threads": (1, 1),
+}
+FULL_RATE = 1000
+_TICK_SECONDS = 0.25
+_KEYS = {"keyed": 50, "ordered": 10}
 
 
-async def waiting(number):
-    note(number, False)
-    await asyncio.sleep(0.05)
-    note(number, True)
+class Producer:
+    """`tasks` has all that it tried to add. `capacity` is the fleet's share of its full size."""
 
-
-SERIAL = {"keyed": quick, "later": quick, "slow": slow, "plain": quick}
-CONCURRENT = {"async": waiting, "keyed": quick}
-
-
-class Producer(threading.Thread):
-    """`accepted` has the numbers whose add returned, and `parents` is by dependent."""
-
-    def __init__(self, client, seed, rate):
-        super().__init__()
-        self.accepted, self.parents, self.refused = [], {}, 0
+    def __init__(self, client, seed, rate, capacity):
+        self.tasks = {}
         self._client = client
         self._chance = random.Random(seed)
-        self._rate = rate
         self._numbers = itertools.count()
+        scale = min(rate / FULL_RATE, capacity)
+        self._streams = {name: (share * scale, gap) for name, (share, gap) in STREAMS.items()}
+        self._streams["plain"] = (rate - sum(share for share, _ in self._streams.values()), 0.25)
         self._done = threading.Event()
-        self._error = None
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *exception):
-        self._done.set()
-        self.join()
-        if self._error:
-            raise self._error
 
     def run(self):
-        start = time.monotonic()
-        try:
-            while not self._done.wait(len(self.accepted) / self._rate - (time.monotonic() - start)):
-                self._add_a_round()
-        except Exception as error:
-            self._error = error
+        """Until `stop`. Time that an outage took is not made up for."""
+        for tick in itertools.count():
+            next_at = time.monotonic() + _TICK_SECONDS
+            for name, (rate, gap) in self._streams.items():
+                due = tick % round(gap / _TICK_SECONDS) == 0 and not self._done.is_set()
+                if due and (count := int(rate * gap + self._chance.random())):
+                    self._add_to_stream(name, count)
+            if self._done.wait(next_at - time.monotonic()):
+                return
 
-    def _add_a_round(self):
-        self._add("plain", 800)
-        self._add("async", 50)
-        self._add("later", 30, delay=self._chance.uniform(0.1, 2))
-        for _ in range(5):
-            self._add("keyed", 20, key=str(self._chance.randrange(50)))
-        parents = self._add("slow", 1) | self._add("plain", 1) | self._add("async", 2)
-        for number in self._add("later", 5, depends_on=list(parents.values())):
-            self.parents[number] = list(parents)
+    def stop(self):
+        self._done.set()
 
-    def _add(self, queue, count, **options):
-        numbers = [next(self._numbers) for _ in range(count)]
+    def add_bad(self, queue, vice):
+        options = {"timeout": 1, "retries": 0} if vice == "hang" else {}
+        wait_until(lambda: self._add(queue, 1, vice=vice, **options), timeout=90)
+
+    def _add_to_stream(self, name, count):
+        if name == "dependent":
+            parents = self._add("slow", 1) + self._add("plain", 1) + self._add("async", 2)
+            self._add("later", count, parents=tuple(parents))
+        elif name == "later":
+            self._add(name, count, delay=self._chance.uniform(0.1, 2))
+        elif name in _KEYS:
+            self._add(name, count, key=str(self._chance.randrange(_KEYS[name])))
+        else:
+            self._add(name, count)
+
+    def _add(self, queue, count, *, vice=None, parents=(), **options):
+        """Returns the numbers that were accepted."""
+        numbers = list(itertools.islice(self._numbers, count))
+        payloads = [[number, vice] for number in numbers] if vice else numbers
+        if parents:
+            options["depends_on"] = [self.tasks[parent].id for parent in parents]
+        at, added, unsure = time.monotonic(), [], []
         try:
-            ids = [task.id for task in self._client.add_tasks(queue, numbers, **options)]
+            added = [task.id for task in self._client.add_tasks(queue, payloads, **options)]
         except StoreError as error:
-            ids = error.added
+            added, unsure = error.added, error.unsure
         except TaskNotFound:
-            ids = []  # an outage outlasted the parents' results
-        self.accepted += numbers[: len(ids)]
-        self.refused += count - len(ids)
-        return dict(zip(numbers, ids, strict=False))
+            pass  # Redis has no trace of a parent, which the audit reports if it never ran
+        for index, (number, task_id) in enumerate(itertools.zip_longest(numbers, added + unsure)):
+            accepted = index < len(added)
+            self.tasks[number] = Added(
+                queue, at, task_id, accepted, vice, options.get("key"), parents
+            )
+        return numbers[: len(added)]

@@ -1,0 +1,102 @@
+"""What a run leaves for the audit. All of it is seen from outside; times are time.monotonic()."""
+
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class Kind(StrEnum):
+    """What can happen to a fleet."""
+
+    CHILD_KILLED = "child killed"
+    WORKER_KILLED = "worker killed"
+    WORKER_FROZEN = "worker frozen"
+    WORKER_STARTED = "worker started"
+    DEPLOY = "deploy"
+    LOG_STALLED = "log stalled"
+    CONNECTIONS_DROPPED = "connections dropped"
+    REDIS_RESTARTED = "Redis restarted"
+    FAILOVER = "failover"
+    COMMAND_REFUSED = "command refused"
+    CHANNELS_REFUSED = "channels refused"
+    # The audit infers these.
+    CRASH = "bad task crashed"
+    HUGE_RESULT = "huge result on a thin link"
+    CUT_OFF = "cut off for most of a lease"
+    STOPPED_IN_OUTAGE = "stopped in an outage"
+    MACHINE_STALLED = "machine stalled"
+
+
+@dataclass
+class Fault:
+    """`worker`, `pid` and `shards` narrow what it touched; None is all."""
+
+    kind: Kind
+    at: float = field(default_factory=time.monotonic)
+    until: float = 0.0
+    worker: str | None = None
+    pid: int | None = None
+    shards: set[int] | None = None
+    detail: str = ""
+
+    def __post_init__(self):
+        self.until = max(self.at, self.until)
+
+    def touches(self, worker, shard=None):
+        in_shard = shard is None or self.shards is None or shard in self.shards
+        return self.worker in (None, worker) and in_shard
+
+
+@dataclass(slots=True)
+class Added:
+    """A task that the producer tried to add. It is `accepted` if the add returned."""
+
+    queue: str
+    at: float
+    id: str | None = None
+    accepted: bool = True
+    vice: str | None = None  # what a bad task does
+    key: str | None = None
+    parents: tuple[int, ...] = ()
+
+
+@dataclass(slots=True)
+class Run:
+    """One call of a handler."""
+
+    worker: str
+    pid: int
+    shard: int
+    start: float
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class LostLease:
+    worker: str
+    name: str
+    shard: int
+    at: float
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """A task that a queue still lists at the end."""
+
+    queue: str
+    status: str
+    error: str = ""
+
+
+@dataclass
+class Evidence:
+    began: float
+    ended: float
+    tasks: dict[int, Added] = field(default_factory=dict)  # by number, in order of adding
+    runs: dict[int, list[Run]] = field(default_factory=dict)  # by number, in order of starting
+    faults: list[Fault] = field(default_factory=list)
+    lost_leases: list[LostLease] = field(default_factory=list)
+    leftovers: dict[str, Leftover] = field(default_factory=dict)  # by id
+    bandwidths: dict[str, int] = field(default_factory=dict)  # of the workers on thin links
+    busy_seconds: list[float] = field(default_factory=list)  # when no CPU was free
+    worker_problems: list[str] = field(default_factory=list)

@@ -1,0 +1,120 @@
+"""The workers of a run. Each has a place in the fleet, which a successor takes over."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from signal import SIGKILL
+
+import psutil
+
+from tests.chaos import handlers
+from tests.chaos.marks import WORKER_VARIABLE
+from tests.chaos.network import Network
+from tests.chaos.setups import as_worker
+from tests.support.process import Process, is_alive
+
+FULL_POOL = 32
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    queues: dict
+    children: int
+    concurrency: int
+    round_trips: tuple[float, ...]  # each worker in this place gets one of them
+    bytes_per_second: int | None = None
+
+
+def places(pool):
+    return [
+        Place("near", handlers.SERIAL, pool, 1, (0, 0.002, 0.01)),
+        Place("far", handlers.SERIAL, max(1, pool // 2), 1, (0.05,)),
+        Place("wide", handlers.CONCURRENT, 2, 200, (0, 0.02, 0.05)),
+        Place("thin", handlers.THIN, 1, 50, (0.002, 0.05), bytes_per_second=600_000),
+    ]
+
+
+class Worker(Process):
+    """Its output goes to NAME.log, through a pipe that is read only while `log_flows` is set."""
+
+    def __init__(self, name, place, network, order, folder, python_path):
+        self.name, self.place, self.network = name, place, network
+        self.log_flows = threading.Event()
+        self.log_flows.set()
+        self.ended_by_us = False
+        self._log_path = folder / f"{name}.log"
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CONQUEUE_")}
+        ours = {"PYTHONPATH": os.pathsep.join(map(str, python_path)), WORKER_VARIABLE: name}
+        arguments = ["-m", "tests.chaos.worker_script", json.dumps(order)]
+        super().__init__(arguments, folder=folder, environment=inherited | ours)
+
+    def family(self):
+        """With any descendant that has a session of its own."""
+        found = super().family()
+        if self.is_running():
+            with suppress(psutil.Error):
+                descendants = psutil.Process(self.pid).children(recursive=True)
+                found |= {one.pid for one in descendants if is_alive(one.pid)}
+        return found
+
+    def end(self):
+        """As if its machine had died."""
+        self.ended_by_us = True
+        self.signal_all(SIGKILL)
+        self.log_flows.set()
+        self.kill_all()
+        self.network.close()
+
+    def _read_output(self):
+        with self._popen.stdout as pipe, self._log_path.open("ab", buffering=0) as log:
+            with suppress(OSError):  # a small pipe fills within moments of a stall
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+            while self.log_flows.wait() and (chunk := pipe.read1()):
+                log.write(chunk)
+
+
+class Fleet:
+    """`current` has each place's worker, by the place's name; `workers` has all there were."""
+
+    def __init__(self, store, folder, python_path, pool):
+        self.places = places(pool)
+        self.current, self.workers = {}, []
+        self.began = time.monotonic()
+        self._store = store
+        self._folder = folder
+        self._python_path = python_path
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for worker in self.workers:
+            if not worker.ended_by_us or worker.is_running():
+                worker.end()
+
+    def start(self, place, chance):
+        name = f"{place.name}-{1 + sum(worker.place is place for worker in self.workers)}"
+        round_trip, nodes = chance.choice(place.round_trips), self._store.nodes
+        ports = [node.port for node in nodes]
+        network = Network(self._folder, ports, round_trip, place.bytes_per_second)
+        order = {
+            "settings": {
+                "REDIS_URL": as_worker(self._store.url),
+                "POOLSIZE_PER_WORKER": place.children,
+                "CONCURRENCY": place.concurrency,
+                "QUEUES": handlers.LIMITS,
+            },
+            "queues": {queue: handler.__name__ for queue, handler in place.queues.items()},
+            "ports": list(network.ports.items()),
+            "began": self.began - time.monotonic() + time.time(),
+        }
+        worker = Worker(name, place, network, order, self._folder, self._python_path)
+        worker.summary = f"{place.children} x {place.concurrency}, {round_trip * 1000:g} ms away"
+        self.workers.append(worker)
+        self.current[place.name] = worker
+        return worker

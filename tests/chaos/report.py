@@ -1,0 +1,23 @@
+"""Runs each set-up in turn, and prints what the audit says of it."""
+
+from tests.chaos.audit import audit
+from tests.chaos.findings import Findings, describe_fault
+from tests.chaos.run import gather_evidence
+from tests.chaos.setups import SETUPS
+from tests.chaos.timeline import Timeline
+
+
+def run_and_report(top_folder, python_path, options):
+    """Returns the exit status."""
+    setups, total = SETUPS[options.setup], Findings()
+    for setup in setups:
+        (folder := top_folder / setup.name).mkdir(parents=True)
+        seconds = options.seconds / len(setups)
+        evidence = gather_evidence(setup, folder, python_path, seconds, options)
+        total += (found := audit(evidence))
+        faults = [describe_fault(fault, evidence.began) for fault in Timeline(evidence).faults]
+        (folder / "faults.txt").write_text("\n".join(faults) + "\n")
+        (folder / "problems.txt").write_text(found.details())
+        print(f"{setup.title}:\n{found.summary()}\n{found.details(of_each_kind=3)}", flush=True)
+    print(f"In all, with seed {options.seed}:\n{total.summary()}")
+    return 1 if total.problems else 0

@@ -1,0 +1,98 @@
+"""One run on one set-up: start a fleet, load it, harm it in spells, and gather the evidence."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from conqueue import BaseConfig, Conqueue, StoreError
+from tests.chaos.evidence import Evidence, Leftover, LostLease
+from tests.chaos.faults import SPELL_SECONDS, Saboteur
+from tests.chaos.fleet import FULL_POOL, Fleet
+from tests.chaos.leases import LeaseWatch, supervisor_pid
+from tests.chaos.load import Producer
+from tests.chaos.machine import MachineWatch, read_stalls
+from tests.chaos.marks import read_runs
+from tests.chaos.timeline import BUSY_ALLOWANCE_SECONDS, RECOVERY_SECONDS
+
+_WARM_UP_SECONDS = 3
+_PAUSE_SECONDS = RECOVERY_SECONDS + BUSY_ALLOWANCE_SECONDS + 1
+# A drain is given up when the count of tasks has not fallen for the first, or after the second.
+_NO_PROGRESS_SECONDS, _DRAIN_SECONDS = 40, 120
+_UNENDED = ("queued", "running", "scheduled", "waiting")
+
+
+def gather_evidence(setup, folder, python_path, seconds, options):
+    with setup(folder) as store, MachineWatch(folder) as machine:
+        client = Conqueue(type("Configuration", (BaseConfig,), {"REDIS_URL": store.url})).client()
+        producer = Producer(client, options.seed, options.rate, options.pool / FULL_POOL)
+        leases = LeaseWatch(store)
+        with Fleet(store, folder, python_path, options.pool) as fleet, _in_background(leases):
+            saboteur = Saboteur(store, fleet, producer, leases, options.seed, options.only)
+            saboteur.start_fleet()
+            with _in_background(producer):
+                _cause_spells(saboteur, until=time.monotonic() + seconds)
+            _wait_until_drained(client)
+            saboteur.replace_workers_that_exited()
+        leftovers = _list_leftovers(client)
+        client.close()
+
+    names = {worker.pid: worker.name for worker in fleet.workers}
+    return Evidence(
+        began=fleet.began,
+        ended=time.monotonic(),
+        tasks=dict(sorted(producer.tasks.items())),
+        runs=read_runs(folder),
+        faults=saboteur.faults + read_stalls(folder),
+        lost_leases=[LostLease(names[supervisor_pid(lost[0])], *lost) for lost in leases.lost],
+        leftovers=leftovers,
+        bandwidths={w.name: rate for w in fleet.workers if (rate := w.place.bytes_per_second)},
+        busy_seconds=machine.busy_seconds,
+        worker_problems=saboteur.problems,
+    )
+
+
+@contextmanager
+def _in_background(job):
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(job.run)
+        try:
+            yield
+        finally:
+            job.stop()
+    running.result()
+
+
+def _cause_spells(saboteur, until):
+    """There is at least one, and none is cut short."""
+    time.sleep(_WARM_UP_SECONDS)
+    saboteur.cause_a_spell()
+    while time.monotonic() + _PAUSE_SECONDS + SPELL_SECONDS < until:
+        time.sleep(_PAUSE_SECONDS)
+        saboteur.replace_workers_that_exited()
+        saboteur.cause_a_spell()
+    time.sleep(max(0, until - time.monotonic()))
+
+
+def _wait_until_drained(client):
+    began = progress_at = time.monotonic()
+    fewest = None
+    while time.monotonic() < min(progress_at + _NO_PROGRESS_SECONDS, began + _DRAIN_SECONDS):
+        with suppress(StoreError):
+            left = sum(getattr(stats, status) for stats in client.stats() for status in _UNENDED)
+            if not left:
+                return
+            if fewest is None or left < fewest:
+                fewest, progress_at = left, time.monotonic()
+        time.sleep(0.25)
+
+
+def _list_leftovers(client):
+    """The workers are gone by now, so no task moves from one list to another meanwhile."""
+    leftovers = {}
+    for queue in client.queues():
+        for status in _UNENDED:
+            leftovers |= dict.fromkeys(queue.task_ids(status), Leftover(queue.name, status))
+        for task in queue.tasks("failed"):
+            errors = "; ".join(map(str, task.info().errors[-1:]))
+            leftovers[task.id] = Leftover(queue.name, "failed", errors)
+    return leftovers

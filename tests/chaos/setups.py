@@ -1,0 +1,98 @@
+"""The servers of a run: a single Redis or a Cluster, with an ACL user for the workers."""
+
+import re
+import time
+from contextlib import suppress
+
+import redis
+
+from tests.chaos.evidence import Fault, Kind
+from tests.support.topologies import Cluster, Servers
+from tests.support.waiting import wait_until
+
+USER, _PASSWORD = "workers", "secret"
+_USER_RULES = ("--user", USER, "on", f">{_PASSWORD}", "~*", "&*", "+@all")
+
+
+def as_worker(url):
+    return url.replace("://", f"://{USER}:{_PASSWORD}@")
+
+
+def once_it_answers(condition):
+    """Wait for a condition that asks a server, which may be down or drop the connection."""
+
+    def holds():
+        with suppress(redis.ConnectionError):
+            return condition()
+        return False
+
+    return wait_until(holds, timeout=90)
+
+
+class OneRedis(Servers):
+    name = "single"
+    title = "A single Redis"
+    shards = 1
+
+    def __enter__(self):
+        # Each write reaches the system before its reply, so a killed server loses none.
+        journal = ("--appendonly", "yes", "--appendfsync", "no")
+        self.nodes = [self.add(*journal, "--auto-aof-rewrite-percentage", "0", *_USER_RULES)]
+        self.url = self.nodes[0].url
+        return self
+
+    def find_lease_keys(self):
+        return {0: b"conqueue#leases"}
+
+    def primary_of(self, shard):
+        return self.nodes[0]
+
+    def kill_a_primary(self, chance, happening):
+        with happening(Fault(Kind.REDIS_RESTARTED)):
+            self.nodes[0].kill()
+            time.sleep(chance.choice([0, 1, 4, 12]))  # the last is longer than a lease
+            self.nodes[0].start()
+
+
+class SixNodes(Cluster):
+    name = "cluster"
+    title = "A Cluster of three primaries with a replica each"
+    shards = 16
+
+    def __enter__(self):
+        try:
+            self.start(replicas=True, node_timeout_ms=2000)
+            self._places = [self.primaries.index(self.owner(s)) for s in range(self.shards)]
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def add(self, *arguments, **options):
+        return super().add(*arguments, *_USER_RULES, **options)
+
+    def find_lease_keys(self):
+        """By shard, as far as they exist yet."""
+        found = [key for node in self.primaries for key in node.call("KEYS", "*#leases")]
+        return {int(re.search(rb"\{(\d+)", key)[1]): key for key in found}
+
+    def primary_of(self, shard):
+        return self.primaries[self._places[shard]]
+
+    def kill_a_primary(self, chance, happening):
+        place = chance.randrange(3)
+        primary, replica = self.primaries[place], self.replicas[place]
+        shards = {shard for shard in range(self.shards) if self._places[shard] == place}
+        with happening(Fault(Kind.FAILOVER, shards=shards)):
+            primary.kill()
+            once_it_answers(lambda: replica.call("ROLE")[0] == b"master")
+        self.primaries[place], self.replicas[place] = replica, primary
+        primary.start()
+        once_it_answers(lambda: replica.has_replica() and self._all_are_well())
+
+    def _all_are_well(self):
+        views = [node.call("CLUSTER", "NODES") for node in self.nodes]
+        return all(b"fail" not in view and view.count(b"slave") == 3 for view in views)
+
+
+SETUPS = {"single": [OneRedis], "cluster": [SixNodes], "both": [OneRedis, SixNodes]}
