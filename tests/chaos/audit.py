@@ -22,6 +22,10 @@ class _Audit:
         self._evidence = evidence
         self._tasks, self._runs = evidence.tasks, evidence.runs
         self._timeline = Timeline(evidence)
+        self._held = defaultdict(list)  # by id, the killed workers that had claimed the task
+        for fault in evidence.faults:
+            for task_id in fault.held:
+                self._held[task_id].append(fault)
         self._found = Findings(faults=Counter(fault.kind for fault in self._timeline.faults))
 
     def findings(self):
@@ -30,7 +34,7 @@ class _Audit:
             self._check_parents(number, task)
             if task.vice not in FATAL_VICES:
                 self._check_repeats(number)
-                self._check_recoveries(number)
+                self._check_recoveries(number, task)
         self._check_unknown_leftovers()
         self._check_leases()
         self._check_order()
@@ -54,6 +58,7 @@ class _Audit:
         # A run can be charged only once, however many faults may have hit it.
         hits = [self._timeline.hits(run) for run in self._runs.get(number, ())]
         real = sum(any(fault.kind is not Kind.CRASH for fault in own) for own in hits)
+        real += sum(all(kill not in own for own in hits) for kill in self._held.get(task.id, ()))
         if real <= BaseConfig.CRASH_RETRIES:
             self._report(Problem.FAILED, number, f"failed after {real} real faults: {error}")
 
@@ -66,16 +71,25 @@ class _Audit:
             if not self._causes(earlier, later) and not self._timeline.woke_late(later):
                 self._report(Problem.REPEAT, number, f"ran again at {self._time(later.start)}")
 
-    def _check_recoveries(self, number):
-        for earlier, later in pairwise(self._runs.get(number, ())):
-            if causes := self._causes(earlier, later):
-                last = max(causes, key=lambda fault: fault.until)
-                paused_at, deadline = self._timeline.recovery_window(last)
-                seconds = later.start - paused_at
-                self._found.longest_recovery = max(self._found.longest_recovery, seconds)
-                if later.start > deadline:
-                    words = f"started again {seconds:.1f} s after faults paused"
-                    self._report(Problem.RECOVERY, number, f"{words} at {self._time(paused_at)}")
+    def _check_recoveries(self, number, task):
+        runs = self._runs.get(number, [])
+        for earlier, later in pairwise(runs):
+            self._check_recovery(number, self._causes(earlier, later), later)
+        if runs and task.id in self._held:
+            kills = [fault for fault in self._held[task.id] if fault.until < runs[0].start]
+            self._check_recovery(number, kills, runs[0])
+
+    def _check_recovery(self, number, causes, run):
+        if not causes:
+            return
+        last = max(causes, key=lambda fault: fault.until)
+        paused_at, deadline = self._timeline.recovery_window(last)
+        seconds = run.start - paused_at
+        self._found.longest_recovery = max(self._found.longest_recovery, seconds)
+        if run.start > deadline:
+            words = f"was hit by '{last.kind}' on {last.worker} at {self._time(last.at)}"
+            words += f", and started {seconds:.1f} s after faults paused at {self._time(paused_at)}"
+            self._report(Problem.RECOVERY, number, words)
 
     def _check_unknown_leftovers(self):
         known = {task.id for task in self._tasks.values()}
@@ -152,7 +166,7 @@ class _Audit:
         words = (
             f"{name} {number} ({task.id} in {task.queue}, added at {self._time(task.at)}) {words}"
         )
-        start, end = (runs[0].start, runs[-1].start) if runs else (task.at, task.at)
+        start, end = (runs[0].start, runs[-1].start) if runs else (task.at, task.at + LEASE_SECONDS)
         faults = self._timeline.near(start - 2, end + 2, {run.worker for run in runs})
         self._found.problems.append((kind, self._with_lines(words, runs, faults)))
 

@@ -38,6 +38,7 @@ class Fault:
     pid: int | None = None
     shards: set[int] | None = None
     detail: str = ""
+    held: frozenset[str] = frozenset()  # the ids of the tasks that a killed worker had claimed
 
     def __post_init__(self):
         self.until = max(self.at, self.until)

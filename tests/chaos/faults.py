@@ -1,5 +1,6 @@
 """The harm that is done to workers and servers. It comes in spells, in which faults overlap."""
 
+import itertools
 import random
 import threading
 import time
@@ -10,7 +11,7 @@ from signal import SIGCONT, SIGSTOP, SIGTERM
 import psutil
 import redis
 
-from conqueue import BaseConfig
+from conqueue import BaseConfig, StoreError
 from tests.chaos.evidence import Fault, Kind
 from tests.chaos.handlers import VICES
 from tests.chaos.setups import USER, once_it_answers
@@ -21,6 +22,8 @@ FAULTS = ("kill-child", "kill-worker", "freeze", "deploy", "stall-log", "drop-co
 FAULTS += ("kill-redis", "refuse-command", "refuse-channels", *VICES)
 
 _PAST_A_LEASE = BaseConfig.LEASE_SECONDS + 2
+# A long outage explains much, and so hides much. Spells take turns: short ones, none, long ones.
+_OUTAGE_SECONDS = [(0, 1), (), (4, _PAST_A_LEASE)]
 _START_SECONDS = 60
 _STOP_SECONDS = BaseConfig.SHUTDOWN_GRACE + 10
 _COMMANDS = ("append", "del", "hdel", "hget", "hincrby", "hset", "lpop", "lpush", "pexpire")
@@ -35,6 +38,7 @@ class Saboteur:
         self._store, self._fleet, self._producer, self._leases = store, fleet, producer, leases
         self._chance = random.Random(seed)
         self._chosen = chosen
+        self._outages = itertools.cycle(_OUTAGE_SECONDS)
         # A place suffers one lasting fault at a time.
         self._locks = {place.name: threading.Lock() for place in fleet.places}
 
@@ -42,15 +46,19 @@ class Saboteur:
         self._at_once([(0, self._start, place) for place in self._fleet.places])
 
     def cause_a_spell(self):
-        """Cause each chosen fault, and return when the last is over."""
-        self._at_once([step for name, *step in self._plan_a_spell() if name in self._chosen])
+        """Cause the chosen faults, and return when the last is over."""
+        plan = self._plan_a_spell(next(self._outages))
+        self._at_once([step for name, *step in plan if name in self._chosen])
+        # A recovery is timed from the pause, so only the last fault's gets no head start.
+        if "kill-worker" in self._chosen:
+            self._kill_worker(self._chance.choice(self._fleet.places), self._chance)
 
     def replace_workers_that_exited(self):
         for place in self._fleet.places:
             with self._worker_in(place, self._chance):
                 pass
 
-    def _plan_a_spell(self):
+    def _plan_a_spell(self, outage_seconds):
         """Yields each fault's name, its delay, its method and that method's arguments."""
         chance, places = self._chance, self._fleet.places
         stalled, frozen, killed, deployed = chance.sample(places, 4)
@@ -63,8 +71,10 @@ class Saboteur:
         for _ in range(chance.choice([1, 2])):
             yield "kill-worker", sometime(), self._kill_worker, killed
         yield "deploy", sometime(0.5), self._deploy, [deployed, chance.choice([killed, frozen])]
-        yield "kill-redis", sometime(0.6), self._kill_redis
-        yield "refuse-command", sometime(0.6), self._refuse_command
+        if outage_seconds:
+            yield "kill-redis", sometime(0.6), self._kill_redis, chance.choice(outage_seconds)
+            seconds = max(2, chance.choice(outage_seconds))
+            yield "refuse-command", sometime(0.6), self._refuse_command, seconds
         yield "refuse-channels", sometime(), self._refuse_channels
         for _ in range(8):
             yield "kill-child", sometime(), self._kill_child, chance.choice(places)
@@ -98,8 +108,9 @@ class Saboteur:
 
     def _kill_worker(self, place, chance):
         with self._worker_in(place, chance) as worker:
-            with self._happening(Fault(Kind.WORKER_KILLED, worker=worker.name)):
+            with self._happening(Fault(Kind.WORKER_KILLED, worker=worker.name)) as fault:
                 worker.signal_all(SIGSTOP)  # so that none of it reacts to the death of the rest
+                fault.held = self._held_by(worker)
                 worker.end()
             self._start(place, chance)
 
@@ -139,11 +150,11 @@ class Saboteur:
         with self._happening(fault), suppress(redis.ConnectionError):
             node.call("CLIENT", "KILL", "TYPE", kind)
 
-    def _kill_redis(self, chance):
-        self._store.kill_a_primary(chance, self._happening)
+    def _kill_redis(self, seconds, chance):
+        self._store.kill_a_primary(seconds, chance, self._happening)
 
-    def _refuse_command(self, chance):
-        command, seconds = chance.choice(_COMMANDS), chance.choice([1, 3, 3, _PAST_A_LEASE])
+    def _refuse_command(self, seconds, chance):
+        command = chance.choice(_COMMANDS)
         with self._happening(Fault(Kind.COMMAND_REFUSED, detail=command.upper())):
             self._change_acl(f"-{command}", f"+{command}", seconds)
 
@@ -153,6 +164,14 @@ class Saboteur:
 
     def _add_bad_task(self, queue, vice, chance):
         self._producer.add_bad(queue, vice)
+
+    def _held_by(self, worker):
+        """The ledger lacks the tasks that were claimed and had not started."""
+        with suppress(StoreError):
+            own = [one for one in self._producer.client.workers() if one.pid == worker.pid]
+            claims = [claim for one in own for child in one.children for claim in child.running]
+            return frozenset(task_id for claim in claims for task_id in claim.task_ids)
+        return frozenset()
 
     def _change_acl(self, rule, undo, seconds):
         for node in self._store.nodes:

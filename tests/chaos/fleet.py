@@ -32,9 +32,9 @@ class Place:
 
 def places(pool):
     return [
-        Place("near", handlers.SERIAL, pool, 1, (0, 0.002, 0.01)),
-        Place("far", handlers.SERIAL, max(1, pool // 2), 1, (0.05,)),
-        Place("wide", handlers.CONCURRENT, 2, 200, (0, 0.02, 0.05)),
+        Place("near", handlers.NEAR, pool, 1, (0, 0.002, 0.01)),
+        Place("far", handlers.FAR, max(1, pool // 2), 1, (0.05,)),
+        Place("wide", handlers.WIDE, 2, 200, (0, 0.02, 0.05)),
         Place("thin", handlers.THIN, 1, 50, (0.002, 0.05), bytes_per_second=600_000),
     ]
 

@@ -94,9 +94,12 @@ VICES = {"crash": _crash, "hang": _hang, "fork": _fork, "huge": _huge}
 # The other bad tasks must succeed, like any task.
 FATAL_VICES = ("crash", "hang")
 
-# In order of priority. The busiest queues come last, so that their backlog starves no other.
-_BOTH = {"ordered": quick, "limited": slow, "chatty": chatty, "keyed": quick}
-SERIAL = {"bad": bad, "long": long, "slow": slow, "later": quick, **_BOTH}
-SERIAL |= {"plain": quick, "mixed": mixed}
-CONCURRENT = {"bad-threads": bad, "long-threads": long, "threads": slow, **_BOTH, "async": waiting}
-THIN = {"bad-thin": bad, **CONCURRENT}
+# In order of priority.
+_LIMITED = {"ordered": quick, "limited": slow, "chatty": chatty, "keyed": quick}
+_SERIAL = {"bad": bad, "long": long, "slow": slow, "later": quick, **_LIMITED, "plain": quick}
+_CONCURRENT = {"bad-threads": bad, "long-threads": long, "threads": slow, **_LIMITED}
+# Each worker also has a queue to itself, or the nearest would take nearly every task.
+NEAR = {**_SERIAL, "mixed": mixed}
+FAR = {"mixed-far": mixed, **_SERIAL}
+WIDE = {**_CONCURRENT, "async": waiting}
+THIN = {"bad-thin": bad, **_CONCURRENT, "async-thin": waiting}

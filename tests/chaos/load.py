@@ -12,9 +12,11 @@ from tests.support.waiting import wait_until
 # By queue: how many tasks a second, of a load of FULL_RATE, and the seconds between its adds.
 # These need a child's time, so they stop growing at what the fleet serves with ease.
 STREAMS = {
-    "mixed": (250, 2),
+    "mixed": (200, 2),
+    "mixed-far": (80, 2),
     "async": (200, 0.5),
-    "keyed": (100, 0.25),
+    "async-thin": (20, 0.5),
+    "keyed": (100, 0.5),
     "later": (30, 0.5),
     "threads": (20, 0.5),
     "ordered": (20, 0.25),
@@ -31,16 +33,16 @@ _KEYS = {"keyed": 50, "ordered": 10}
 
 
 class Producer:
-    """`tasks` has all that it tried to add. `capacity` is the fleet's share of its full size."""
+    """`tasks` has all that it tried to add. `capacity` is 1 for a full fleet on one Redis."""
 
     def __init__(self, client, seed, rate, capacity):
         self.tasks = {}
-        self._client = client
+        self.client = client
         self._chance = random.Random(seed)
         self._numbers = itertools.count()
         scale = min(rate / FULL_RATE, capacity)
         self._streams = {name: (share * scale, gap) for name, (share, gap) in STREAMS.items()}
-        self._streams["plain"] = (rate - sum(share for share, _ in self._streams.values()), 0.25)
+        self._streams["plain"] = (rate - sum(share for share, _ in self._streams.values()), 1)
         self._done = threading.Event()
 
     def run(self):
@@ -80,7 +82,7 @@ class Producer:
             options["depends_on"] = [self.tasks[parent].id for parent in parents]
         at, added, unsure = time.monotonic(), [], []
         try:
-            added = [task.id for task in self._client.add_tasks(queue, payloads, **options)]
+            added = [task.id for task in self.client.add_tasks(queue, payloads, **options)]
         except StoreError as error:
             added, unsure = error.added, error.unsure
         except TaskNotFound:

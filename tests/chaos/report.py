@@ -1,7 +1,7 @@
 """Runs each set-up in turn, and prints what the audit says of it."""
 
 from tests.chaos.audit import audit
-from tests.chaos.findings import Findings, describe_fault
+from tests.chaos.findings import Findings, describe_fault, describe_run
 from tests.chaos.run import gather_evidence
 from tests.chaos.setups import SETUPS
 from tests.chaos.timeline import Timeline
@@ -15,9 +15,19 @@ def run_and_report(top_folder, python_path, options):
         seconds = options.seconds / len(setups)
         evidence = gather_evidence(setup, folder, python_path, seconds, options)
         total += (found := audit(evidence))
-        faults = [describe_fault(fault, evidence.began) for fault in Timeline(evidence).faults]
-        (folder / "faults.txt").write_text("\n".join(faults) + "\n")
-        (folder / "problems.txt").write_text(found.details())
+        if options.keep:
+            _write_down(folder, evidence, found)
         print(f"{setup.title}:\n{found.summary()}\n{found.details(of_each_kind=3)}", flush=True)
     print(f"In all, with seed {options.seed}:\n{total.summary()}")
     return 1 if total.problems else 0
+
+
+def _write_down(folder, evidence, found):
+    began = evidence.began
+    faults = [describe_fault(fault, began) for fault in Timeline(evidence).faults]
+    (folder / "faults.txt").write_text("\n".join(faults) + "\n")
+    (folder / "problems.txt").write_text(found.details())
+    with (folder / "tasks.txt").open("w") as file:
+        for number, task in evidence.tasks.items():
+            runs = [describe_run(run, began) for run in evidence.runs.get(number, ())]
+            print(number, task.id, task.queue, f"{task.at - began:.2f}", *runs, sep="\t", file=file)

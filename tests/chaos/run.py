@@ -24,7 +24,8 @@ _UNENDED = ("queued", "running", "scheduled", "waiting")
 def gather_evidence(setup, folder, python_path, seconds, options):
     with setup(folder) as store, MachineWatch(folder) as machine:
         client = Conqueue(type("Configuration", (BaseConfig,), {"REDIS_URL": store.url})).client()
-        producer = Producer(client, options.seed, options.rate, options.pool / FULL_POOL)
+        capacity = store.capacity * options.pool / FULL_POOL
+        producer = Producer(client, options.seed, options.rate, capacity)
         leases = LeaseWatch(store)
         with Fleet(store, folder, python_path, options.pool) as fleet, _in_background(leases):
             saboteur = Saboteur(store, fleet, producer, leases, options.seed, options.only)

@@ -33,6 +33,7 @@ class OneRedis(Servers):
     name = "single"
     title = "A single Redis"
     shards = 1
+    capacity = 1
 
     def __enter__(self):
         # Each write reaches the system before its reply, so a killed server loses none.
@@ -47,10 +48,10 @@ class OneRedis(Servers):
     def primary_of(self, shard):
         return self.nodes[0]
 
-    def kill_a_primary(self, chance, happening):
+    def kill_a_primary(self, seconds, chance, happening):
         with happening(Fault(Kind.REDIS_RESTARTED)):
             self.nodes[0].kill()
-            time.sleep(chance.choice([0, 1, 4, 12]))  # the last is longer than a lease
+            time.sleep(seconds)
             self.nodes[0].start()
 
 
@@ -58,6 +59,7 @@ class SixNodes(Cluster):
     name = "cluster"
     title = "A Cluster of three primaries with a replica each"
     shards = 16
+    capacity = 0.25  # a child makes many more calls for a task, since it goes from shard to shard
 
     def __enter__(self):
         try:
@@ -79,7 +81,8 @@ class SixNodes(Cluster):
     def primary_of(self, shard):
         return self.primaries[self._places[shard]]
 
-    def kill_a_primary(self, chance, happening):
+    def kill_a_primary(self, seconds, chance, happening):
+        """It stays away until its replica has taken over, whatever `seconds` is."""
         place = chance.randrange(3)
         primary, replica = self.primaries[place], self.replicas[place]
         shards = {shard for shard in range(self.shards) if self._places[shard] == place}

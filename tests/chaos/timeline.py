@@ -76,11 +76,13 @@ class Timeline:
         return paused_at, self._deadline(paused_at)
 
     def near(self, start, end, workers):
-        """The faults that a reader needs in order to trace a problem."""
+        """The faults that a reader needs to trace a problem; with no `workers`, everyone's."""
         return [
             fault
             for fault in self.faults
-            if fault.at < end and fault.until > start and fault.worker in (None, *workers)
+            if fault.at < end
+            and fault.until > start
+            and (not workers or fault.worker in (None, *workers))
         ]
 
     def _deadline(self, paused_at):
