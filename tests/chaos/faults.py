@@ -19,7 +19,7 @@ from tests.support.waiting import wait_until
 
 SPELL_SECONDS = 10  # in which its faults begin
 FAULTS = ("kill-child", "kill-worker", "freeze", "deploy", "stall-log", "drop-connections")
-FAULTS += ("kill-redis", "refuse-command", "refuse-channels", *VICES)
+FAULTS += ("kill-redis", "refuse-command", "refuse-channels", "flood", *VICES)
 
 _PAST_A_LEASE = BaseConfig.LEASE_SECONDS + 2
 # A long outage explains much, and so hides much. Spells take turns: short ones, none, long ones.
@@ -66,6 +66,7 @@ class Saboteur:
         def sometime(share=1):
             return chance.uniform(0, SPELL_SECONDS * share)
 
+        yield "flood", 0, self._flood
         yield "stall-log", sometime(0.2), self._stall_log, stalled
         yield "freeze", sometime(0.5), self._freeze, frozen
         for _ in range(chance.choice([1, 2])):
@@ -133,16 +134,17 @@ class Saboteur:
                 old.end()
 
     def _stall_log(self, place, chance):
-        """Replacing a child makes the supervisor itself log and fork, with the pipe full."""
+        """A child's death makes the supervisor log; at the next, it forks with its log stuck."""
         with (
             self._worker_in(place, chance) as worker,
             self._happening(Fault(Kind.LOG_STALLED, worker=worker.name)),
         ):
-            worker.log_flows.clear()
-            time.sleep(3)
-            self._kill_child(place, chance)
+            for _ in range(2):
+                worker.stall_log()
+                time.sleep(1)
+                self._kill_child(place, chance)
             time.sleep(_PAST_A_LEASE)
-            worker.log_flows.set()
+            worker.resume_log()
 
     def _drop_connections(self, chance):
         node, kind = chance.choice(self._store.nodes), chance.choice(["normal", "normal", "pubsub"])
@@ -161,6 +163,9 @@ class Saboteur:
     def _refuse_channels(self, chance):
         with self._happening(Fault(Kind.CHANNELS_REFUSED)):
             self._change_acl("resetchannels", "allchannels", chance.choice([2, 5]))
+
+    def _flood(self, chance):
+        self._producer.flood()
 
     def _add_bad_task(self, queue, vice, chance):
         self._producer.add_bad(queue, vice)

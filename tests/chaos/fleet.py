@@ -1,8 +1,8 @@
 """The workers of a run. Each has a place in the fleet, which a successor takes over."""
 
-import fcntl
 import json
 import os
+import re
 import threading
 import time
 from contextlib import suppress
@@ -40,12 +40,12 @@ def places(pool):
 
 
 class Worker(Process):
-    """Its output goes to NAME.log, through a pipe that is read only while `log_flows` is set."""
+    """Its output goes to NAME.log, through a pipe that can be stalled."""
 
     def __init__(self, name, place, network, order, folder, python_path):
         self.name, self.place, self.network = name, place, network
-        self.log_flows = threading.Event()
-        self.log_flows.set()
+        self._log_flows = threading.Event()
+        self._log_flows.set()
         self.ended_by_us = False
         self._log_path = folder / f"{name}.log"
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CONQUEUE_")}
@@ -62,20 +62,32 @@ class Worker(Process):
                 found |= {one.pid for one in descendants if is_alive(one.pid)}
         return found
 
+    def stall_log(self):
+        """Stop reading, and fill the pipe as earlier lines would have."""
+        self._log_flows.clear()
+        if not self.is_running():
+            return
+        with suppress(OSError), open(f"/proc/{self.pid}/fd/2", "wb", buffering=0) as pipe:
+            os.set_blocking(pipe.fileno(), False)
+            for size in (4096, 1):
+                while pipe.write(b" " * size):
+                    pass
+
+    def resume_log(self):
+        self._log_flows.set()
+
     def end(self):
         """As if its machine had died."""
         self.ended_by_us = True
         self.signal_all(SIGKILL)
-        self.log_flows.set()
+        self.resume_log()
         self.kill_all()
         self.network.close()
 
     def _read_output(self):
         with self._popen.stdout as pipe, self._log_path.open("ab", buffering=0) as log:
-            with suppress(OSError):  # a small pipe fills within moments of a stall
-                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
-            while self.log_flows.wait() and (chunk := pipe.read1()):
-                log.write(chunk)
+            while self._log_flows.wait() and (chunk := pipe.read1()):
+                log.write(re.sub(rb" {100,}", b"", chunk))
 
 
 class Fleet:

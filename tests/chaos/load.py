@@ -28,6 +28,7 @@ STREAMS = {
     "long-threads": (1, 1),
 }
 FULL_RATE = 1000
+_FLOOD_TASKS = 5000
 _TICK_SECONDS = 0.25
 _KEYS = {"keyed": 50, "ordered": 10}
 
@@ -41,6 +42,7 @@ class Producer:
         self._chance = random.Random(seed)
         self._numbers = itertools.count()
         scale = min(rate / FULL_RATE, capacity)
+        self._flood_size = max(1, round(_FLOOD_TASKS * scale))
         self._streams = {name: (share * scale, gap) for name, (share, gap) in STREAMS.items()}
         self._streams["plain"] = (rate - sum(share for share, _ in self._streams.values()), 1)
         self._done = threading.Event()
@@ -62,6 +64,10 @@ class Producer:
     def add_bad(self, queue, vice):
         options = {"timeout": 1, "retries": 0} if vice == "hang" else {}
         wait_until(lambda: self._add(queue, 1, vice=vice, **options), timeout=90)
+
+    def flood(self):
+        """A backlog that keeps every child of the far worker busy for about a lease or more."""
+        self._add("mixed-far", self._flood_size)
 
     def _add_to_stream(self, name, count):
         if name == "dependent":
