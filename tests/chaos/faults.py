@@ -24,6 +24,8 @@ FAULTS += ("kill-redis", "refuse-command", "refuse-channels", "flood", *VICES)
 _PAST_A_LEASE = BaseConfig.LEASE_SECONDS + 2
 # A long outage explains much, and so hides much. Spells take turns: short ones, none, long ones.
 _OUTAGE_SECONDS = [(0, 1), (), (4, _PAST_A_LEASE)]
+# A crash does most harm among many tasks, and a huge result on a thin link.
+_WORST_QUEUES = {"crash": "bad-wide", "huge": "bad-thin"}
 _START_SECONDS = 60
 _STOP_SECONDS = BaseConfig.SHUTDOWN_GRACE + 10
 _COMMANDS = ("append", "del", "hdel", "hget", "hincrby", "hset", "lpop", "lpush", "pexpire")
@@ -82,7 +84,7 @@ class Saboteur:
         for _ in range(4):
             yield "drop-connections", sometime(), self._drop_connections
         for vice in VICES:
-            for queue in ("bad", "bad-thin" if vice == "huge" else "bad-threads"):
+            for queue in ("bad", _WORST_QUEUES.get(vice, "bad-threads")):
                 yield vice, sometime(), self._add_bad_task, queue, vice
 
     def _at_once(self, steps):

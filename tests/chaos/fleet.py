@@ -44,11 +44,14 @@ class Worker(Process):
 
     def __init__(self, name, place, network, order, folder, python_path):
         self.name, self.place, self.network = name, place, network
+        self.summary = f"{place.children} x {place.concurrency}, {network.round_trip * 1000:g} ms"
         self._log_flows = threading.Event()
         self._log_flows.set()
-        self.ended_by_us = False
+        self._ended = False
         self._log_path = folder / f"{name}.log"
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CONQUEUE_")}
+        # A developer's own variables must neither pick the Redis nor hide buffering.
+        unwanted = ("CONQUEUE_", "PYTHONUNBUFFERED")
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
         ours = {"PYTHONPATH": os.pathsep.join(map(str, python_path)), WORKER_VARIABLE: name}
         arguments = ["-m", "tests.chaos.worker_script", json.dumps(order)]
         super().__init__(arguments, folder=folder, environment=inherited | ours)
@@ -78,11 +81,13 @@ class Worker(Process):
 
     def end(self):
         """As if its machine had died."""
-        self.ended_by_us = True
+        if self._ended:
+            return
         self.signal_all(SIGKILL)
         self.resume_log()
         self.kill_all()
         self.network.close()
+        self._ended = True
 
     def _read_output(self):
         with self._popen.stdout as pipe, self._log_path.open("ab", buffering=0) as log:
@@ -106,8 +111,7 @@ class Fleet:
 
     def __exit__(self, *exception):
         for worker in self.workers:
-            if not worker.ended_by_us or worker.is_running():
-                worker.end()
+            worker.end()
 
     def start(self, place, chance):
         name = f"{place.name}-{1 + sum(worker.place is place for worker in self.workers)}"
@@ -119,14 +123,13 @@ class Fleet:
                 "REDIS_URL": as_worker(self._store.url),
                 "POOLSIZE_PER_WORKER": place.children,
                 "CONCURRENCY": place.concurrency,
-                "QUEUES": handlers.LIMITS,
+                "QUEUES": handlers.QUEUES,
             },
             "queues": {queue: handler.__name__ for queue, handler in place.queues.items()},
             "ports": list(network.ports.items()),
             "began": self.began - time.monotonic() + time.time(),
         }
         worker = Worker(name, place, network, order, self._folder, self._python_path)
-        worker.summary = f"{place.children} x {place.concurrency}, {round_trip * 1000:g} ms away"
         self.workers.append(worker)
         self.current[place.name] = worker
         return worker

@@ -12,7 +12,7 @@ from tests.chaos.marks import note
 
 HUGE_BYTES = 3_000_000
 MAX_RUNNING = 4
-LIMITS = {
+QUEUES = {
     "keyed": {"max_running_per_key": 2},
     "ordered": {"ordered": True},
     "limited": {"max_running": MAX_RUNNING},
@@ -54,7 +54,7 @@ def chatty(number):
 
 async def waiting(number):
     with noted(number):
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(0.6)
 
 
 def bad(payload):
@@ -94,12 +94,12 @@ VICES = {"crash": _crash, "hang": _hang, "fork": _fork, "huge": _huge}
 # The other bad tasks must succeed, like any task.
 FATAL_VICES = ("crash", "hang")
 
-# In order of priority.
 _LIMITED = {"ordered": quick, "limited": slow, "chatty": chatty, "keyed": quick}
 _SERIAL = {"bad": bad, "long": long, "slow": slow, "later": quick, **_LIMITED, "plain": quick}
 _CONCURRENT = {"bad-threads": bad, "long-threads": long, "threads": slow, **_LIMITED}
-# Each worker also has a queue to itself, or the nearest would take nearly every task.
-NEAR = {**_SERIAL, "mixed": mixed}
+# In order of priority. Each worker has a queue to itself, or the nearest would take nearly every
+# task, and faults would find the others idle.
+NEAR = {"mixed": mixed, **_SERIAL}
 FAR = {"mixed-far": mixed, **_SERIAL}
-WIDE = {**_CONCURRENT, "async": waiting}
-THIN = {"bad-thin": bad, **_CONCURRENT, "async-thin": waiting}
+WIDE = {"bad-wide": bad, "async": waiting, **_CONCURRENT}
+THIN = {"async-thin": waiting, "bad-thin": bad, **_CONCURRENT}

@@ -15,6 +15,7 @@ class Network:
     """`ports` maps each node's port to that of its link."""
 
     def __init__(self, folder, node_ports, round_trip, bytes_per_second):
+        self.round_trip = round_trip
         order = json.dumps([str(folder), node_ports, round_trip, bytes_per_second])
         self._process = subprocess.Popen(
             [sys.executable, "-m", __name__, order],
@@ -26,8 +27,7 @@ class Network:
         self.ports = dict(zip(node_ports, json.loads(self._process.stdout.readline()), strict=True))
 
     def close(self):
-        if self._process.returncode is None:
-            self._process.communicate()
+        self._process.communicate()
 
 
 def _serve(folder, node_ports, round_trip, bytes_per_second):

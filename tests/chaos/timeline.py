@@ -9,10 +9,10 @@ from tests.chaos.handlers import HUGE_BYTES
 
 LEASE_SECONDS = BaseConfig.LEASE_SECONDS
 RECOVERY_SECONDS = LEASE_SECONDS + 5
-# What a recovery may take on top of that, when the machine has no CPU to spare all along.
-BUSY_ALLOWANCE_SECONDS = 5
 # An outcome is safe once its worker has had this long, undisturbed, to store it.
-SETTLE_SECONDS = 3
+SETTLE_SECONDS = 5
+# What each of those two may take on top, when the machine has no CPU to spare all along.
+BUSY_ALLOWANCE_SECONDS = 5
 # For a worker to notice that an outage is over.
 RECONNECT_SECONDS = 2
 # A worker that cannot renew for this much of a lease may lose it.
@@ -88,9 +88,12 @@ class Timeline:
     def _deadline(self, paused_at):
         end = paused_at + RECOVERY_SECONDS
         stalls = [(f.at, f.until) for f in self.faults if f.kind is Kind.MACHINE_STALLED]
-        busy_share = sum(paused_at < at <= end for at in self._busy_seconds) / RECOVERY_SECONDS
         stalled = sum(b - a for a, b in _merged(stalls) if a < end and b > paused_at)
-        return end + stalled + BUSY_ALLOWANCE_SECONDS * busy_share
+        return end + stalled + self._busy_allowance(paused_at, RECOVERY_SECONDS)
+
+    def _busy_allowance(self, start, seconds):
+        busy = sum(start < at <= start + seconds for at in self._busy_seconds)
+        return BUSY_ALLOWANCE_SECONDS * busy / seconds
 
     def _safe_at(self, run):
         if run.end is None:
@@ -99,7 +102,7 @@ class Timeline:
         for at, until in self._delays(run.worker):
             if at < calm_from + SETTLE_SECONDS:
                 calm_from = max(calm_from, until)
-        return calm_from + SETTLE_SECONDS
+        return calm_from + SETTLE_SECONDS + self._busy_allowance(calm_from, SETTLE_SECONDS)
 
     def _find_delays(self, worker):
         delays = [f for f in self.faults if f.kind in _DELAY_OUTCOMES and f.touches(worker)]
