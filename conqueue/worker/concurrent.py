@@ -18,7 +18,7 @@ from conqueue.worker.plan import Plan
 from conqueue.worker.pools.base import Pool, Run
 from conqueue.worker.pools.choosing import Pools
 from conqueue.worker.signals import Bell
-from conqueue.worker.sizing import MAX_BATCH, Room, group_size
+from conqueue.worker.sizing import MAX_BATCH, QUICK_SECONDS, Room, group_size
 from conqueue.worker.wear import Wear
 
 _LOOK_SECONDS = 0.05  # while a task is being stopped
@@ -26,7 +26,7 @@ _HINDRANCE = b"its child's other tasks to end, since only the end of that proces
 
 
 class ConcurrentRunner:
-    serial = False
+    serial = is_quick = False
 
     def __init__(
         self, plan: Plan, journal: Journal, wear: Wear, bell: Bell, *, replaceable: bool
@@ -116,7 +116,10 @@ class ConcurrentRunner:
         if finished:
             self._journal.words[RUNNING] = len(self._runs)
             self._wear.is_too_large()
-            self._group = group_size(self._plan.settings.concurrency, finished[-1][0].seconds())
+            self.is_quick = finished[-1][0].seconds() <= QUICK_SECONDS
+            self._group = (
+                MAX_BATCH if self.is_quick else group_size(self._plan.settings.concurrency)
+            )
         if time.monotonic() >= self._look_at or (finished and self._hung):
             self._keep_time()
         return list(reports.values())

@@ -112,16 +112,16 @@ class Intake:
         self._leave_crowd(None)
         if self._sharded and room:
             self._survey()
-        batch, misses = None, Counter[tuple[int, str]]()
+        batch, missed = None, set()
         while not batch and (visit := self._shards.next_visit(self._order(room))):
             shard, names = visit
             answer = self._ask(shard, self._wants(names, room) if room else [])
             if answer.word == "limited" and room:
                 queue, answer = answer.queue, self._ask_with_permits(shard, answer.queue, room)
-                misses[shard.number, queue] += answer.word == "empty"
-                if misses[shard.number, queue] > 1:  # it has only suspects that do not fit here
-                    self._limited.add(queue)
+                if answer.word == "empty" and (shard.number, queue) in missed:
+                    self._limited.add(queue)  # it has only suspects that do not fit here
                     self._look_at = min(self._look_at, time.monotonic() + _RETRY_SECONDS)
+                missed.add((shard.number, queue))
             if answer.word == "crowded" and not self._crowd.join(answer.crowd):
                 self._crowded_until = time.monotonic() + _RETRY_SECONDS
             batch = answer.batch
@@ -262,6 +262,7 @@ class Intake:
                 wants=wants,
                 takes=self._takes,
                 serial=self._runner.serial,
+                quick=self._runner.is_quick,
                 slept_on=self._names if shard.asleep else (),
                 permitted=permitted,
                 parking=parking,
@@ -269,7 +270,7 @@ class Intake:
                 stopping=self.stopping or None,
                 awake=awake or None,
                 beside=len(companies) or None,
-                company=min(companies, default=None),
+                company=min(companies) if companies else None,
                 crowd=self._crowd.size,
                 crowded_out=time.monotonic() < self._crowded_until or None,
             )

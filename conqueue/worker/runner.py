@@ -10,6 +10,7 @@ from conqueue.worker.sizing import Room
 
 class Runner(Protocol):
     serial: bool
+    is_quick: bool  # whether a large claim of its own is likely to end within milliseconds
 
     @property
     def idle(self) -> bool:

@@ -34,7 +34,7 @@ from conqueue.worker.wear import Wear
 
 
 class SerialRunner:
-    serial = True
+    serial = is_quick = True
     has_hung_threads = is_stuck = False  # the supervisor sees to that
 
     def __init__(self, plan: Plan, journal: Journal, wear: Wear, *, batches: bool) -> None:
@@ -82,7 +82,8 @@ class SerialRunner:
 
         self._wear.count(ran)
         if self._batches:
-            self._sizes.note_batch(batch.queue, ran, time.monotonic_ns() - words[STARTED_AT])
+            elapsed_ns = time.monotonic_ns() - words[STARTED_AT]
+            self._sizes.note_batch(batch.queue, ran, elapsed_ns, len(batch.records[0]))
         self._reports.append(report)
 
     def collect(self) -> list[Report]:

@@ -6,6 +6,10 @@ from typing import NamedTuple
 TARGET_NS = 10_000_000
 CLOSE_AFTER_NS = 16_000_000  # no task of a batch starts later than this
 MAX_BATCH = 1000
+QUICK_SECONDS = 0.02
+# Redis writes 64 KB of a reply and then serves others. A child that must wait out another's script
+# for the rest falls into step with it, and then Redis idles while both run their tasks.
+_REPLY_BYTES, _OVERHEAD_BYTES = 62_000, 36
 _REMEMBERED_QUEUES = 32
 _MAX_GUESS = 16
 
@@ -32,8 +36,10 @@ class BatchSizes:
         self._sizes: dict[str, int] = {}
         self.room = Room(1, self._sizes)
 
-    def note_batch(self, queue: str, ran: int, elapsed_ns: int) -> None:
-        size = self._sizes[queue] = next_size(self._sizes.pop(queue, 1), ran, elapsed_ns)
+    def note_batch(self, queue: str, ran: int, elapsed_ns: int, record_bytes: int) -> None:
+        most = max(MAX_BATCH // 2, _REPLY_BYTES // (record_bytes + _OVERHEAD_BYTES))
+        size = min(most, next_size(self._sizes.pop(queue, 1), ran, elapsed_ns))
+        self._sizes[queue] = size
         if len(self._sizes) > _REMEMBERED_QUEUES:
             del self._sizes[next(iter(self._sizes))]
             self.room = Room(min(size, _MAX_GUESS), self._sizes)
@@ -45,10 +51,10 @@ def next_size(size: int, ran: int, elapsed_ns: int) -> int:
     return max(1, min(fits, max(size, 4 * ran), MAX_BATCH))
 
 
-def group_size(concurrency: int, task_seconds: float) -> int:
-    """How many free slots one claim fills.
+def group_size(concurrency: int) -> int:
+    """How many free slots one claim of slow tasks fills.
 
     Tasks that start together tend to end together, and then each slot stays empty until all have
     been settled and replaced. So slow tasks are claimed in small groups, which drift apart.
     """
-    return max(concurrency // 16, 4) if task_seconds > 0.02 else MAX_BATCH
+    return max(concurrency // 16, 4)

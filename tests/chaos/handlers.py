@@ -100,6 +100,6 @@ _CONCURRENT = {"bad-threads": bad, "long-threads": long, "threads": slow, **_LIM
 # In order of priority. Each worker has a queue to itself, or the nearest would take nearly every
 # task, and faults would find the others idle.
 NEAR = {"mixed": mixed, **_SERIAL}
-FAR = {"mixed-far": mixed, **_SERIAL}
+FAR = {**_SERIAL, "mixed-far": mixed}
 WIDE = {"bad-wide": bad, "async": waiting, **_CONCURRENT}
 THIN = {"async-thin": waiting, "bad-thin": bad, **_CONCURRENT}

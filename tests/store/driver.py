@@ -48,7 +48,7 @@ class Driver:
         self.call += not repeat
         wants = [(queue, count) for queue in self.queues if count]
         usual = {"answered": self.answered, "holding": {}, "wants": wants, "slept_on": ()}
-        usual |= {"serial": True, "takes": "all", "crowd": 1}
+        usual |= {"serial": True, "quick": True, "takes": "all", "crowd": 1}
         answer = claiming.exchange(self.link, 0, self.lease, self.call, reports, **usual | inputs)
         if heard and answer.word not in ("repeated", "unleased", "full"):
             self.answered = self.call

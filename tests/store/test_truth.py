@@ -119,6 +119,18 @@ def test_run_time_does_not_depend_on_the_length_of_an_id(client, child):
     assert 60 <= client.queue("jobs").activity().run.total_seconds < 90
 
 
+def test_a_task_in_a_large_batch_reads_as_running_until_it_is_settled(client, child):
+    tasks = client.add_tasks("jobs", range(100))
+    batch = child.claim(99)
+    assert [task.status() for task in tasks[-2:]] == ["running", "queued"]
+    wait_until(lambda: time.time() - tasks[0].info().started_at.timestamp() > 0.03)
+    child.succeed(batch, only=slice(98))
+    assert (tasks[98].status(), client.queue("jobs").stats().running) == ("running", 1)
+    assert child.redis("SCARD", "conqueue#batches") == 0
+    child.succeed(batch), child.succeed(child.claim()), child.leave()
+    assert child.leftovers() == []
+
+
 def test_claims_that_an_earlier_release_left_read_as_running_and_are_reaped(client, child, other):
     task, _ = client.add_tasks("jobs", range(2))
     entry = child.redis("LPOP", "conqueue:jobs")

@@ -1,11 +1,14 @@
 -- A child's one call: settle its outcomes, then claim from the first queue that has tasks.
--- Inputs: lease; call, a number that rises with each try; answered, the last call that the child
---   heard back from; holding, what it has not reported; reports; stopping, if they cannot wait;
---   wants, each {queue, count, its roster if it has one} or {roster, count, counts by queue, queues
---   to pass over}; serial, whether it runs one task at a time; takes, as in ready.lua, with what
---   take_suspects.lua needs; crowded_out, if it could get no place in a crowd; permitted, the queue
---   for which it has permits; awake, if it wants no wake-ups; slept_on, what it no longer needs them
---   for; parked, if it was sent ahead to run at the next wake-up; stem.
+-- Inputs:
+--   lease, stem   its lease, and the start of ids for raw pushes
+--   call          a number that rises with each try; answered, the last that the child heard back from
+--   reports       its outcomes; stopping, if they cannot wait for room; holding, what it has not reported
+--   wants         each {queue, count, its roster if any} or {roster, count, counts by queue, queues to skip}
+--   serial        whether it runs one task at a time; quick, whether its tasks take milliseconds
+--   takes         as in ready.lua, with what take_suspects.lua needs; crowded_out, if it got no place
+--   permitted     the queue for which it has permits
+--   awake         if it wants no wake-ups; slept_on, what it no longer needs them for
+--   parked        if it was sent ahead, to run at the next wake-up
 -- Replies {"claimed", queue, entries, records, details, keys}, {"empty"}, or:
 --   {"again", queue}           it only cleared stale entries or blocked keys
 --   {"limited", queue}         the queue has tasks, and a limit that needs permits
@@ -29,7 +32,7 @@ local function hand_back_strays()
         full().apply("hand_back", entry, claim)
       end
     end
-    shrink_claim(claim, gone, table.concat(kept))
+    shrink_claim(claim, gone, kept)
   end
   tidy_up()
 end
@@ -57,7 +60,7 @@ local function claim(batch)
   local flags = (args.serial and "s" or "-") .. (#batch.keys > 0 and "k" or "")
     .. (args.parked and not batch.has_suspects and "p" or "")
   local new = {name = args.lease .. "/" .. call, queue = batch.queue, started = NOW, flags = flags, entries = entries}
-  open_claim(new, batch.entries, args.serial)
+  open_claim(new, batch.entries, args.quick)
   stop_sleeping(batch)
   return {"claimed", batch.queue, entries, batch.records, batch.details, batch.keys}
 end

@@ -1,4 +1,4 @@
---use layout, wake
+--use layout, wake, clock
 -- A claim is named "LEASE/NUMBER". It holds "QUEUE TIME FLAGS " and then its unsettled entries.
 -- Flags: "s" if its child runs nothing else at the same time, "k" if it holds plain tasks that have
 -- keys, "p" if its child was parked, and so may have been dead already.
@@ -22,22 +22,26 @@ local function write_claim(claim)
   redis.call("HSET", key.claims, claim.name, text)
 end
 
-local function open_claim(claim, entries, serial)
-  if serial and #entries > MAX_INDEXED_BATCH then
+local function index_claim(claim, entries)
+  local fields = {}
+  for i = 1, #entries do fields[2 * i - 1], fields[2 * i] = entries[i], claim.name end
+  claim.flags = claim.flags:gsub("b", "") .. "i"
+  redis.call("HSET", key.claimed, unpack(fields))
+end
+
+local function open_claim(claim, entries, quick)
+  if quick and #entries > MAX_INDEXED_BATCH then
     claim.flags = claim.flags .. "b"
     redis.call("SADD", key.batches, claim.name)
   else
-    local fields = {}
-    for i = 1, #entries do fields[2 * i - 1], fields[2 * i] = entries[i], claim.name end
-    claim.flags = claim.flags .. "i"
-    redis.call("HSET", key.claimed, unpack(fields))
+    index_claim(claim, entries)
   end
   redis.call("HINCRBY", key.queue .. claim.queue, "running", string.format("%d", #entries))
   redis.call("HINCRBY", key.meta, "claims", "1")
   write_claim(claim)
 end
 
--- Takes the entries in the list `gone` out of a claim. `kept` has the others, joined.
+-- Takes the entries in the list `gone` out of a claim. The list `kept` has the others.
 local function shrink_claim(claim, gone, kept)
   if #gone == 0 then return end
   local indexed, batch = claim.flags:find("i"), claim.flags:find("b")
@@ -45,10 +49,12 @@ local function shrink_claim(claim, gone, kept)
   if indexed or batch then
     redis.call("HINCRBY", key.queue .. claim.queue, "running", string.format("%d", -#gone))
   end
-  claim.entries = kept
-  if kept ~= "" then return write_claim(claim) end
+  local was_not_quick = batch and #kept > 0 and now - claim.started > 20
+  if was_not_quick then index_claim(claim, kept) end
+  if batch and (was_not_quick or #kept == 0) then redis.call("SREM", key.batches, claim.name) end
+  claim.entries = table.concat(kept)
+  if #kept > 0 then return write_claim(claim) end
   redis.call("HDEL", key.claims, claim.name)
-  if batch then redis.call("SREM", key.batches, claim.name) end
   if indexed or batch then redis.call("HINCRBY", key.meta, "claims", "-1") end
 end
 

@@ -21,7 +21,7 @@ local function release(lease, death)
     }
     if own and claim.flags:find("p") then own.company = math.max(2, own.company) end
     for _, entry in ipairs(lists[i]) do apply(verb_for(claim, own), entry, claim, 0, own) end
-    shrink_claim(claim, lists[i], "")
+    shrink_claim(claim, lists[i], {})
   end
 
   for _, name in ipairs(cjson.decode(redis.call("HGET", key.served, lease) or "[]")) do

@@ -81,7 +81,7 @@ local function settle_report(report)
   local serial = claim.flags:find("s")
   if report.joined == claim.entries then
     claim.run_ms = serial and (now - claim.started) * ENTRY_BYTES / #report.joined
-    return shrink_claim(claim, settle_results(claim, nil, report), "")
+    return shrink_claim(claim, settle_results(claim, nil, report), {})
   end
 
   local held, kept, gone, ran = {}, {}, {}, 0
@@ -98,7 +98,7 @@ local function settle_report(report)
   end
   for entry in each_entry(report.unstarted) do settle_one("hand_back", entry) end
   for entry in each_entry(claim.entries) do table.insert(held[entry] and kept or gone, entry) end
-  shrink_claim(claim, gone, table.concat(kept))
+  shrink_claim(claim, gone, kept)
 end
 
 -- Adds to each header in args.reports the arguments that store/reports.py packs for it.
