@@ -23,6 +23,10 @@ class Errands:
     def __bool__(self) -> bool:
         return bool(self._reports or self._releases)
 
+    @property
+    def has_reports(self) -> bool:
+        return bool(self._reports)
+
     def settle(self, lease: str, own: Sequence[Report]) -> None:
         """These replace the lease's earlier reports, which bounds how many can wait.
 

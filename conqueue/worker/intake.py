@@ -189,7 +189,7 @@ class Intake:
                 self._wait_for_lease(shard)
             else:
                 shard.promising, shard.unsurveyed = names, False
-                if not shard.reports:
+                if not (names or shard.reports):  # so no other call will show that all is well
                     self._note_call(shard.number, None)
 
     def _leave_crowd(self, batch: Batch | None) -> None:

@@ -108,6 +108,10 @@ class Keeper:
     def fatal_error(self) -> Exception | None:
         return self._error or self._renewer.fatal_error
 
+    @property
+    def has_unsent_outcomes(self) -> bool:
+        return any(shard.errands.has_reports for shard in self._shards)
+
     @contextmanager
     def while_not_connecting(self, seconds: float) -> Iterator[bool]:
         """A fork in the middle of a connect could copy a lock of DNS's or TLS's.

@@ -91,7 +91,7 @@ class SerialRunner:
         return reports
 
     def note_delivered(self) -> None:
-        """The next batch starts a new journal."""
+        self._journal.clear()
 
     def holding(self, shard: int) -> dict[str, str]:
         return {}

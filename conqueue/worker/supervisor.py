@@ -76,7 +76,10 @@ class Supervisor:
             else:
                 child.kill()
         self._lifetime.announce_stop()
-        while self._children and not self._lifetime.grace_is_over():
+        # Leaving with outcomes that Redis lacks would make their tasks run again.
+        while self._children or self._keeper.has_unsent_outcomes:
+            if self._lifetime.grace_is_over() or self._keeper.fatal_error:
+                break
             self._watch_children()
 
     def _close(self) -> None:

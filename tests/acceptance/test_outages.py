@@ -1,7 +1,10 @@
 """Redis is away, frozen, full, or behind a network that misbehaves."""
 
+import os
+import signal
 import time
 
+import psutil
 import pytest
 
 from conqueue.lib.exceptions import ConqueueError, StoreError
@@ -180,3 +183,20 @@ def test_a_worker_that_loses_replies_runs_each_task_once(project, client, ledger
         assert [task.result(timeout=20) for task in tasks] == fast(50, batch)
     assert proxy.lost_replies >= 10
     assert set(ledger.counts("start").values()) == {1}
+
+
+def test_a_stop_during_an_outage_waits_to_record_what_a_dead_child_had_finished(
+    project, client, ledger, redis_server
+):
+    task = client.add_task("jobs", step(hold, "finished"))
+    worker = project.start_worker(POOLSIZE_PER_WORKER=1)
+    pid = ledger.wait_for("holding").pid
+    redis_server.stop()
+    ledger.open_gate("finished")
+    wait_until(lambda: ledger.entries("end") and psutil.Process(pid).status() == "sleeping")
+    worker.signal(signal.SIGTERM)
+    worker.wait_for_output("Stopping")
+    os.kill(pid, signal.SIGKILL)
+    assert_stays(worker.is_running, seconds=1)
+    redis_server.start()
+    assert (worker.wait(), task.result(timeout=0)) == (0, "finished")
