@@ -8,7 +8,7 @@ from conqueue.lib.exceptions import StoreError
 from conqueue.lib.layout import MAX_PLAIN_BYTES
 from conqueue.lib.options import Options
 from conqueue.store import dependencies, own_ids
-from conqueue.store.errors import LostReply, Refusal
+from conqueue.store.errors import Full, LostReply, Refusal
 from conqueue.store.link import REPLICA_WAIT_MS
 from conqueue.store.pool import ClientLink, Pool
 
@@ -75,22 +75,25 @@ class _Addition:
                 self._write_anywhere(chunk, plain)
 
     def _write_anywhere(self, chunk: Chunk, plain: bool) -> None:
-        """Shards take turns, and one that is down or moving is passed over."""
-        link, away, tried = self._link, self._link.topology.away, set()
+        """Shards take turns, and one that is down, full or moving is passed over."""
+        link, away = self._link, self._link.topology.away
+        full: set[int] = set()
+        down: set[int] = set()
         patience, deadline = link.patience, time.monotonic() + link.patience
         link.patience = 0
         try:
             while True:
-                tried.add(shard := link.next_shard())
+                shard = link.next_shard()
                 try:
                     return self._write_chunk(shard, chunk, plain)
                 except (LostReply, Refusal):
                     raise
-                except StoreError:
-                    if time.monotonic() > deadline or len(away & tried) == len(link.ids):
-                        away.update(tried)
+                except StoreError as error:
+                    (full if isinstance(error, Full) else down).add(shard)
+                    if time.monotonic() > deadline or len(full | (away & down)) == len(link.ids):
+                        away.update(down - full)
                         raise
-                    time.sleep(0 if away else 0.002)
+                    time.sleep(0 if away or full else 0.002)
         finally:
             link.patience = patience
 

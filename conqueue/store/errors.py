@@ -27,6 +27,10 @@ class Refusal(StoreError):
     """Another try, or another shard, would do no better."""
 
 
+class Full(StoreError):
+    """That node has no room, but another may."""
+
+
 class Unconfirmed(errors.RedisError):
     """The primary has a write, and too few replicas have said that they do."""
 
@@ -67,8 +71,9 @@ def explain(error: Exception, address: str, unsure: bool) -> StoreError:
     message = f"Redis at {address} {_what_and_fix(error)}"
     if unsure:
         return LostReply(message)
-    hopeful = may_pass(error) or isinstance(error, errors.OutOfMemoryError)
-    return StoreError(message) if hopeful else Refusal(message)
+    if isinstance(error, errors.OutOfMemoryError):
+        return Full(message)
+    return StoreError(message) if may_pass(error) else Refusal(message)
 
 
 def _what_and_fix(error: Exception) -> str:

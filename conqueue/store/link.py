@@ -165,6 +165,8 @@ class Link:
                 if not hopeful or now - started >= max(patience, _STALE_SECONDS if held else 0):
                     if hopeful and patience and may_pass(error) and not isinstance(error, MOVING):
                         away.add(shard)
+                    elif not may_pass(error):
+                        away.discard(shard)  # it has answered
                     raise explain(error, self.topology.address, unsure) from None
             except BaseException:
                 self.close()  # interrupted: a reply may still be on its way

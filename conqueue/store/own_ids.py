@@ -22,16 +22,19 @@ def reserved(link: Link, task_id: str, shard: int) -> Iterator[bool]:
             holder = _find(link, task_id)  # only now, or another add could slip in between
         except StoreError as error:
             raise StoreError(str(error)) from None  # it leaves no doubt: nothing was added
-        if ours or holder is not None:
+        # The add that stored it may not have been confirmed, and this one may be its repeat. If a
+        # failover loses the task during that wait, it must be added again.
+        if holder is not None and link.run(holder, "touch", id=task_id, wait_ms=REPLICA_WAIT_MS):
+            break
+        if holder is not None:
+            continue
+        if ours:
             break
         if time.monotonic() > deadline:
             raise StoreError(
                 f"The task_id {task_id!r} is being added with another key. Try again in 30 s."
             )
         time.sleep(0.01)
-    if holder is not None:
-        # The add that stored it may not have been confirmed, and this one may be its repeat.
-        link.run(holder, "touch", wait_ms=REPLICA_WAIT_MS)
     yield holder is None
     if ours:
         with suppress(StoreError):  # the task is stored, and the reservation expires

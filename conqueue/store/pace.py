@@ -1,5 +1,6 @@
 """How long a large call may take: a thin link is slow, but it is not an outage."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,7 +29,7 @@ class Pace:
         connection.connect()
         socket, usual = connection._sock, connection.socket_timeout
         socket.settimeout(usual + self._slowness * len(packed) / _SLOWEST_BYTES_PER_SECOND)
-        view = memoryview(packed)
+        view, started = memoryview(packed), time.monotonic()
         try:
             pieces = (view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES))
             connection.send_packed_command(list(pieces), False)
@@ -36,6 +37,9 @@ class Pace:
         except redis.TimeoutError:
             self._slowness = min(2 * self._slowness, _MOST_SLOWNESS)
             raise
+        else:
+            if time.monotonic() - started < len(packed) / _SLOWEST_BYTES_PER_SECOND:
+                self._slowness = 1  # it was an outage, or the link has recovered
         finally:
             if connection._sock is socket:
                 socket.settimeout(usual)

@@ -43,6 +43,7 @@ class ConcurrentRunner:
         self._hung: list[Run] = []
         # Pools append to this, and to the journal, from their own threads.
         self._finished: list[tuple[Run, Outcome | bytes]] = []
+        self._in_hooks: dict[Run, Outcome] = {}
         self._lock = threading.Lock()
         self._journalled: Report | None = None
         self._group = MAX_BATCH
@@ -128,7 +129,7 @@ class ConcurrentRunner:
         with self._lock:
             self._journal.clear()
             self._journalled = None
-            for run, outcome in self._finished:
+            for run, outcome in (*self._finished, *self._in_hooks.items()):
                 self._write(run, outcome)
             self._journal.publish()
 
@@ -186,13 +187,18 @@ class ConcurrentRunner:
     def _end(self, run: Run, outcome: Outcome) -> None:
         if not run.attempt.failure_hooks:
             return self._record(run, outcome)
-        run.in_hooks = True
+        with self._lock:
+            # If the process ends meanwhile, the hooks get one more try, and the handler none.
+            run.in_hooks, self._in_hooks[run] = True, outcome._replace(verb="condemn")
+            self._write(run, self._in_hooks[run])
         return self._failure_hooks.add(run, outcome)
 
     def _record(self, run: Run, outcome: Outcome | bytes) -> None:
         with self._lock:
             if not run.done:
                 run.done = True
+                if run.in_hooks:
+                    del self._in_hooks[run]
                 self._finished.append((run, outcome))
                 self._write(run, outcome)
 

@@ -61,7 +61,7 @@ class Intake:
         self._runner = runner
         self._complain = complain
         self._crowd = Crowd(crowd_file)
-        self._crowded_until = 0.0
+        self._crowded_until, self._crowded_out = 0.0, False
         weights = {self._roster: 1} if self._roster and plan.is_weighted else plan.settings.weights
         self._priority = Priority(self._names, weights)
         self._shards = Shards(len(plan.topology.bases), self._names)
@@ -113,6 +113,7 @@ class Intake:
         if self._sharded and room:
             self._survey()
         batch, missed = None, set()
+        self._crowded_out = self._crowded_out and time.monotonic() < self._crowded_until
         while not batch and (visit := self._shards.next_visit(self._order(room))):
             shard, names = visit
             answer = self._ask(shard, self._wants(names, room) if room else [])
@@ -123,7 +124,7 @@ class Intake:
                     self._look_at = min(self._look_at, time.monotonic() + _RETRY_SECONDS)
                 missed.add((shard.number, queue))
             if answer.word == "crowded" and not self._crowd.join(answer.crowd):
-                self._crowded_until = time.monotonic() + _RETRY_SECONDS
+                self._crowded_until, self._crowded_out = time.monotonic() + _RETRY_SECONDS, True
             batch = answer.batch
         if self._permits.untold:
             self._note_call("permits", self._permits.tell(self._link))
@@ -272,7 +273,7 @@ class Intake:
                 beside=len(companies) or None,
                 company=min(companies) if companies else None,
                 crowd=self._crowd.size,
-                crowded_out=time.monotonic() < self._crowded_until or None,
+                crowded_out=self._crowded_out or None,
             )
         except StoreError as error:
             self._note_failure(shard, error)

@@ -277,8 +277,8 @@ class Keeper:
 
     def _learn(self, shard: _Shard, found: Upkeep, sent: Mapping[str, Any], started: float) -> None:
         self.has_reached_redis = True
-        # The worker whose limits had won may be the one that has left.
-        shard.must_declare = found.departures != shard.found.departures and not sent["declare"]
+        # The worker whose limits had won may be the one that has left, even in this very call.
+        shard.must_declare = found.departures != shard.found.departures
         shard.found, shard.about = found, sent["about"] or shard.about
         shard.upkeep_at = 0.0 if shard.must_declare else started + self._interval
         for due_ms in (found.next_timer_ms, found.next_tick_ms):

@@ -238,11 +238,12 @@ def test_a_task_failed_hook_does_not_block_the_event_loop(project, client, ledge
 
 
 @single
-@pytest.mark.parametrize("hook", ["actions.die('hook')", "actions.deadlock_in_c('hook')"])
+@pytest.mark.parametrize(("hook", "concurrency"), [("die", 1), ("deadlock_in_c", 1), ("die", 5)])
 def test_a_hook_that_takes_its_process_with_it_does_not_repeat_the_task(
-    project, client, ledger, hook
+    project, client, ledger, hook, concurrency
 ):
-    project.start_script(HOOKS.format(first=hook, handler="steps.run"))
+    source = HOOKS.format(first=f"actions.{hook}('hook')", handler="steps.run")
+    project.start_script(source, CONCURRENCY=concurrency)
     with pytest.raises(TaskFailed, match="it broke"):
         client.add_task("jobs", step(fail, "failing")).result(timeout=30)
     assert ledger.names("start") == ["failing"]

@@ -171,3 +171,11 @@ def test_a_worker_with_many_queues_keeps_their_order_limits_and_raw_pushes(
     ledger.wait_for("end", "raw")
     starts, ends = ([ledger.entries(e, n)[0].at for n in "abc"] for e in ("start", "end"))
     assert all(end <= start for end, start in zip(sorted(ends), sorted(starts)[1:], strict=False))
+
+
+def test_the_limits_of_a_killed_worker_give_way_when_it_is_reaped(project, client):
+    project.configure(LEASE_SECONDS=2)
+    owner = project.start_worker(QUEUES={"jobs": {"max_running": 1}})
+    owner.wait_for_output("are now: max_running 1")
+    owner.kill_all()
+    project.start_worker().wait_for_output("are now: none")

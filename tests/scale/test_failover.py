@@ -9,6 +9,7 @@ import pytest
 
 from conqueue import StoreError
 from conqueue.lib.layout import shard_in_id
+from conqueue.store import own_ids
 from tests.support.topologies import Cluster, Sentinels
 from tests.support.waiting import wait_until
 
@@ -155,3 +156,35 @@ def test_one_id_that_is_added_at_once_with_different_keys_is_stored_once(project
             ]
             assert {add.result().id for add in adds} == {task_id}
     assert len(client.queue("jobs")) == 20
+
+
+def test_a_repeated_add_stores_the_task_if_a_failover_loses_it_meanwhile(
+    project, cluster, monkeypatch
+):
+    client = project.client(REDIS_URL=cluster.url)
+    client.add_task("jobs", "first", task_id="invoice")
+    find = own_ids._find
+
+    def find_and_then_lose(link, task_id):
+        found = find(link, task_id)
+        for node in cluster.nodes:
+            node.call("FLUSHALL")
+        return found
+
+    monkeypatch.setattr(own_ids, "_find", find_and_then_lose)
+    assert client.add_task("jobs", "again", task_id="invoice").info().data == "again"
+
+
+def test_a_full_cluster_refuses_at_once_and_keeps_its_connections(project, folder):
+    with Cluster(folder) as cluster:
+        client = project.client(REDIS_URL=cluster.start().url)
+        client.add_tasks("jobs", range(16_000))
+        for node in cluster.nodes:
+            node.call("CONFIG", "SET", "maxmemory", 1)
+            node.connection.config_resetstat()
+        for _ in range(2):
+            with pytest.raises(StoreError, match="is full"):
+                client.add_task("jobs", 1)
+        stats = [node.connection.info("all") for node in cluster.nodes]
+        assert sum(one["cmdstat_evalsha"]["calls"] for one in stats) == 2 * 16
+        assert sum(one["total_connections_received"] for one in stats) == 0

@@ -114,3 +114,18 @@ def test_a_suspect_that_is_taken_away_leaves_nothing(client, child, ending):
         assert client.queue("jobs").purge() == 2
     child.leave()
     assert child.leftovers() == []
+
+
+def test_a_suspect_whose_key_is_put_off_waits_for_that_time(client, child):
+    _, suspect = client.add_tasks("jobs", ["puts off", "crashes"], key="k")
+    batch = child.claim(2)
+    child.settle(batch, "later_key", 60_000, only=slice(1))
+    child.settle(batch, "crash", only=slice(1, 2))
+    assert (child.claim(), suspect.status()) == (None, "scheduled")
+    assert not child.upkeep().suspects and not child.upkeep().work_left
+    child.upkeep(skip_ms=120_000)
+    child.redis("DEL", "conqueue#held:jobs")
+    for _ in range(2):
+        child.succeed(child.claim())
+    child.leave()
+    assert (suspect.status(), child.leftovers()) == ("succeeded", [])

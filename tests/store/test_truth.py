@@ -23,6 +23,17 @@ def test_a_task_that_has_started_does_not_expire(client, child, other, how):
     assert [(t.status(), bool(t.info().first_started_at)) for t in tasks] == [("queued", True)] * 2
 
 
+def test_a_parked_child_takes_no_task_that_expires_since_it_may_be_dead(client, child):
+    task = client.add_task("jobs", 1, expires=60)
+    assert (child.exchange(count=1, parked=True).word, task.status()) == ("again", "queued")
+
+
+def test_an_entry_that_an_earlier_release_left_in_a_list_is_no_raw_push(client, child):
+    child.redis("HDEL", "conqueue#meta", "counts_removed")
+    child.redis("RPUSH", "conqueue:jobs", b"\x01invoice-7")
+    assert child.claim() is None
+
+
 def test_a_task_that_was_only_handed_back_still_expires(client, child):
     task = client.add_task("jobs", 1, expires=60)
     child.settle(child.claim(), "hand_back")

@@ -12,7 +12,9 @@ end
 -- Whether the task can join the batch. If not, the batch is closed and the task stays first.
 local function fits(batch, task)
   task.size = redis.call("HSTRLEN", task.hash, "data")
-  if task.size <= LARGE_BYTES or #batch.entries == 0 then return true end
+  -- A parked child may be dead. A task that it held would count as started, and no longer expire.
+  local must_wait = args.parked and task.expires
+  if not must_wait and (task.size <= LARGE_BYTES or #batch.entries == 0) then return true end
   batch.room = 0
   return false
 end

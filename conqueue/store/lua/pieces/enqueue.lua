@@ -39,7 +39,7 @@ function schedule(task, due)
     if task.due then unset(task, "due") end
     return enqueue(task, task.front)
   end
-  if not keeps_its_place(task) then free_slot(task) end
+  if not keeps_its_place(task) and not task.company then free_slot(task) end
   local ticket = new_ticket()
   save(task, "status", "scheduled", "due", due, "ticket", ticket)
   redis.call("ZADD", key.scheduled .. task.queue, due, ticket .. task.entry)

@@ -41,8 +41,7 @@ end
 local function is_raw_push(item)
   if not is_entry(item) then return true end
   if redis.call("EXISTS", key.task .. item:sub(2)) == 1 then return false end
-  local made_by_us = #item == ENTRY_BYTES and item:find("^\1%x+$")
-  return not made_by_us or redis.call("HEXISTS", key.meta, "counts_removed") == 1
+  return redis.call("HEXISTS", key.meta, "counts_removed") == 1
 end
 
 -- For an item that was popped and is not plain. Returns its task, if it still stands for one, and

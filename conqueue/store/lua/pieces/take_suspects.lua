@@ -3,17 +3,16 @@
 -- Inputs: beside, how many suspects the child runs; company, the least company of those; crowd, the
 -- crowd for which it holds a place in its worker.
 
--- Whether the limits on its key let it start. It has kept its slot.
-local function key_is_open(task)
-  if not task.key then return true end
-  local rate = rules_of(task.queue).rate_per_key
-  return redis.call("HEXISTS", key.held .. task.queue, task.key) == 0
-    and (not rate or rate_room(key.rate .. task.queue .. " " .. task.key, rate) > 0)
+-- When the limits on its key will let it start. It has kept its slot.
+local function key_opens_at(task)
+  if not task.key then return 0 end
+  local rate, room, opens_at = rules_of(task.queue).rate_per_key, 1, 0
+  if rate then room, opens_at = rate_room(key.rate .. task.queue .. " " .. task.key, rate) end
+  return math.max(room > 0 and 0 or opens_at, number(redis.call("HGET", key.held .. task.queue, task.key)))
 end
 
 local function take_suspect(batch, task)
   leave_suspects(task.queue, task.entry)
-  batch.looked = true
   local rate = task.key and rules_of(task.queue).rate_per_key
   if admit(batch, task) and rate then log_claims(key.rate .. task.queue .. " " .. task.key, rate, 1) end
 end
@@ -30,9 +29,16 @@ local function take_suspects(batch)
       leave_suspects(batch.queue, entry) -- someone deleted its key by hand
     elseif task.crowd and tonumber(task.crowd) < (args.crowd or math.huge) then
       batch.crowd = batch.crowd or tonumber(task.crowd)
-    elseif key_is_open(task) and fits(batch, task) then
-      company = math.min(company, task.company)
-      take_suspect(batch, task)
+    else
+      batch.looked = true
+      local opens_at = key_opens_at(task)
+      if opens_at > now then
+        leave_suspects(batch.queue, entry)
+        schedule(task, opens_at)
+      elseif fits(batch, task) then
+        company = math.min(company, task.company)
+        take_suspect(batch, task)
+      end
     end
   end
 end
