@@ -90,7 +90,9 @@ class _Addition:
                     raise
                 except StoreError as error:
                     (full if isinstance(error, Full) else down).add(shard)
-                    if time.monotonic() > deadline or len(full | (away & down)) == len(link.ids):
+                    # Once a call has waited in vain, each shard gets one try.
+                    hopeless = len(full | down if away else full) == len(link.ids)
+                    if hopeless or time.monotonic() > deadline:
                         away.update(down - full)
                         raise
                     time.sleep(0 if away or full else 0.002)

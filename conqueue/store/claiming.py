@@ -90,8 +90,14 @@ def survey(link: Link, shards: Sequence[int], **inputs: Any) -> list[set[str] | 
     return [set(map(bytes.decode, one)) if isinstance(one, list) else one for one in replies]
 
 
-def permit(link: Link, queue: str, **inputs: Any) -> int:
-    return int(link.run(link.topology.shard_of(queue), "permit", queue=queue, **inputs))
+def permit(link: Link, queue: str, **inputs: Any) -> tuple[int, int]:
+    """How many it has reserved, and for how many ms the queue's rate allows none."""
+    granted, closed_ms = link.run(link.topology.shard_of(queue), "permit", queue=queue, **inputs)
+    return granted, closed_ms
+
+
+def close(link: Link, shard: int, queue: str, ms: int) -> None:
+    link.run(shard, "close", queue=queue, ms=ms)
 
 
 def update(pool: Pool, batch: Batch, task_id: str, field: str, value: bytes) -> None:

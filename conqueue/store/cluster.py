@@ -36,7 +36,7 @@ class Cluster(Topology):
         shards = settings.shards or DEFAULT_SHARDS
         self.bases = [keys.cluster_base(settings.prefix, shard) for shard in range(shards)]
         self.address = ",".join(f"{host}:{port}" for host, port in seeds)
-        self._seeds = list(seeds)
+        self._seeds, self.first_node = list(seeds), seeds[0]
         self._nodes: Mapping[int, Node] = {}
         self._down_until: Mapping[Node, float] = {}
         self._doubted = True

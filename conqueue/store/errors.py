@@ -14,8 +14,7 @@ _LOGIN = (errors.AuthenticationError, errors.AuthenticationWrongNumberOfArgsErro
 _BEFORE_ANY_WRITE = ("MISCONF ", "NOREPLICAS ")
 
 FULL_ADVICE = (
-    "Raise its maxmemory, or make room: lower RESULT_TTL, delete failed tasks, or let workers "
-    "drain its queues."
+    "Raise its maxmemory, or make room: lower RESULT_TTL, or delete failed or queued tasks."
 )
 
 
@@ -41,6 +40,10 @@ class WaitRefused(errors.RedisError):
     def __init__(self, cause: Exception, *, after_write: bool) -> None:
         super().__init__(str(cause))
         self.after_write = after_write
+
+
+class Diagnosed(errors.ConnectionError):
+    """Its text follows "Redis at ADDRESS", and has the fix."""
 
 
 class NoCredentials(errors.ConnectionError):
@@ -91,6 +94,8 @@ def _what_and_fix(error: Exception) -> str:
                 f"{'took the write, but ' * error.after_write}refused WAIT ({cause}), which tells "
                 "whether a replica has a write. Allow it, or set WAIT_FOR_REPLICAS = 0."
             )
+        case Diagnosed():
+            return str(error)
         case NoCredentials():
             return f"needs a login, and the credential_provider failed ({cause}). Check it."
         case errors.AuthenticationError() | errors.AuthenticationWrongNumberOfArgsError():
@@ -108,7 +113,8 @@ def _what_and_fix(error: Exception) -> str:
     if _is_about_tls(error):
         return (
             f"failed the TLS handshake ({cause}). Check its certificate and name, and give the "
-            "authority that signed it as ?ssl_ca_certs=FILE. With no TLS, use redis://."
+            "authority that signed it as ?ssl_ca_certs=FILE. If it asks for a client's "
+            "certificate, give ssl_certfile and ssl_keyfile. With no TLS, use redis://."
         )
     if "max number of clients" in cause:
         return "has reached its maxclients. Raise that setting, or close other connections."

@@ -12,6 +12,7 @@ from redis.exceptions import RedisError
 from conqueue.lib.codec import decode, dump
 from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.store import servers
+from conqueue.store.diagnosis import diagnose
 from conqueue.store.errors import MOVING, explain, leaves_doubt, may_pass
 from conqueue.store.route import Parking, Route, evaluate_together
 from conqueue.store.routes import Routes
@@ -167,7 +168,8 @@ class Link:
                         away.add(shard)
                     elif not may_pass(error):
                         away.discard(shard)  # it has answered
-                    raise explain(error, self.topology.address, unsure) from None
+                    cause = error if route else diagnose(error, self.topology, node)
+                    raise explain(cause, self.topology.address, unsure) from None
             except BaseException:
                 self.close()  # interrupted: a reply may still be on its way
                 raise
@@ -230,7 +232,9 @@ class Link:
                 node = self._routes.trying
                 same = set(self.topology.shards_on(node)) - self._routes.held.keys()
                 self._routes.recover(shard, node, error, time.monotonic() - started)
-                failure = explain(error, self.topology.address, False)
+                failure = explain(
+                    diagnose(error, self.topology, node), self.topology.address, False
+                )
                 failures.update(dict.fromkeys({shard} | same, failure))
         return failures
 

@@ -30,7 +30,7 @@ class Sentinel(Topology):
             settings, {k: v for k, v in options.items() if not k.startswith("sentinel_")}
         )
         self.address = ",".join(f"{host}:{port}" for host, port in nodes) + f"/{master}"
-        self._sentinels = list(nodes)
+        self._sentinels, self.first_node = list(nodes), nodes[0]
         self._master = master
         # Sentinels often have no password, or else the primary's.
         shared = {name: self._options[name] for name in _LOGIN if name in self._options}

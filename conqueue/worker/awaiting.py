@@ -24,6 +24,10 @@ class Awaiter:
         future = asyncio.ensure_future(awaitable, loop=loop)
         try:
             return loop.run_until_complete(future)
+        except OSError:
+            if not future.done():
+                raise
+            return future.result()  # its own error or, if it has broken the loop, its value
         finally:
             # An interrupt leaves the loop, not the coroutine, whose `finally` blocks must run.
             if future.cancel():

@@ -7,8 +7,9 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+from conqueue.lib.exceptions import WorkerError
 from conqueue.worker import logs, signals
 from conqueue.worker.child import Child
 from conqueue.worker.current import log
@@ -24,12 +25,13 @@ class InlineWorker:
         self._journal = Journal()
         self._collector = logs.Collector()
         self._log = self._collector.log
-        self._keeper = Keeper(plan, self._log)
+        self._keeper = Keeper(plan, self._log, burst=burst)
         self._lifetime = Lifetime(plan, self._keeper, self._log, burst=burst)
         self._monitor = Monitor(self._journal, self._keeper, self._log, self._interrupt)
         self._keeper.introduce(self._monitor.lease, os.getpid())
         self._child = Child(plan, self._monitor.lease, self._journal, None, burst=burst)
         self._on_main_thread = threading.current_thread() is threading.main_thread()
+        self._bell_inode = os.fstat(self._child.bell.descriptor).st_ino
         self._done = threading.Event()
         self._error: Exception | None = None
 
@@ -57,6 +59,7 @@ class InlineWorker:
         try:
             while not self._done.wait(CHECK_SECONDS):
                 self._monitor.check()
+                self._check_descriptors()
                 if self._lifetime.is_over([self._monitor], 1):
                     break
         except Exception as error:
@@ -69,6 +72,15 @@ class InlineWorker:
                 self._child.abandon()
                 self._interrupt()
                 return
+
+    def _check_descriptors(self) -> None:
+        with suppress(OSError):
+            if os.fstat(self._child.bell.descriptor).st_ino == self._bell_inode:
+                return
+        raise WorkerError(
+            "A handler closed descriptors that are not its own, and this worker has no child to "
+            "replace. Set USE_MULTI_PROCESSING = True."
+        )
 
     def _interrupt(self) -> None:
         if self._on_main_thread:

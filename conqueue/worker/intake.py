@@ -32,6 +32,7 @@ _SAFETY_SECONDS = 5
 _RETRY_SECONDS = 0.25
 _FULL_RETRY_SECONDS = 1
 _LEASE_RETRY_SECONDS = 0.01
+_WORTH_CLOSING_MS = 200  # a queue whose rate opens sooner is passed over by this child alone
 # A connection that was dropped and then works again is not worth a line in the log.
 _QUIET_FAILURES = 2
 
@@ -75,6 +76,7 @@ class Intake:
         if not self._parks:
             self._wake_ups.wait(0)  # subscribe before the first claim can ask for a wake-up
         self._just_listened = False
+        self._waiting_for_room: set[int] = set()  # shards
         self._tried_at = 0.0
         self._new_until = time.monotonic() + 2
         self._limited: set[str] = set()  # the queues that had no permit, until the next wake-up
@@ -199,6 +201,8 @@ class Intake:
 
     def _order(self, room: Room | None) -> Sequence[str]:
         self._tried_at = time.monotonic()
+        if self._waiting_for_room:
+            return ()  # or it would pile up outcomes from other shards
         return [name for name in self._priority.order if name not in self._limited] if room else ()
 
     def _wants(self, names: Sequence[str], room: Room) -> list[Want]:
@@ -218,8 +222,11 @@ class Intake:
         # A serial child would spend permits on tasks that it may only hand back.
         wanted = 1 if self._runner.serial else room.at_most(self._priority.max_batch).of(queue)
         try:
-            granted = self._permits.take(self._link, queue, wanted)
+            granted, closed_ms = self._permits.take(self._link, queue, wanted)
             self._note_call("permits", None)
+            if closed_ms >= _WORTH_CLOSING_MS:
+                claiming.close(self._link, shard.number, queue, closed_ms)
+                return Answer("denied")
         except StoreError as error:
             self._note_call("permits", error)
             granted, self._look_at = 0, time.monotonic() + _RETRY_SECONDS
@@ -302,10 +309,11 @@ class Intake:
 
     def _wait_for_room(self, shard: Shard) -> None:
         self._failures[shard.number] += 1
+        self._waiting_for_room.add(shard.number)
         shard.retry_at = time.monotonic() + _FULL_RETRY_SECONDS
         message = (
-            f"Redis at {self._plan.topology.address} is full, so children hold their finished "
-            f"tasks' outcomes, and wait for earlier results to expire. {FULL_ADVICE}"
+            f"Redis at {self._plan.topology.address} is full, and these tasks' results or errors "
+            f"take more room than they free, so children record them slowly. {FULL_ADVICE}"
         )
         self._complain(Trouble("wait", message))
 
@@ -313,6 +321,7 @@ class Intake:
         for report in sent:
             self._permits.free(report)
         shard.reports = unsent
+        self._waiting_for_room.discard(shard.number)
         if sent and self.delivered:
             self._runner.note_delivered()
 

@@ -70,7 +70,7 @@ class _Shard:
 class Keeper:
     """Keeps the worker's leases and runs upkeep, until closed. Its methods never wait for Redis."""
 
-    def __init__(self, plan: Plan, log: logging.Logger) -> None:
+    def __init__(self, plan: Plan, log: logging.Logger, *, burst: bool) -> None:
         topology = plan.topology
         host = re.sub(r"[^\w.-]", "_", socket.gethostname())
         self.worker = f"{host}:{os.getpid()}:{os.urandom(4).hex()}"
@@ -79,6 +79,7 @@ class Keeper:
 
         self._plan = plan
         self._log = log
+        self._burst = burst
         self._lease_seconds = topology.settings.lease_seconds
         self._interval = min(_UPKEEP_SECONDS, self._lease_seconds / 5)
         timeout = max(0.5, min(TIMEOUT_SECONDS, self._lease_seconds / 4))
@@ -270,6 +271,7 @@ class Keeper:
             "lease_ms": values.milliseconds(self._lease_seconds),
             "names": self._plan.names,
             "takes": self._plan.takes,
+            "burst": self._burst or None,
             "about": about if shard.must_declare or about != shard.about else None,
             "declare": declaration if shard.must_declare else None,
             "scan": roster.queues if roster and now >= shard.scan_at else None,

@@ -38,6 +38,8 @@ class Lifetime:
         if self._signalled_at < math.inf:
             message = "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now."
             self._log.info(message, self._grace)
+            if self._keeper.troubles.lasting(0):
+                self._log.info("Finished tasks wait that long for Redis to take their outcomes")
 
     def note_signal(self, number: int) -> None:
         """Safe in a signal handler."""
@@ -63,7 +65,12 @@ class Lifetime:
 
     def grace_is_over(self) -> bool:
         over = self.hurried or time.monotonic() > self._signalled_at + self._grace
-        if over:
+        if over and self._keeper.troubles.lasting(0):
+            self._log.warning(
+                "Stopping without Redis: tasks that are running, or whose outcomes it lacks, will "
+                "run again when this worker's lease has run out"
+            )
+        elif over:
             self._log.warning("Handing back the tasks that are still running")
         return over
 

@@ -17,10 +17,10 @@ class Permits:
         self._used: Counter[str] = Counter()
         self.untold: set[str] = set()  # the queues for which Redis's numbers are out of date
 
-    def take(self, link: Link, queue: str, wanted: int) -> int:
-        """Reserve up to that many. If there is none, the child is woken when there is."""
+    def take(self, link: Link, queue: str, wanted: int) -> tuple[int, int]:
+        """Reserve up to that many, as `claiming.permit`. With none, the child is woken for one."""
         self.untold.add(queue)
-        granted = claiming.permit(
+        granted, closed_ms = claiming.permit(
             link,
             queue,
             lease=self._lease,
@@ -31,7 +31,7 @@ class Permits:
         del self._used[queue]
         if not granted:
             self.untold.discard(queue)
-        return granted
+        return granted, closed_ms
 
     def use(self, queue: str, count: int, batch: Batch | None) -> None:
         self._used[queue] += count

@@ -32,8 +32,9 @@ class Bell:
             os.read(self.descriptor, 65536)
 
     def close(self) -> None:
-        os.close(self.descriptor)
-        os.close(self.clapper)
+        with suppress(OSError):  # a handler has closed them
+            os.close(self.descriptor)
+            os.close(self.clapper)
 
 
 @contextmanager

@@ -43,7 +43,7 @@ class Supervisor:
         logs.flush_streams()  # or each child would inherit what the script has printed
         self._collector = logs.Collector()
         self._log = self._collector.log
-        self._keeper = Keeper(plan, self._log)
+        self._keeper = Keeper(plan, self._log, burst=burst)
         self._lifetime = Lifetime(plan, self._keeper, self._log, burst=burst)
 
     def run(self) -> None:

@@ -187,6 +187,20 @@ def test_a_child_whose_handler_closes_its_descriptors_is_replaced(
 
 
 @single
+def test_a_coroutine_that_closes_its_loops_descriptors_still_succeeds(project, client):
+    project.start_worker({"jobs": run_on_the_loop})
+    task = client.add_task("jobs", step(close_everything, "closer"))
+    assert (len(task.result(timeout=20)), task.info().errors) == (2_000_000, [])
+
+
+@single
+def test_a_worker_with_no_pool_says_why_it_cannot_go_on_with_no_descriptors(project, client):
+    client.add_task("jobs", step(close_everything, "closer"))
+    worker = project.start_worker(USE_MULTI_PROCESSING=False)
+    assert (worker.wait(), "has no child to replace" in worker.output) == (1, True)
+
+
+@single
 def test_a_child_with_no_descriptors_still_ends_with_its_supervisor(project, client, ledger):
     worker = project.start_worker()
     client.add_task("jobs", step(close_everything, "closer", then="hold"))

@@ -88,7 +88,14 @@ def test_an_add_whose_wait_is_refused_is_unsure(project, redis_server, tmp_path_
 def test_maxclients_is_named(client, redis_server):
     redis_server.connection.ping()
     redis_server.call("CONFIG", "SET", "maxclients", 1)
-    with pytest.raises(StoreError, match="reached its maxclients"):
+    for _ in range(20):
+        with pytest.raises(StoreError, match="reached its maxclients"):
+            client.add_task("jobs", 1)
+
+
+def test_a_missing_certificate_file_is_named(project, redis_server):
+    client = project.client(REDIS_URL=f"rediss://{redis_server.address}?ssl_ca_certs=/no/such.pem")
+    with pytest.raises(StoreError, match="a file that is missing"):
         client.add_task("jobs", 1)
 
 

@@ -26,7 +26,7 @@ class Driver:
 
     def upkeep(self, **inputs):
         usual = {"worker": self.worker, "about": "", "leases": [self.lease], "lease_ms": 60_000}
-        usual |= {"names": self.queues, "takes": "all"}
+        usual |= {"names": self.queues, "burst": True, "takes": "all"}
         (found,) = raise_first([*upkeep.run(self.link, {0: usual | inputs}).values()])
         return self.upkeep(**inputs | {"declare": self.declaration()}) if found.unknown else found
 
@@ -42,7 +42,7 @@ class Driver:
 
     def permit(self, wanted=0, running=0, used=0):
         counts = {"wanted": wanted, "running": running, "used": used}
-        return claiming.permit(self.link, "jobs", lease=self.lease, **counts)
+        return claiming.permit(self.link, "jobs", lease=self.lease, **counts)[0]
 
     def exchange(self, *reports, count=0, repeat=False, heard=True, **inputs):
         self.call += not repeat

@@ -6,9 +6,10 @@ import pytest
 
 from conqueue import Conqueue
 from conqueue.lib.outcomes import Outcome, Report
-from conqueue.store import reports
+from conqueue.store import claiming, reports
 from tests.store.driver import TTL_MS, Driver, payloads, successes
 from tests.support.settings import configuration
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -136,6 +137,67 @@ def test_a_roster_keeps_the_order_of_its_queues_and_finds_every_kind_of_task(app
     assert found == ["delayed", "from before", "keyed", {"data": "raw"}, None]
     client.queue("q5").resume()
     assert [child.next_task() for _ in range(3)] == ["skipped", "paused", None]
+
+
+@pytest.mark.parametrize("block", ["paused", "rate", "max_running", "rate_per_key"])
+def test_queues_whose_tasks_must_wait_cost_a_rosters_claims_nothing(
+    app, client, redis_server, block
+):
+    def cost(count):
+        redis_server.call("FLUSHALL")
+        child = Rostered(app, count + 1)
+        for queue in child.roster["queues"][:-1]:
+            client.add_tasks(queue, ["blocked"], key="k")
+            BLOCKS[block](child, queue)
+        idle = {"scan": child.roster["queues"], "burst": None}
+        assert child.next_task() is None
+        child.upkeep(**idle)
+        client.add_task(f"q{count}", "loads the script"), child.next_task(), child.next_task()
+        with commands(redis_server) as counts:
+            client.add_task(f"q{count}", "free")
+            assert (child.next_task(), child.next_task()) == ("free", None)
+            child.upkeep(**idle)
+        return child, counts
+
+    (_, with_few), (child, with_many) = cost(20), cost(300)
+    assert with_few == with_many
+    assert child.upkeep(scan=child.roster["queues"]).work_left == (block != "paused")
+
+
+def fill_permits(child, queue):
+    child.redis("HSET", f"conqueue#queue:{queue}", "limits", '{"max_running": 1}')
+    claiming.permit(child.link, queue, lease=child.lease, running=1, used=0, wanted=0)
+
+
+def spend_key_rate(child, queue):
+    child.redis("HSET", f"conqueue#queue:{queue}", "limits", '{"rate_per_key": [1, 60000]}')
+    child.redis("ZADD", f"conqueue#rate:{queue} k", child.link.run(0, "time"), "claim")
+
+
+BLOCKS = {
+    "paused": lambda child, queue: child.link.run(0, "pause", queue=queue, paused=True),
+    "rate": lambda child, queue: claiming.close(child.link, 0, queue, 60_000),
+    "max_running": fill_permits,
+    "rate_per_key": spend_key_rate,
+}
+
+
+def test_a_queue_that_was_set_aside_returns_with_a_permit_or_its_rate(app, client):
+    child = Rostered(app, 20)
+    client.add_task("q1", "limited"), client.add_task("q2", "closed")
+    fill_permits(child, "q1"), claiming.close(child.link, 0, "q2", 300)
+    assert child.next_task() is None
+    wait_until(lambda: child.upkeep() and child.next_task() == "closed")
+    claiming.permit(child.link, "q1", lease=child.lease, running=0, used=0, wanted=0)
+    assert child.exchange(wants=[("*r", 1, {}, [])]).word == "limited"
+
+
+def test_errors_on_a_full_redis_do_not_wait_for_results_to_expire(client, child, redis_server):
+    client.add_tasks("jobs", range(9))
+    redis_server.call("CONFIG", "SET", "maxmemory", 1)
+    words = [child.exchange(own_result(child.claim(), 600_000)).word for _ in range(3)]
+    child.settle(child.claim(), "fail")
+    assert (words[-1], client.queue("jobs").stats().failed) == ("full", 1)
 
 
 def test_a_rosters_queues_share_by_weight_and_save_nothing_up(app, client):

@@ -85,12 +85,14 @@ end
 -- Returns a reply, or nil if the queue has nothing to claim.
 local function try_queue(queue, room, roster)
   local rules = rules_of(queue)
-  if rules.paused then return nil end
+  if rules.closed then return nil end
   if (rules.max_running or rules.rate) and queue ~= args.permitted then
     return count_ready(queue, args.takes) > 0 and {"limited", queue}
   end
   -- A serial child would spend a key's rate on tasks that it may only hand back.
-  local batch = new_batch(queue, args.serial and rules.rate_per_key and 1 or room)
+  room = args.serial and rules.rate_per_key and 1 or room
+  -- Small batches keep a full Redis's overdraft small.
+  local batch = new_batch(queue, is_full and math.min(room, 16) or room)
   batch.roster = roster
   fill(batch)
   tidy_up() -- some may have expired
@@ -110,6 +112,8 @@ local function try_roster(roster, room, sizes, passed_over)
     if not queue or queue == "" then return nil end
     if skip[queue] then
       passed = passed + 1
+    elseif rules_of(queue).closed or (rules_of(queue).max_running and full().waits_for_a_permit(queue)) then
+      set_aside(roster, queue)
     else
       local reply = try_queue(queue, sizes[queue] or room, roster)
       if reply then return reply end

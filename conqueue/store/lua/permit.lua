@@ -1,10 +1,11 @@
 -- Say how a queue's permits were used, and reserve more.
 -- Inputs: lease, queue; running, all that the child holds; used, of those it last reserved; wanted.
--- Replies with how many it has reserved. Running it twice can only count a claim twice.
+-- Replies {how many it has reserved, for how many ms the rate allows none}.
+-- Running it twice can only count a claim twice.
 --use even_when_full, inputs, permits
 if not redis.call("ZSCORE", key.leases, args.lease) then
   hold_permits(args.queue, args.lease, 0, 0, args.used)
-  return 0
+  return {0, 0}
 end
 
 redis.call("SADD", key.permitted .. args.lease, args.queue)
@@ -17,4 +18,6 @@ elseif args.wanted > 0 then
   redis.call("SADD", key.permit_sleepers .. args.queue, args.lease)
 end
 wake_for_permits(args.queue)
-return granted
+local rate, room, opens_at = rules_of(args.queue).rate, 1, nil
+if rate and granted == 0 and args.wanted > 0 then room, opens_at = rate_room(key.rate .. args.queue, rate) end
+return {granted, room > 0 and 0 or opens_at - now}

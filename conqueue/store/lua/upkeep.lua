@@ -1,7 +1,7 @@
 -- A supervisor's regular call: grant and renew its leases, reap dead ones, fire timers, wake sleepers.
 -- Inputs: worker, leases, lease_ms; names, the queues and the roster that its children ask for;
 --   takes, as in ready.lua; about (JSON), if that has changed; declare, which a shard that does not
---   know the worker needs; scan, queues of its roster to look at; skip_ms, by which a test fires
+--   know the worker needs; scan, queues of its roster to look at; burst; skip_ms, by which a test fires
 --   timers early.
 -- Replies with the JSON of store/upkeep.py's Upkeep.
 --use even_when_full, inputs, pulse, reap, ready, roster, withdraw, dependencies, permits, declare
@@ -47,6 +47,8 @@ end
 function TIMERS.wake(queue)
   unthrottle(queue)
   wake_for(queue)
+  local closed_until = number(redis.call("HGET", key.queue .. queue, "closed_until"))
+  if closed_until > now then set_timer("wake " .. queue, closed_until) end
   local later = redis.call("ZRANGE", key.throttled .. queue, 0, 0, "WITHSCORES")[2]
   if later then set_timer("wake " .. queue, math.max(later, now + 1)) end
   return 10
@@ -78,7 +80,7 @@ local function each_in_use(queues, first, last, act)
   if last - first < 500 then
     local names = {}
     for i = first, last do
-      for _, start in ipairs({key.ready, key.turns, key.throttled, key.suspects}) do
+      for _, start in ipairs({key.ready, key.turns, key.suspects, args.burst and key.throttled or nil}) do
         names[#names + 1] = start .. queues[i]
       end
     end
@@ -95,8 +97,11 @@ end
 local function wake_for_ready_tasks()
   local any = false
   local function look_at(queue)
-    local waits = redis.call("EXISTS", key.throttled .. queue, key.suspects .. queue) > 0
-    any = wake_for(queue) > 0 or any or waits and not rules_of(queue).paused
+    local waits = args.burst and not rules_of(queue).paused and (
+      redis.call("EXISTS", key.throttled .. queue, key.suspects .. queue) > 0
+      or rules_of(queue).closed and redis.call("EXISTS", key.ready .. queue, key.turns .. queue) > 0
+    )
+    any = wake_for(queue) > 0 or any or waits
   end
   for _, name in ipairs(args.names) do
     if not is_roster(name) then
@@ -106,10 +111,13 @@ local function wake_for_ready_tasks()
       for first = 1, #(args.scan or {}), 1000 do
         local some = {unpack(args.scan, first, math.min(first + 999, #args.scan))}
         for i, listed in ipairs(redis.call("ZMSCORE", key.roster .. name, unpack(some))) do
-          if not listed then unlisted[#unlisted + 1] = some[i] end
+          if not listed or (args.burst and listed == "inf") then unlisted[#unlisted + 1] = some[i] end
         end
       end
-      each_in_use(unlisted, 1, #unlisted, look_at)
+      each_in_use(unlisted, 1, #unlisted, function(queue)
+        look_at(queue)
+        if rules_of(queue).closed then set_aside(name, queue) end
+      end)
       local listed = count_in_roster(name)
       if listed > 0 then wake(key.sleepers .. name, listed) end
       any = any or listed > 0
@@ -134,7 +142,7 @@ local function count_suspects()
   local children
   for _, queue in ipairs(redis.call("SMEMBERS", key.suspected)) do
     local suspects = redis.call("ZRANGE", key.suspects .. queue, 0, 999, "WITHSCORES")
-    for i = 2, rules_of(queue).paused and 0 or #suspects, 2 do
+    for i = 2, rules_of(queue).closed and 0 or #suspects, 2 do
       children = children or {}
       children[queue] = (children[queue] or 0) + 1 / math.floor(suspects[i])
     end

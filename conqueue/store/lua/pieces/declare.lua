@@ -8,7 +8,7 @@ local declared, limit_changes = args.declare, {}
 local function set_limits(queue, old, new)
   if (old or "{}") == new then return end
   limit_changes[#limit_changes + 1] = {queue, old or "{}", new}
-  redis.call("HSET", key.queue .. queue, "limits", new)
+  redis.call("HSET", key.queue .. queue, "limits", new, "closed_until", 0)
   -- Keys that wait for the old rate get their turn now, and are judged by the new one.
   local turns, throttled = key.turns .. queue, key.throttled .. queue
   redis.call("ZUNIONSTORE", turns, 2, turns, throttled, "WEIGHTS", 1, 0)

@@ -5,10 +5,11 @@ local built
 
 local function full()
   if not built then
-    --use outcomes, take_mixed, take_keyed, take_suspects, dependencies
+    --use outcomes, take_mixed, take_keyed, take_suspects, dependencies, permits
     built = {
       apply = apply, free_slots = free_slots, take_mixed = take_mixed, take_keyed = take_keyed,
       take_suspects = take_suspects, return_to_front = return_to_front, follow_up = follow_up,
+      waits_for_a_permit = waits_for_a_permit,
     }
   end
   return built

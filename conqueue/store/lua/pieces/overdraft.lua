@@ -1,6 +1,9 @@
 -- A full Redis must still drain, so it takes outcomes that free as much as they store. Those that
--- store more, such as large results, get a small overdraft, and then wait until that has expired.
-local OVERDRAFT_BYTES = tag and 256 * 1024 or 1024 * 1024
+-- store more get a small overdraft, which time pays back: for results, at about the rate at which
+-- they expire. Errors do not expire, but waiting on them would keep children from the tasks that
+-- free room, so theirs is paid back quickly.
+local OVERDRAFT_BYTES = tag and 64 * 1024 or 1024 * 1024
+local ERRORS_MS, LONGEST_MS = 16000, 500000
 local HASH_BYTES, FIELD_BYTES = 300, 100 -- about what Redis spends on a key, and on a plain task
 
 local function freed_by(entry)
@@ -9,32 +12,35 @@ local function freed_by(entry)
   return redis.call("HSTRLEN", key.task .. entry:sub(2), "data") + HASH_BYTES
 end
 
--- Returns about how many bytes the reports would add, and for how long.
+-- Returns about how many bytes the reports would add, of what above all, and for how long.
 local function growth_of(reports)
-  local bytes, lasts_ms = 0, 0
+  local results, errors, freed, ttl_ms = 0, 0, 0, 1
   for _, report in ipairs(reports) do
-    for entry in each_entry(report.joined) do bytes = bytes - freed_by(entry) end
+    for entry in each_entry(report.joined) do freed = freed + freed_by(entry) end
     for _, lines in ipairs(report.ttl_ms > 0 and report.buckets or {}) do
-      bytes, lasts_ms = bytes + #lines, math.max(lasts_ms, report.ttl_ms)
+      results, ttl_ms = results + #lines, math.max(ttl_ms, report.ttl_ms)
     end
     for _, outcome in ipairs(report.outcomes) do
-      local succeeded = outcome.verb:find("^succeed")
-      if succeeded then bytes = bytes - freed_by(outcome.entry) end
-      if not succeeded or outcome.ms > 0 then bytes = bytes + #outcome.body + HASH_BYTES end
-      lasts_ms = math.max(lasts_ms, succeeded and outcome.ms or 60000)
+      if not outcome.verb:find("^succeed") then
+        errors = errors + #outcome.body + HASH_BYTES
+      else
+        freed, ttl_ms = freed + freed_by(outcome.entry), math.max(ttl_ms, outcome.ms)
+        if outcome.ms > 0 then results = results + #outcome.body + HASH_BYTES end
+      end
     end
   end
-  return bytes, lasts_ms
+  if errors > results then return results + errors - freed, "errors", ERRORS_MS end
+  return results + errors - freed, "results", math.min(ttl_ms, LONGEST_MS)
 end
 
 -- Returns whether the reports may be recorded.
 local function overdraw(reports, anyway)
-  local bytes, lasts_ms = growth_of(reports)
-  local owed, until_ms = unpack(redis.call("HMGET", key.meta, "overdraft", "overdraft_until"))
-  until_ms = tonumber(until_ms or 0)
-  owed = now < until_ms and tonumber(owed) or 0
+  local bytes, kind, lasts_ms = growth_of(reports)
+  local owed, at = unpack(redis.call("HMGET", key.meta, "owed for " .. kind, "owed at " .. kind))
+  local repaid = bytes > 0 and math.max(0, now - (at or now)) * OVERDRAFT_BYTES / lasts_ms or 0
+  owed = math.max(0, (owed or 0) - repaid)
   if bytes > 0 and owed >= OVERDRAFT_BYTES and not anyway then return false end
-  if bytes > 0 then until_ms = math.max(until_ms, now + lasts_ms) end
-  redis.call("HSET", key.meta, "overdraft", math.max(0, owed + bytes), "overdraft_until", until_ms)
+  redis.call("HSET", key.meta, "owed for " .. kind, math.max(0, math.floor(owed + bytes)))
+  if bytes > 0 then redis.call("HSET", key.meta, "owed at " .. kind, NOW) end
   return true
 end

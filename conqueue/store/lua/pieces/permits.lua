@@ -20,13 +20,26 @@ local function free_permits(queue)
 end
 
 local function wake_for_permits(queue)
-  if redis.call("EXISTS", key.permit_sleepers .. queue) == 0 then return end
+  local roster_waits = redis.call("HEXISTS", key.queue .. queue, "set_aside") == 1
+  if not roster_waits and redis.call("EXISTS", key.permit_sleepers .. queue) == 0 then return end
   local free, _, opens_at = free_permits(queue)
   if free > 0 then
     wake(key.permit_sleepers .. queue, free)
+    if roster_waits then
+      redis.call("HDEL", key.queue .. queue, "set_aside")
+      wake_for_tasks(queue, free)
+    end
   elseif opens_at then
     set_timer("wake " .. queue, opens_at)
   end
+end
+
+-- For a roster: whether max_running has no permit, as far as this shard knows. If so, the queue is
+-- woken when it has one.
+local function waits_for_a_permit(queue)
+  local free, limit = free_permits(queue)
+  if free > 0 or limit ~= "max_running" then return false end
+  return redis.call("HSET", key.queue .. queue, "set_aside", 1)
 end
 
 local function hold_permits(queue, lease, running, reserved, used)

@@ -10,5 +10,5 @@ local function count_ready(queue, takes)
         + redis.call("ZCOUNT", key.throttled .. queue, "-inf", NOW)
     end
   end
-  return ready > 0 and not rules_of(queue).paused and ready or 0
+  return ready > 0 and not rules_of(queue).closed and ready or 0
 end

@@ -37,7 +37,9 @@ local function wake_for_tasks(queue, count)
     if first[1] then
       -- Under weights, a queue that was empty has not saved up its share.
       local score = rank ~= "0" and rank or first[1] ~= "" and first[2] or 0
-      redis.call("ZADD", key.roster .. roster, "NX", score, queue)
+      if (redis.call("ZSCORE", key.roster .. roster, queue) or "inf") == "inf" then
+        redis.call("ZADD", key.roster .. roster, score, queue)
+      end
       wake(key.sleepers .. roster, count)
     end
   end
