@@ -4,6 +4,8 @@ import logging
 import multiprocessing
 import os
 
+import pytest
+
 from conqueue import StoreError
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.store.errors import Refusal
@@ -62,6 +64,7 @@ def test_a_trouble_is_logged_once_and_so_is_its_end(caplog):
     assert [record.levelname for record in caplog.records] == ["WARNING", "ERROR", "INFO"]
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")
 def test_a_crowd_has_as_many_places_as_its_size_and_a_smaller_one_shuts_them_out():
     descriptor, fork = new_shared_file(), multiprocessing.get_context("fork")
 

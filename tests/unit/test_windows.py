@@ -14,6 +14,7 @@ AS_WINDOWS = """
 import asyncio, ctypes, mmap, os, select, selectors, signal, socket, ssl, subprocess, sys, sysconfig
 import shutil, tempfile, urllib.request, uuid, zoneinfo
 import click, rich.console
+asyncio.new_event_loop().close()
 
 def remove(module, names):
     for name in names.split():
