@@ -43,9 +43,12 @@ class InlineWorker:
             watcher.start()
             try:
                 self._child.run()
+            except Exception as error:
+                self._error = error
             finally:
                 self._done.set()
                 watcher.join()
+                self._error = self._lost_descriptors() or self._error  # which explains the rest
                 self._monitor.bury(0, killed_by_us=True)
                 self._keeper.close()
                 self._child.bell.close()
@@ -59,7 +62,8 @@ class InlineWorker:
         try:
             while not self._done.wait(CHECK_SECONDS):
                 self._monitor.check()
-                self._check_descriptors()
+                if error := self._lost_descriptors():
+                    raise error
                 if self._lifetime.is_over([self._monitor], 1):
                     break
         except Exception as error:
@@ -73,11 +77,11 @@ class InlineWorker:
                 self._interrupt()
                 return
 
-    def _check_descriptors(self) -> None:
+    def _lost_descriptors(self) -> WorkerError | None:
         with suppress(OSError):
             if os.fstat(self._child.bell.descriptor).st_ino == self._bell_inode:
-                return
-        raise WorkerError(
+                return None
+        return WorkerError(
             "A handler closed descriptors that are not its own, and this worker has no child to "
             "replace. Set USE_MULTI_PROCESSING = True."
         )
