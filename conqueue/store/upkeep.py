@@ -9,6 +9,7 @@ from msgspec import Struct
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store import reports
+from conqueue.store.errors import Full
 from conqueue.store.link import Call, Link
 
 
@@ -61,6 +62,15 @@ def settling(shard: int, settled: Sequence[Report], releases: Sequence[Release])
     """Its reply is how many of the releases it got to."""
     headers, arguments = reports.pack(settled)
     return Call(shard, "settle", {"reports": headers, "releases": releases}, arguments)
+
+
+def settle_if_room(link: Link, report: Report, *, anyway: bool) -> StoreError | None:
+    """For a child that sends a report by itself. Returns why, if Redis did not take it."""
+    call = settling(report.shard, [report], [])
+    (reply,) = link.run_many([call._replace(inputs={**call.inputs, "may_wait": not anyway})])
+    if reply == b"full":
+        return Full(f"Redis at {link.topology.address} is full.")
+    return reply if isinstance(reply, StoreError) else None
 
 
 def clearing_suspects(shard: int) -> Call:

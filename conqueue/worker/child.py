@@ -54,6 +54,7 @@ class Child:
             lease,
             self._runner,
             journal.write_trouble,
+            ring=self.bell.ring,
             # A burst must know that its children hold nothing, and Redis claims for a parked one.
             may_park=replaceable and not burst,
             crowd_file=place.crowd_file if place else None,
@@ -78,7 +79,8 @@ class Child:
 
     def stop(self) -> None:
         """Let running tasks finish and start no other. Safe in a signal handler."""
-        self._stopping = self._intake.stopping = True
+        self._stopping = True
+        self._intake.stop()
         self._runner.stop()
         self.bell.ring()
 

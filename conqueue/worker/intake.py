@@ -14,7 +14,7 @@ from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store import claiming, keys, reports
 from conqueue.store.claiming import Answer, Batch
-from conqueue.store.errors import FULL_ADVICE
+from conqueue.store.errors import FULL_ADVICE, Full
 from conqueue.store.link import Link
 from conqueue.store.route import Parking, Unparked
 from conqueue.store.subscription import Subscription
@@ -26,6 +26,7 @@ from conqueue.worker.runner import Runner
 from conqueue.worker.shards import Shard, Shards
 from conqueue.worker.sizing import Room
 from conqueue.worker.troubles import Trouble
+from conqueue.worker.uploads import Uploads
 
 # An idle child is woken. It also looks this often, to notice a connection that went silent.
 _SAFETY_SECONDS = 5
@@ -49,11 +50,12 @@ class Intake:
         runner: Runner,
         complain: Callable[[Trouble | None], None],
         *,
+        ring: Callable[[], None] = lambda: None,
         may_park: bool = False,
         crowd_file: int | None = None,
         suspects_of: Sequence[str] = (),
     ) -> None:
-        self.stopping = False  # its outcomes can then wait no longer for room in Redis
+        self._uploads = Uploads(plan.topology, lease, ring)
         self._plan = plan
         self._names = suspects_of or plan.names
         self._roster = "" if suspects_of or not plan.roster else plan.roster.name
@@ -86,12 +88,14 @@ class Intake:
 
     @property
     def delivered(self) -> bool:
-        return not any(shard.reports for shard in self._shards.all)
+        return not self._uploads.waiting and not any(shard.reports for shard in self._shards.all)
 
     @property
     def exhausted(self) -> bool:
         """Whether every queue was found empty or limited, and every outcome is recorded."""
-        return all(s.promising <= self._limited and not s.reports for s in self._shards.all)
+        return (
+            all(shard.promising <= self._limited for shard in self._shards.all) and self.delivered
+        )
 
     @property
     def can_park(self) -> bool:
@@ -103,7 +107,13 @@ class Intake:
         self._limited.clear()
         self._look_at = time.monotonic() + self._look_seconds
 
+    def stop(self) -> None:
+        """Its outcomes can wait no longer for room in Redis. Safe in a signal handler."""
+        self._uploads.stopping = True
+
     def report(self, report: Report) -> None:
+        if report.outcomes and not self._runner.serial and not self._plan.topology.in_process:
+            self._uploads.take_from(report)
         self._shards.all[report.shard].reports.append(report)
 
     def exchange(self, room: Room | None) -> Batch | None:
@@ -112,6 +122,8 @@ class Intake:
             self.wait((), 0)  # more urgent work may have been announced meanwhile
         self._just_listened = False
         self._leave_crowd(None)
+        if self._uploads.waiting:
+            self._follow_uploads()
         if self._sharded and room:
             self._survey()
         batch, missed = None, set()
@@ -176,6 +188,14 @@ class Intake:
         self._link = Link(self._plan.topology, patience=0)
         self._wake_ups = Subscription(self._plan.topology, channel)
 
+    def _follow_uploads(self) -> None:
+        for report in self._uploads.collect():
+            self._permits.free(report)
+        if isinstance(error := self._uploads.error if self._uploads.waiting else None, Full):
+            self._complain_of_room("uploads")
+        else:
+            self._note_call("uploads", error)
+
     def _survey(self) -> None:
         """Ask many shards at once. Visiting each for each queue in turn would take far too long."""
         now = time.monotonic()
@@ -201,8 +221,8 @@ class Intake:
 
     def _order(self, room: Room | None) -> Sequence[str]:
         self._tried_at = time.monotonic()
-        if self._waiting_for_room:
-            return ()  # or it would pile up outcomes from other shards
+        if self._waiting_for_room or (self._uploads.waiting and self._uploads.is_behind):
+            return ()  # or it would pile up outcomes
         return [name for name in self._priority.order if name not in self._limited] if room else ()
 
     def _wants(self, names: Sequence[str], room: Room) -> list[Want]:
@@ -252,7 +272,7 @@ class Intake:
         sent, unsent = reports.portion(shard.reports)
         wants = [] if unsent else wants  # nothing new while outcomes pile up
         holding = self._runner.holding(shard.number)
-        for report in unsent:
+        for report in (*unsent, *(r for r in self._uploads.waiting if r.shard == shard.number)):
             claim = str(report.claim)
             holding[claim] = holding.get(claim, "") + reports.entries_of(report).decode()
         companies = self._runner.companies()
@@ -275,7 +295,7 @@ class Intake:
                 permitted=permitted,
                 parking=parking,
                 parked=bool(parking) or None,
-                stopping=self.stopping or None,
+                stopping=self._uploads.stopping or None,
                 awake=awake or None,
                 beside=len(companies) or None,
                 company=min(companies) if companies else None,
@@ -308,9 +328,12 @@ class Intake:
             self._complain(None)
 
     def _wait_for_room(self, shard: Shard) -> None:
-        self._failures[shard.number] += 1
         self._waiting_for_room.add(shard.number)
         shard.retry_at = time.monotonic() + _FULL_RETRY_SECONDS
+        self._complain_of_room(shard.number)
+
+    def _complain_of_room(self, source: object) -> None:
+        self._failures[source] += 1
         message = (
             f"Redis at {self._plan.topology.address} is full, and these tasks' results or errors "
             f"take more room than they free, so children record them slowly. {FULL_ADVICE}"
@@ -322,7 +345,7 @@ class Intake:
             self._permits.free(report)
         shard.reports = unsent
         self._waiting_for_room.discard(shard.number)
-        if sent and self.delivered:
+        if sent and not any(one.reports for one in self._shards.all):
             self._runner.note_delivered()
 
     def _wait_for_lease(self, shard: Shard) -> None:

@@ -147,14 +147,28 @@ def test_large_results_cross_a_thin_link(project, client, ledger, redis_server):
         assert set(ledger.counts("start").values()) == {1} and "WARNING" not in worker.output
 
 
-@pytest.mark.parametrize("concurrency", [1, 50])
-def test_results_do_not_swell_a_full_redis(project, client, redis_connection, concurrency):
-    tasks = client.add_tasks("jobs", [step(return_text, name, size=50_000) for name in fast(600)])
+def test_a_large_result_on_a_thin_link_holds_up_no_other_task(
+    project, client, ledger, redis_server
+):
+    large = client.add_task("jobs", step(return_text, "large", size=4 * 10**6))
+    with SlowLink(redis_server.port, round_trip=0, bytes_per_second=100_000) as link:
+        project.start_worker(REDIS_URL=link.url, CONCURRENCY=5, POOLSIZE_PER_WORKER=1)
+        ledger.wait_for("end", "large")
+        assert client.add_task("jobs", "small").result(timeout=20) == "small"
+        assert large.status() == "running"
+        link.bytes_per_second = None
+        assert len(large.result(timeout=20)) == 4 * 10**6
+
+
+@pytest.mark.parametrize(("concurrency", "size"), [(1, 50_000), (50, 50_000), (5, 500_000)])
+def test_results_do_not_swell_a_full_redis(project, client, redis_connection, concurrency, size):
+    names = fast(30_000_000 // size)
+    tasks = client.add_tasks("jobs", [step(return_text, name, size=size) for name in names])
     limit = redis_connection.info()["used_memory"]
-    redis_connection.config_set("maxmemory", limit)
+    redis_connection.config_set("maxmemory", limit + 2**20)
     worker = project.start_worker(CONCURRENCY=concurrency)
     worker.wait_for_output("is full.*RESULT_TTL")
     assert_stays(lambda: redis_connection.info()["used_memory"] < limit + 8 * 2**20, seconds=2)
     redis_connection.config_set("maxmemory", 0)
-    assert {len(task.result(timeout=20)) for task in tasks} == {50_000}
+    assert {len(task.result(timeout=20)) for task in tasks} == {size}
     assert set(project.ledger.counts("start").values()) == {1}

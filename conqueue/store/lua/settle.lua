@@ -1,9 +1,12 @@
 -- A supervisor's errands: record outcomes that it read in its children's journals, and then end the
 -- leases of children that have exited, or its own.
 -- Inputs: reports, each with its lease; releases, each a lease and, if its child crashed, the error
---   and how many tasks were running. Replies with how many of the releases it got to.
---use even_when_full, inputs, release, dependencies, settle
-settle(read_reports())
+--   and how many tasks were running; may_wait, if a child sends the reports and can hold them.
+-- Replies with how many of the releases it got to, or "full".
+--use even_when_full, inputs, release, dependencies, settle, overdraft
+local reports = read_reports()
+if is_full and args.may_wait and not overdraw(reports) then return "full" end
+settle(reports)
 local steps, done = 0, 0
 while done < #args.releases and steps < 250 do
   done = done + 1
