@@ -14,6 +14,7 @@ from conqueue.store.pool import ClientLink, Pool
 
 # What one script takes at most, so that Redis is never held for long.
 _PLAIN_CHUNK, _OWN_HASH_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
+_OVERTIME_SECONDS = 2
 
 Chunk = Sequence[bytes]
 
@@ -90,9 +91,11 @@ class _Addition:
                     raise
                 except StoreError as error:
                     (full if isinstance(error, Full) else down).add(shard)
-                    # Once a call has waited in vain, each shard gets one try.
-                    hopeless = len(full | down if away else full) == len(link.ids)
-                    if hopeless or time.monotonic() > deadline:
+                    # One silent node can use up the time, and the others still get a try. Once
+                    # a call has waited in vain, each shard gets only one.
+                    late = time.monotonic() - deadline
+                    given_up = full | down if away or late > 0 else full
+                    if len(given_up) == len(link.ids) or late > _OVERTIME_SECONDS:
                         away.update(down - full)
                         raise
                     time.sleep(0 if away or full else 0.002)

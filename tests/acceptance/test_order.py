@@ -1,5 +1,7 @@
 """Which task runs when."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from tests.acceptance.actions import hold, sleep
@@ -23,11 +25,19 @@ def test_queues_registered_earlier_have_priority(project, client, ledger):
     assert ledger.names("start") == fast(300, "z-high") + fast(300, "m-middle") + fast(300, "a-low")
 
 
-def test_an_urgent_task_overtakes_a_backlog(project, client, ledger):
+def test_an_urgent_task_overtakes_a_backlog(project, client, ledger, request):
     client.add_tasks("low", [step(hold, "running"), *fast(100)])
     project.start_worker(["high", "low"], POOLSIZE_PER_WORKER=1)
     ledger.wait_for("start", "running")
-    client.add_task("high", "urgent")
+    with ExitStack() as stack:
+        # On a Cluster the news takes a moment to reach the node that the child listens to.
+        nodes = request.getfixturevalue("cluster").nodes if "cluster" in request.node.name else []
+        listeners = [stack.enter_context(node.connection.pubsub()) for node in nodes]
+        for listener in listeners:
+            listener.psubscribe("conqueue#wake:*")
+            assert listener.get_message(timeout=20)["type"] == "psubscribe"
+        client.add_task("high", "urgent")
+        assert all(listener.get_message(timeout=20) for listener in listeners)
     ledger.open_gate("running")
     assert ledger.wait_for("start", count=2).name == "urgent"
 
