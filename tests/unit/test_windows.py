@@ -30,6 +30,7 @@ remove(selectors, "PollSelector EpollSelector KqueueSelector")
 select.select, selectors.DefaultSelector = select_sockets, selectors.SelectSelector
 remove(os, "fork register_at_fork killpg setsid setpgid getpgid getuid memfd_create nice")
 remove(os, "sched_getaffinity WNOHANG O_NONBLOCK")
+os.process_cpu_count = os.cpu_count
 remove(signal, "pthread_kill pthread_sigmask setitimer alarm")
 remove(signal, "SIGALRM SIGCHLD SIGHUP SIGKILL SIGPIPE SIGQUIT SIGUSR1 SIGUSR2")
 remove(socket, "MSG_DONTWAIT")
