@@ -20,6 +20,13 @@ def check_queue_name(name: object) -> str:
     return _checked(name)
 
 
+def is_queue_name(name: str) -> bool:
+    try:
+        return bool(check_queue_name(name))
+    except QueueNameError:
+        return False
+
+
 @lru_cache(maxsize=1024)
 def _checked(name: str) -> str:
     if not 0 < len(name) <= MAX_QUEUE_NAME:

@@ -55,7 +55,10 @@ class _Addition:
             self.ids = [options.task_id]
             shard = topology.shard_of(options.home or options.task_id)
             with own_ids.reserved(self._link, options.task_id, shard) as is_free:
-                self._write_chunks(payloads) if is_free else self.added.extend(self.ids)
+                if is_free:
+                    self._write_chunks(payloads)
+                else:
+                    self.added += self.ids
             return None
         return self._write_chunks(payloads)
 

@@ -5,6 +5,7 @@ in ":" is followed by a queue, an id or the like. Scripts say `key.tasks` and `c
 """
 
 import itertools
+import re
 from binascii import crc_hqx
 from typing import Final
 
@@ -77,6 +78,11 @@ CHANNELS: Final = {
 
 def channel(prefix: str, name: str, listener: str = "") -> str:
     return prefix + CHANNELS[name] + listener
+
+
+def lists_pattern(prefix: str) -> str:
+    """For SCAN: it matches every queue's lists, with any hash tag or none."""
+    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "[:{]*"
 
 
 def cluster_base(prefix: str, shard: int) -> str:

@@ -22,12 +22,11 @@ def reserved(link: Link, task_id: str, shard: int) -> Iterator[bool]:
             holder = _find(link, task_id)  # only now, or another add could slip in between
         except StoreError as error:
             raise StoreError(str(error)) from None  # it leaves no doubt: nothing was added
-        # The add that stored it may not have been confirmed, and this one may be its repeat. If a
-        # failover loses the task during that wait, it must be added again.
-        if holder is not None and link.run(holder, "touch", id=task_id, wait_ms=REPLICA_WAIT_MS):
-            break
         if holder is not None:
-            continue
+            # The add that stored it may not have been confirmed, and this one may be its repeat.
+            if link.run(holder, "touch", id=task_id, wait_ms=REPLICA_WAIT_MS):
+                break
+            continue  # a failover lost the task during that wait, so it must be added again
         if ours:
             break
         if time.monotonic() > deadline:

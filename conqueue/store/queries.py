@@ -1,13 +1,11 @@
 """Reads tasks and queues, adding the shards up."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import QueueNameError
-from conqueue.lib.names import check_queue_name
+from conqueue.lib.names import is_queue_name
 from conqueue.lib.records import (
     LISTED,
     ChildInfo,
@@ -142,7 +140,7 @@ def workers(pool: Pool) -> list[WorkerInfo]:
 def queue_names(pool: Pool) -> list[str]:
     """Every queue, even one that only raw pushes made. It scans the keyspace."""
     names = {stats.name.encode() for stats in count(pool, None)}
-    pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", pool.settings.prefix) + "[:{]*"
+    pattern = keys.lists_pattern(pool.settings.prefix)
     starts = {(base + keys.KEYS["ready"]).encode() for base in pool.topology.bases}
     with pool.link() as link:
         for shard in {link.node_of(shard): shard for shard in pool.shards}.values():
@@ -153,15 +151,8 @@ def queue_names(pool: Pool) -> list[str]:
                 split = (key.partition(b":") for key in found)
                 names.update(name for base, colon, name in split if base + colon in starts)
     decoded = {name.decode(errors="replace").removesuffix(keys.FAILED_SUFFIX) for name in names}
-    return sorted(filter(_is_queue_name, decoded))
+    return sorted(filter(is_queue_name, decoded))
 
 
 def any_worker_has_run_http_tasks(pool: Pool) -> bool:
     return bool(pool.command(0, "HEXISTS", pool.topology.bases[0] + keys.KEYS["meta"], "http"))
-
-
-def _is_queue_name(name: str) -> bool:
-    try:
-        return bool(check_queue_name(name))
-    except QueueNameError:
-        return False

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import redis
 from msgspec import Struct
 
-from conqueue.lib.exceptions import QueueNameError, StoreError
-from conqueue.lib.names import check_queue_name
+from conqueue.lib.exceptions import StoreError
+from conqueue.lib.names import is_queue_name
 from conqueue.store import keys
 from conqueue.store.link import TIMEOUT_SECONDS
 from conqueue.store.pool import Pool
@@ -61,10 +61,10 @@ def _unread_on(connection: Connection, topology: Topology) -> Iterator[UnreadLis
     prefix, ready = topology.settings.prefix, keys.KEYS["ready"]
     shape = re.compile(rf"({re.escape(prefix)}(?:\{{[^}}]*\}})?){ready}(.+)", re.DOTALL)
     seen: set[bytes] = set()
-    for key in _scan_lists(connection, re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "[:{]*"):
+    for key in _scan_lists(connection, keys.lists_pattern(prefix)):
         name = key.decode(errors="backslashreplace")
         parts = shape.fullmatch(name)
-        if not parts or parts[1] in topology.bases or not _is_queue_name(parts[2]) or key in seen:
+        if not parts or parts[1] in topology.bases or not is_queue_name(parts[2]) or key in seen:
             continue
         seen.add(key)
         if length := ask(connection, "LLEN", key):
@@ -79,10 +79,3 @@ def _scan_lists(connection: Connection, pattern: str) -> Iterator[bytes]:
         words = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 5000, "TYPE", "list")
         cursor, found = ask(connection, *words)
         yield from found
-
-
-def _is_queue_name(name: str) -> bool:
-    try:
-        return bool(check_queue_name(name))
-    except QueueNameError:
-        return False
