@@ -40,6 +40,7 @@ _GAP_SECONDS = 0.005  # at least, between upkeeps that were asked for
 _RELAY_SECONDS = 0.03  # after a child was woken, until a look at whether it took the work
 _RETRY_SECONDS = 0.25
 _REPLICAS_SECONDS = 10
+_SIGN_OFF_SECONDS = 2.5
 _CLOSE_SECONDS = 4
 
 
@@ -204,16 +205,24 @@ class Keeper:
                 self._clear_suspects()
                 self._note_replicas()
                 self._wait()
-            self.release(self.worker)
-            for shard in self._shards:
-                shard.errands_at = 0.0
-            while self._run_errands():
-                pass
+            self._sign_off()
         except Exception as error:
             self._error = error
         finally:
             self._link.close()
             self._requests.close()
+
+    def _sign_off(self) -> None:
+        """A dropped connection must not leave our tasks to wait for the lease to run out."""
+        self.release(self.worker)
+        give_up_at = time.monotonic() + (_SIGN_OFF_SECONDS if self.has_reached_redis else 0)
+        while any(shard.errands for shard in self._shards):
+            for shard in self._shards:
+                shard.errands_at = 0.0
+            if not self._run_errands():
+                if time.monotonic() >= give_up_at:
+                    return
+                time.sleep(_RETRY_SECONDS / 5)
 
     def _run_errands(self) -> bool:
         """Returns whether any got through."""

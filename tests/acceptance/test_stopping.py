@@ -99,3 +99,13 @@ def test_a_worker_stops_while_redis_is_down(project, client, redis_server, in_ch
     redis_server.stop()
     assert worker.stop() == 0
     assert not worker.family()
+
+
+def test_a_worker_signs_off_although_its_connections_are_dropped(project, client, ledger, proxy):
+    task = client.add_task("jobs", step(hold, "running"))
+    settings = {"REDIS_URL": proxy.url, "SHUTDOWN_GRACE": 0, "LEASE_SECONDS": 600}
+    worker = project.start_worker(POOLSIZE_PER_WORKER=1, **settings)
+    ledger.wait_for("holding")
+    proxy.drop_connections(and_the_next=12)
+    assert worker.stop() == 0
+    assert (task.status(), client.workers()) == ("queued", [])

@@ -32,6 +32,7 @@ class Proxy:
         self._before_cut = None
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
         self.lost_replies = 0
+        self._doomed = 0
 
     def __enter__(self):
         self._acceptor.start()
@@ -51,6 +52,12 @@ class Proxy:
         for link in self._links:
             link.silent = True
 
+    def drop_connections(self, *, and_the_next):
+        """Cut the open connections, and that many new ones."""
+        self._doomed = and_the_next
+        for link in self._links:
+            link.cut()
+
     def lose_next_reply(self, *, before_cut=None):
         """Let Redis run the next script, then cut the connection in place of the reply."""
         self._before_cut = before_cut
@@ -64,6 +71,10 @@ class Proxy:
             try:
                 client, _ = self._listener.accept()
             except TimeoutError:
+                continue
+            if self._doomed:
+                self._doomed -= 1
+                client.close()
                 continue
             link = _Link(client, socket.create_connection(("127.0.0.1", self._server_port)))
             self._links.append(link)
