@@ -26,21 +26,27 @@ EXTRAS = {
     "reload": ["watchfiles>=0.21"],
     "otel": ["opentelemetry-api>=1.27"],
     "django": ["django>=6; python_version >= '3.12'"],
+    "sentry": ["sentry-sdk>=2.19"],
     "gevent": ["gevent>=24.2.1"],
 }
 TEST_TOOLS = [
     "build>=1.6",
     "feedparser>=6.0.14",
+    "flask>=3.1",
     "hypothesis>=6.179",
     "mypy>=2.5",
+    "numpy>=2",
     "opentelemetry-sdk>=1.27",
     "playwright>=1.66",
     "psutil>=7.2",
+    "psycopg[binary]>=3.2",
     "pyright[nodejs]>=1.1.414",
     "pytest>=9.2",
     "pytest-timeout>=2.4",
     "pytest-xdist>=3.9",
     "pyyaml>=6.0.5",
+    "sqlalchemy>=2.0",
+    "structlog>=25",
     "trustme>=1.2",
 ]
 LINTERS = ["import-linter>=2.18", "ruff>=0.17"]

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.support.postgres import PostgresServer
 from tests.support.project import Project
 from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
@@ -52,6 +53,17 @@ def redis_url(request):
 def redis_connection(redis_server):
     """What a program in another language would hold."""
     return redis_server.connection
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    return postgres.new_database()
 
 
 @pytest.fixture
