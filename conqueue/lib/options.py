@@ -60,6 +60,11 @@ class Options(Struct, frozen=True, kw_only=True):
 
 def read_options(given: Mapping[str, Any]) -> Options | None:
     """None if the options ask for nothing, so that the task can be stored as a plain one."""
+    if "retry_on" in given:
+        raise ConfigError(
+            "retry_on cannot be stored with a task; give it to @app.task or register_task, or in "
+            "QUEUES."
+        )
     values.check_names("option", given, OPTION_NAMES)
     given = {name: value for name, value in given.items() if value is not None}
     if "delay" in given and "at" in given:

@@ -1,7 +1,7 @@
 """How a task is retried, timed and kept."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import timedelta
 from typing import Any, TypedDict
 
@@ -20,11 +20,29 @@ class PolicyOptions(TypedDict, total=False):
     result_ttl: float | timedelta | None
 
 
+class WorkerOptions(TypedDict, total=False):
+    """Only a worker's code can give these, since they cannot be stored with a task."""
+
+    retry_on: type[BaseException] | Collection[type[BaseException]] | None
+
+
+class HandlerOptions(PolicyOptions, WorkerOptions, total=False):
+    """What `register_task` takes."""
+
+
+def _exception_classes(name: str, value: object) -> tuple[type[BaseException], ...]:
+    classes = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)
+    if not all(isinstance(one, type) and issubclass(one, BaseException) for one in classes):
+        values.refuse(name, value, "exception classes, such as (ConnectionError, TimeoutError)")
+    return classes
+
+
 POLICY_READERS: Mapping[str, Callable[[str, object], object]] = {
     "retries": values.whole,
     "backoff": values.backoff,
     "timeout": values.positive_seconds,
     "result_ttl": values.seconds,
+    "retry_on": _exception_classes,
 }
 
 
@@ -33,9 +51,16 @@ class Policy(Struct, frozen=True):
     backoff: tuple[float, float]
     timeout: float | None
     result_ttl: float
+    retry_on: tuple[type[BaseException], ...] = (BaseException,)
 
     def overridden(self, overrides: Mapping[str, Any]) -> "Policy":
         return structs.replace(self, **overrides) if overrides else self
+
+    def retries_after(self, error: BaseException) -> bool:
+        """As `except*` would match it, since a TaskGroup wraps whatever its tasks raise."""
+        if isinstance(error, self.retry_on):
+            return True
+        return isinstance(error, BaseExceptionGroup) and error.subgroup(self.retry_on) is not None
 
     def retry_delay_ms(self, earlier_failures: int) -> int | None:
         """The wait before the next attempt if this one fails, or None if it is the last."""

@@ -10,6 +10,7 @@ from conqueue.lib import codec, http_tasks, layout, values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import DecoratorOptions, read_options
+from conqueue.lib.policy import WorkerOptions
 from conqueue.lib.timing import Timing, read_timing
 
 
@@ -20,11 +21,11 @@ class TimingOptions(TypedDict, total=False):
     overlap: bool | None
 
 
-class TaskFunctionOptions(TimingOptions, DecoratorOptions, total=False):
+class TaskFunctionOptions(TimingOptions, DecoratorOptions, WorkerOptions, total=False):
     """What `@app.task` takes."""
 
 
-class ScheduleOptions(TaskFunctionOptions, total=False):
+class ScheduleOptions(TimingOptions, DecoratorOptions, total=False):
     queue: str | None
     data: Any
     type: str | None  # a function's or job's name, with `params` as its keyword arguments

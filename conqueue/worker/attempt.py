@@ -97,7 +97,13 @@ class Attempt:
             stack.enter_context(CopiesEnd())
             return stack.pop_all()
 
-    def retry_delay_ms(self) -> int | None:
+    def retry_delay_ms(self, error: BaseException) -> int | None:
+        """The wait after that error, or None if the task would fail for good."""
+        if isinstance(error, RetryIn):
+            delay_ms = self.policy.retry_delay_ms(self.details.failures)
+            return None if delay_ms is None else max(delay_ms, error.delay_ms)
+        if isinstance(error, GiveUp) or not self.policy.retries_after(error):
+            return None
         return self.policy.retry_delay_ms(self.details.failures)
 
     def timeout_error(self) -> TaskTimeout:
@@ -122,9 +128,7 @@ class Attempt:
             log.debug("%s runs again in %g s", self, error.delay_ms / 1000)
             return Outcome(self.entry, "later_key" if error.whole_key else "later", error.delay_ms)
         _drop_our_frames(error)
-        delay_ms = None if isinstance(error, GiveUp) else self.retry_delay_ms()
-        if delay_ms is not None and isinstance(error, RetryIn):
-            delay_ms = max(delay_ms, error.delay_ms)
+        delay_ms = self.retry_delay_ms(error)
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
         level = logging.ERROR if delay_ms is None else logging.WARNING
         attempt = self.details.attempt

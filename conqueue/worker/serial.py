@@ -190,7 +190,7 @@ class SerialRunner:
         if refusal := attempt.prepare():
             return self._end(attempt, refusal, report)
         if (timeout := attempt.policy.timeout) is not None:
-            delay_ms = attempt.retry_delay_ms()
+            delay_ms = attempt.retry_delay_ms(TaskTimeout())
             self._journal.words[RETRY_MS] = -1 if delay_ms is None else delay_ms
             self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + int(timeout * 1e9)
         return self._conclude(attempt, attempt.call, report, attempt.hooks)

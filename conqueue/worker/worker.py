@@ -9,7 +9,7 @@ from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.importing import check_not_importing
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.platforms import check_can_run_tasks
-from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
+from conqueue.lib.policy import POLICY_READERS, HandlerOptions, read_overrides
 from conqueue.lib.registry import Definition, check_not_generator
 from conqueue.store.pool import Pool
 from conqueue.worker.plan import Plan
@@ -29,7 +29,7 @@ class Worker:
         self._registered: list[str] = []
 
     def register_task(
-        self, queue: str, handler: Callable[[Any], object], **options: Unpack[PolicyOptions]
+        self, queue: str, handler: Callable[[Any], object], **options: Unpack[HandlerOptions]
     ) -> None:
         """Call `handler(data)` for each task in the queue. Earlier queues have priority."""
         queue = check_queue_name(queue)
