@@ -9,17 +9,11 @@ from conqueue.client.function import TaskDecorator, TaskFunction
 from conqueue.lib import values
 from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.hooks import Around, Event, for_event
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import read_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides
-from conqueue.lib.registry import (
-    Definition,
-    Event,
-    Registry,
-    as_context,
-    check_not_generator,
-    function_name,
-)
+from conqueue.lib.registry import Definition, Registry, check_not_generator, function_name
 from conqueue.lib.schedules import TaskFunctionOptions, TimingOptions, read_schedule
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.signature import Signature
@@ -89,10 +83,11 @@ class Conqueue:
             "option", options, ["queue", "name", *TaskFunctionOptions.__annotations__]
         )
         timing = {k: options.pop(k) for k in TimingOptions.__annotations__ if k in options}
-        read_options(options)
+        overrides = read_overrides(options)
         queue = check_queue_name(queue)
         # The worker applies a function's policy, so its tasks are stored as plain ones.
         for_adds = {k: v for k, v in options.items() if k not in POLICY_READERS}
+        read_options(for_adds)
 
         def decorate(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
             if not callable(function):
@@ -100,7 +95,7 @@ class Conqueue:
             check_not_generator(function)
             task_name = name or function_name(function)
             signature = Signature(function)
-            definition = Definition(function, queue, read_overrides(options), signature, for_adds)
+            definition = Definition(function, queue, overrides, signature, for_adds)
             if any(value is not None for value in timing.values()):
                 self._add_schedule(task_name, signature, {**timing, **for_adds, "queue": queue})
             self.registry.add_function(task_name, definition)
@@ -109,23 +104,23 @@ class Conqueue:
         return decorate if function is None else decorate(function)
 
     def on(self, event: Event) -> Callable[[Hook], Hook]:
-        """Run a function in each child: as it starts or stops, or when a task fails for good."""
+        """Run a function in a child: as it starts or stops, or when a task has failed or ended."""
         values.check_names("event", [event], self.registry.hooks)
 
         def decorate(hook: Hook) -> Hook:
-            self.registry.add_hook(event, hook)
+            self.registry.hooks[event].append(for_event(event, hook))
             return hook
 
         return decorate
 
     def around_task(self, hook: Hook) -> Hook:
-        """Run a generator around each attempt. It may take the current task, and yields once."""
-        self.registry.around.append(as_context(hook))
+        """Run a generator around each attempt. Its one `yield` gives the handler's value."""
+        self.registry.around.append(Around(hook))
         return hook
 
     def around_add(self, hook: Hook) -> Hook:
         """Run a generator around each add, in the producer. It may take an Addition."""
-        self.registry.around_add.append(as_context(hook))
+        self.registry.around_add.append(Around(hook))
         return hook
 
     def task_finder(self, finder: Finder) -> Finder:

@@ -3,19 +3,16 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from msgspec import Struct, field
 
-from conqueue.lib.annotations import signature_of
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.hooks import Around, Event
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
 from conqueue.lib.values import milliseconds
-
-Event = Literal["child_start", "child_stop", "task_failed"]
 
 
 class Definition(Struct, frozen=True):
@@ -36,8 +33,8 @@ class Registry:
         self.schedules: dict[str, Schedule] = {}
         self.hooks: dict[str, list[Callable[..., object]]] = {e: [] for e in get_args(Event)}
         self.finders: list[Callable[[str], Callable[..., Any] | None]] = []
-        self.around_add: list[Callable[..., AbstractContextManager[object]]] = []
-        self.around: list[Callable[..., AbstractContextManager[object]]] = []
+        self.around_add: list[Around] = []
+        self.around: list[Around] = []
 
     def find(self, name: str | None) -> Definition | None:
         return self.functions.get(name or "") or self.found.get(name or "")
@@ -64,22 +61,10 @@ class Registry:
             raise ConfigError(f"Two functions are named {name!r}; give one another name=.")
         self.functions[name] = definition
 
-    def add_hook(self, event: str, hook: Callable[..., object]) -> None:
-        if inspect.iscoroutinefunction(hook):
-            raise ConfigError(f"The hook {hook.__name__} is async; hooks are plain functions.")
-        check_not_generator(hook)
-        self.hooks[event].append(_lenient(hook, 2 if event == "task_failed" else 0))
-
     def summary(self) -> tuple[object, ...]:
         """Equal for two registries that the same code filled."""
         counts = (*map(len, self.hooks.values()), len(self.around), len(self.finders))
         return *sorted(self.functions), *counts
-
-
-def as_context(hook: Callable[..., Any]) -> Callable[..., AbstractContextManager[object]]:
-    if not inspect.isgeneratorfunction(hook):
-        raise ConfigError(f"{hook.__name__} must be a generator that yields once.")
-    return _lenient(contextmanager(hook), 1)
 
 
 def yields(function: object) -> bool:
@@ -119,15 +104,3 @@ def module_name(name: str) -> str:
 
 def _place(function: Callable[..., Any]) -> tuple[str, str]:
     return module_name(function.__module__), function.__qualname__
-
-
-def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:
-    """A hook may leave out the last of the arguments that it is offered."""
-    signature = signature_of(hook)
-    for count in range(offered, -1, -1):
-        try:
-            signature.bind(*range(count))
-        except TypeError:
-            continue
-        return lambda *arguments: hook(*arguments[:count])
-    raise ConfigError(f"The hook {hook.__name__}{signature} may take at most {offered} arguments.")

@@ -279,14 +279,12 @@ def test_an_argument_whose_class_refuses_it_fails_only_its_task(app):
 
 
 def test_code_that_would_silently_not_run_is_refused(app):
-    async def hook(): ...
-
     def generator():
         yield
 
-    for register, function in [(app.on("task_failed"), hook), (app.task, generator)]:
-        with pytest.raises(ConfigError, match=r"async|yields"):
-            register(function)
+    for register in (app.on("task_failed"), app.task):
+        with pytest.raises(ConfigError, match="yields"):
+            register(generator)
 
 
 class Order(pydantic.BaseModel):
