@@ -51,6 +51,7 @@ class AsyncTask(Generic[R_co]):
     def __init__(self, sync: Task[R_co]) -> None:
         self.sync = sync
         self.id = sync.id
+        self.is_new = sync.is_new
 
     async def result(self, timeout: float | timedelta | None = None) -> R_co:
         """Like `Task.result`. While it waits, it holds no thread."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import repeat
 from typing import Any, Unpack
 
 import msgspec
@@ -138,7 +139,7 @@ class Client:
         """Add the schedule's task now. Its next tick stays as it is."""
         if (task_id := schedules.run_now(self._pool, name)) is None:
             raise ScheduleNotFound(f"There is no schedule {name!r}.")
-        return self.handle(task_id)
+        return Task(task_id, self._origin, is_new=True)
 
     def remove_schedule(self, name: str) -> bool:
         """False if there was none. One that is in code returns when a worker with it starts."""
@@ -235,9 +236,9 @@ class Client:
         if options and "unique" in options.fields and (find_task := running.get(None)):
             options.fields["added_by"] = find_task().id
         if self._registry.around_add:
-            ids = self._add_within_hooks(queue, kind, payloads, options)
+            ids, are_new = self._add_within_hooks(queue, kind, payloads, options)
         else:
-            ids = adding.add(self._pool, queue, kind, payloads, options)
+            ids, are_new = adding.add(self._pool, queue, kind, payloads, options)
 
         if kind == layout.DATA:
             definition = self._registry.handlers.get(queue)
@@ -249,19 +250,21 @@ class Client:
         origin = self._origin
         if signature or not result_ttl:
             origin = origin._replace(keeps_result=result_ttl > 0, signature=signature)
-        return [Task(task_id, origin) for task_id in ids]
+        return list(map(Task, ids, repeat(origin), are_new))
 
     def _add_within_hooks(
         self, queue: str, kind: int, payloads: list[bytes], options: Options | None
-    ) -> list[str]:
+    ) -> tuple[list[str], list[bool]]:
         meta = codec.decode(options.fields.get("meta", "{}")) if options else {}
-        addition = Addition(queue=queue, count=len(payloads), meta=meta, ids=[])
+        chosen = adding.choose_ids(self._pool, len(payloads), options)
+        addition = Addition(queue, kind, payloads, meta, list(chosen))
         with ExitStack() as hooks:
             for hook in self._registry.around_add:
                 hooks.enter_context(hook(addition))
             options = with_meta(options, addition.meta) if addition.meta else options
-            addition.ids = adding.add(self._pool, queue, kind, payloads, options)
-            return addition.ids
+            ids, are_new = adding.add(self._pool, queue, kind, payloads, options, chosen)
+            addition.ids, addition.is_new = list(ids), list(are_new)
+            return ids, are_new
         raise ConfigError("An around_add hook swallowed an add's error; let it through.")
 
 

@@ -16,12 +16,17 @@ R_co = TypeVar("R_co", covariant=True)
 
 
 class Task(Generic[R_co]):
-    """Holds only an id; each method asks Redis."""
+    """Holds only an id; each method asks Redis.
 
-    __slots__ = ("_origin", "id")
+    `is_new` is False if `unique` or `task_id` made the add return a task that was there already.
+    It is None on a handle that no add made.
+    """
 
-    def __init__(self, task_id: str, origin: "Origin") -> None:
+    __slots__ = ("_origin", "id", "is_new")
+
+    def __init__(self, task_id: str, origin: "Origin", is_new: bool | None = None) -> None:
         self.id = task_id
+        self.is_new = is_new
         self._origin = origin
 
     def result(self, timeout: float | timedelta | None = None) -> R_co:

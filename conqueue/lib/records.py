@@ -1,9 +1,13 @@
 """What the client reports. Records are frozen and hold no connection."""
 
+from collections.abc import Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+
+from conqueue.lib import codec, layout
 
 Status = Literal[
     "waiting", "scheduled", "queued", "running", "succeeded", "failed", "cancelled", "expired"
@@ -117,10 +121,34 @@ class FailureGroup(Struct, frozen=True, kw_only=True):
     last_task_id: str
 
 
-class Addition(Struct, kw_only=True):
-    """What an around_add hook sees. It may add to `meta` before it yields, and read `ids` after."""
+class Addition:
+    """What an around_add hook sees. It may add to `meta` before it yields.
 
-    queue: str
-    count: int
-    meta: dict[str, Any]
-    ids: list[str]
+    Before the `yield`, `ids` are those that the tasks will have if they are new, and `is_new` is
+    empty. After it, `ids` are the real ones, and `is_new` has a bool for each.
+    """
+
+    def __init__(
+        self, queue: str, kind: int, encoded: Sequence[bytes], meta: dict[str, Any], ids: list[str]
+    ) -> None:
+        self.queue = queue
+        self.count = len(encoded)
+        self.meta = meta
+        self.ids = ids
+        self.is_new: list[bool] = []
+        self._kind = kind
+        self._encoded = encoded
+
+    @cached_property
+    def type(self) -> str | None:
+        """The name of the tasks' function or job, if they have one."""
+        is_call = self._kind == layout.CALL and self._encoded
+        return codec.decode(self._encoded[0])["type"] if is_call else None
+
+    @cached_property
+    def payloads(self) -> list[Any]:
+        """As `TaskInfo.data` has them. They are copies, so a change to one is not stored."""
+        return list(map(codec.decode, self._encoded))
+
+    def __repr__(self) -> str:
+        return f"Addition(queue={self.queue!r}, type={self.type!r}, count={self.count})"

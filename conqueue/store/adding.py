@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from conqueue.lib.exceptions import StoreError
-from conqueue.lib.layout import MAX_PLAIN_BYTES
+from conqueue.lib.layout import MAX_PLAIN_BYTES, shard_in_id
 from conqueue.lib.options import Options
 from conqueue.store import dependencies, own_ids
 from conqueue.store.errors import Full, LostReply, Refusal
@@ -19,10 +19,20 @@ _OVERTIME_SECONDS = 2
 Chunk = Sequence[bytes]
 
 
-def add(pool: Pool, queue: str, kind: int, payloads: Chunk, options: Options | None) -> list[str]:
-    """Store the payloads in order and return their ids. A StoreError says how far it came."""
+def add(
+    pool: Pool,
+    queue: str,
+    kind: int,
+    payloads: Chunk,
+    options: Options | None,
+    ids: Sequence[str] = (),
+) -> tuple[list[str], list[bool]]:
+    """Store the payloads in order. Returns their ids, and whether each task is new.
+
+    New tasks get `ids`, if `choose_ids` has given any. A StoreError says how far it came.
+    """
     link = pool.take()
-    addition = _Addition(link, queue, chr(kind), options)
+    addition = _Addition(link, queue, chr(kind), options, ids)
     try:
         addition.write(payloads)
     except StoreError as error:
@@ -30,14 +40,50 @@ def add(pool: Pool, queue: str, kind: int, payloads: Chunk, options: Options | N
         raise StoreError(str(error), added=addition.added, unsure=unsure) from None
     finally:
         pool.give_back(link)
-    return addition.added
+    return addition.added, addition.are_new
+
+
+def choose_ids(pool: Pool, count: int, options: Options | None) -> list[str]:
+    """Ids for an add that is still to come. It asks Redis nothing.
+
+    An id names a shard. If that one must be passed over, the task keeps its id in another, where
+    it is found all the same: see queries.shards_for.
+    """
+    if options and options.task_id:
+        return [options.task_id]
+    home, ids = options and options.home, []
+    with pool.link() as link:
+        for start in range(0, count, _PLAIN_CHUNK):
+            shard = link.topology.shard_of(home) if home else _next_shard_in_reach(link)
+            ids += link.ids[shard].take(min(_PLAIN_CHUNK, count - start))
+    return ids
+
+
+def _next_shard_in_reach(link: ClientLink) -> int:
+    turns = (link.next_shard() for _ in link.ids)
+    return next((shard for shard in turns if shard not in link.topology.away), 0)
 
 
 class _Addition:
-    __slots__ = ("_backwards", "_kind", "_link", "_options", "_parents", "_queue", "added", "ids")
+    __slots__ = (
+        "_backwards",
+        "_chosen",
+        "_kind",
+        "_link",
+        "_options",
+        "_parents",
+        "_queue",
+        "added",
+        "are_new",
+        "ids",
+    )
 
-    def __init__(self, link: ClientLink, queue: str, kind: str, options: Options | None) -> None:
+    def __init__(
+        self, link: ClientLink, queue: str, kind: str, options: Options | None, ids: Sequence[str]
+    ) -> None:
         self.added: list[str] = []
+        self.are_new: list[bool] = []
+        self._chosen = ids
         self.ids: list[str] = []  # of the chunk that is being written
         self._link = link
         self._queue = queue
@@ -58,7 +104,7 @@ class _Addition:
                 if is_free:
                     self._write_chunks(payloads)
                 else:
-                    self.added += self.ids
+                    self.added, self.are_new = self.ids, [False]
             return None
         return self._write_chunks(payloads)
 
@@ -84,10 +130,11 @@ class _Addition:
         full: set[int] = set()
         down: set[int] = set()
         patience, deadline = link.patience, time.monotonic() + link.patience
+        named = shard_in_id(self._chosen_for(chunk)[0]) if self._chosen else None
         link.patience = 0
         try:
             while True:
-                shard = link.next_shard()
+                shard, named = link.next_shard() if named is None else named, None
                 try:
                     return self._write_chunk(shard, chunk, plain)
                 except (LostReply, Refusal):
@@ -107,22 +154,34 @@ class _Addition:
 
     def _write_chunk(self, shard: int, chunk: Chunk, plain: bool) -> None:
         link, options = self._link, self._options
-        own_id = options and options.task_id
-        ids = self.ids = [own_id] if own_id else link.ids[shard].take(len(chunk))
+        if self._chosen:
+            ids = self._chosen_for(chunk)
+        elif options and options.task_id:
+            ids = [options.task_id]
+        else:
+            ids = link.ids[shard].take(len(chunk))
+        self.ids = ids
         if plain:
+            are_new = [True] * len(ids)
             head = (link.name, link.next_call(), self._queue, self._kind, "\x01" + "\x01".join(ids))
             link.run(shard, "add_plain", *head, *chunk, wait_ms=REPLICA_WAIT_MS)
         else:
             inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
             inputs.update(options.fields if options else {})
-            ids = link.run_once(
+            ids, are_new = link.run_once(
                 shard, "add", self._parents, *chunk, wait_ms=REPLICA_WAIT_MS, **inputs
             )
         at = 0 if self._backwards else len(self.added)
         self.added[at:at] = ids
+        self.are_new[at:at] = are_new
         if options and options.parents:
             with suppress(StoreError):  # the tasks are stored, and any worker can do the rest
                 dependencies.run_chores(link, shard, len(options.parents) * len(ids))
+
+    def _chosen_for(self, chunk: Chunk) -> list[str]:
+        done = len(self.added)
+        start = len(self._chosen) - done - len(chunk) if self._backwards else done
+        return list(self._chosen[start : start + len(chunk)])
 
 
 def _chunks(payloads: Chunk, *, plain: bool, overhead: int) -> Iterator[tuple[Chunk, bool]]:

@@ -1,12 +1,12 @@
 --use enqueue, finish, dependencies, results, claims
 -- Stores one task. `spec` has its queue and kind, and the fields that lib/options.py gives.
 
--- Returns the id: for a task that was there already, that one's.
+-- Returns the id and true; or, for a task that was there already, that one's id.
 local function add(spec, id, data, parents)
   if spec.only_key and #data <= MAX_PLAIN_BYTES then
     redis.call("HSET", key.tasks, MARK .. id, make_record(NOW, spec.kind, spec.queue, data, spec.key))
     join_line(spec.queue, spec.key, MARK .. id)
-    return id
+    return id, true
   end
   if spec.own_id and exists(id) then return id end
   if spec.unique then
@@ -38,5 +38,5 @@ local function add(spec, id, data, parents)
     redis.call("SET", task.parents, parents)
     wait_for_parents(task, true)
   end
-  return id
+  return id, true
 end
