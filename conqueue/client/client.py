@@ -236,9 +236,9 @@ class Client:
         if options and "unique" in options.fields and (find_task := running.get(None)):
             options.fields["added_by"] = find_task().id
         if self._registry.around_add:
-            ids, are_new = self._add_within_hooks(queue, kind, payloads, options)
+            ids, are_new, added_ms = self._add_within_hooks(queue, kind, payloads, options)
         else:
-            ids, are_new = adding.add(self._pool, queue, kind, payloads, options)
+            ids, are_new, added_ms = adding.add(self._pool, queue, kind, payloads, options)
 
         if kind == layout.DATA:
             definition = self._registry.handlers.get(queue)
@@ -248,13 +248,15 @@ class Client:
         if options:
             result_ttl = options.overrides.get("result_ttl", result_ttl)
         origin = self._origin
-        if signature or not result_ttl:
-            origin = origin._replace(keeps_result=result_ttl > 0, signature=signature)
+        if signature or not result_ttl or added_ms:
+            origin = origin._replace(
+                keeps_result=result_ttl > 0, signature=signature, added_ms=added_ms
+            )
         return list(map(Task, ids, repeat(origin), are_new))
 
     def _add_within_hooks(
         self, queue: str, kind: int, payloads: list[bytes], options: Options | None
-    ) -> tuple[list[str], list[bool]]:
+    ) -> tuple[list[str], list[bool], int | None]:
         meta = codec.decode(options.fields.get("meta", "{}")) if options else {}
         chosen = adding.choose_ids(self._pool, len(payloads), options)
         addition = Addition(queue, kind, payloads, meta, list(chosen))
@@ -262,9 +264,9 @@ class Client:
             for hook in self._registry.around_add:
                 hooks.enter_context(hook(addition))
             options = with_meta(options, addition.meta) if addition.meta else options
-            ids, are_new = adding.add(self._pool, queue, kind, payloads, options, chosen)
+            ids, are_new, added_ms = adding.add(self._pool, queue, kind, payloads, options, chosen)
             addition.ids, addition.is_new = list(ids), list(are_new)
-            return ids, are_new
+            return ids, are_new, added_ms
         raise ConfigError("An around_add hook swallowed an add's error; let it through.")
 
 

@@ -28,3 +28,4 @@ class Origin(NamedTuple):
     registry: Registry
     keeps_result: bool = True
     signature: Signature | None = None
+    added_ms: int | None = None  # by the store's clock; known only for an add with options

@@ -33,11 +33,16 @@ class Registry:
         self.schedules: dict[str, Schedule] = {}
         self.hooks: dict[str, list[Callable[..., object]]] = {e: [] for e in get_args(Event)}
         self.finders: list[Callable[[str], Callable[..., Any] | None]] = []
+        # For adapters: a finder that also knows a function's queue and options.
+        self.sources: list[Callable[[str], Definition | None]] = []
         self.around_add: list[Around] = []
         self.around: list[Around] = []
 
     def find(self, name: str | None) -> Definition | None:
         return self.functions.get(name or "") or self.found.get(name or "")
+
+    def ask_sources(self, name: str | None) -> Definition | None:
+        return next(filter(None, (source(name) for source in self.sources if name)), None)
 
     def result_ttls_ms(self) -> dict[str, int]:
         """By name, for the functions that have a result_ttl of their own."""
@@ -49,7 +54,8 @@ class Registry:
 
     def complete(self, schedule: Schedule, max_bytes: int) -> Schedule:
         """A schedule that names a known function gets that function's queue and options."""
-        if not (known := self.find(schedule.given.get("type"))):
+        name = schedule.given.get("type")
+        if not (known := self.find(name) or self.ask_sources(name)):
             return schedule
         given = {"queue": known.queue, **known.add_options, **schedule.given}
         return read_schedule(schedule.name, given, max_bytes)

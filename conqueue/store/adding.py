@@ -26,8 +26,8 @@ def add(
     payloads: Chunk,
     options: Options | None,
     ids: Sequence[str] = (),
-) -> tuple[list[str], list[bool]]:
-    """Store the payloads in order. Returns their ids, and whether each task is new.
+) -> tuple[list[str], list[bool], int | None]:
+    """Store the payloads in order. Returns their ids, whether each is new, and any stored time.
 
     New tasks get `ids`, if `choose_ids` has given any. A StoreError says how far it came.
     """
@@ -40,7 +40,7 @@ def add(
         raise StoreError(str(error), added=addition.added, unsure=unsure) from None
     finally:
         pool.give_back(link)
-    return addition.added, addition.are_new
+    return addition.added, addition.are_new, addition.added_ms
 
 
 def choose_ids(pool: Pool, count: int, options: Options | None) -> list[str]:
@@ -74,6 +74,7 @@ class _Addition:
         "_parents",
         "_queue",
         "added",
+        "added_ms",
         "are_new",
         "ids",
     )
@@ -83,6 +84,7 @@ class _Addition:
     ) -> None:
         self.added: list[str] = []
         self.are_new: list[bool] = []
+        self.added_ms: int | None = None
         self._chosen = ids
         self.ids: list[str] = []  # of the chunk that is being written
         self._link = link
@@ -168,9 +170,10 @@ class _Addition:
         else:
             inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
             inputs.update(options.fields if options else {})
-            ids, are_new = link.run_once(
+            ids, are_new, now = link.run_once(
                 shard, "add", self._parents, *chunk, wait_ms=REPLICA_WAIT_MS, **inputs
             )
+            self.added_ms = int(now)
         at = 0 if self._backwards else len(self.added)
         self.added[at:at] = ids
         self.are_new[at:at] = are_new

@@ -63,6 +63,8 @@ class Plan:
         return *self.queues[: len(self.queues) - len(self.roster.queues)], self.roster.name
 
     def find_function(self, name: str, queue: str) -> Definition | None:
+        if name not in self.functions and (known := self.registry.ask_sources(name)):
+            self.functions[name] = known
         if name not in self.functions:
             found = (finder(name) for finder in self.registry.finders)
             if function := next(filter(None, found), None):

@@ -1,7 +1,7 @@
 -- Add tasks that are large or have options.
 -- Inputs: queue, kind, ids, and what lib/options.py gives; added_by, the task whose handler adds
 --   them; then the parents; then the payloads.
--- Replies {the ids, whether each is new}. For a task that was there already, the id is that one's.
+-- Replies {the ids, whether each is new, the time}. A task that was there already keeps its id.
 --use once, add
 if not call_list("LLEN", key.ready .. args.queue) then return refuse_list(not_a_list) end
 return once(function()
@@ -15,5 +15,5 @@ return once(function()
     ids[i], are_new[i] = id, is_new or false
   end
   follow_up()
-  return {ids, are_new}
+  return {ids, are_new, NOW}
 end)
