@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, Self, TypeVar, Unpack, overload
 
 from conqueue.client.task import Task
+from conqueue.lib import advice
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.options import TaskOptions, merge_options, read_options
 from conqueue.lib.registry import Definition
@@ -19,6 +20,7 @@ R = TypeVar("R")  # what a call returns
 V = TypeVar("V")  # what the task's result is: for a coroutine function, what it gives when awaited
 
 
+@advice.on_attributes(advice.FOR_FUNCTIONS)
 class TaskFunction(Generic[P, R, V]):
     """Still a plain function when called; `enqueue` runs it in a worker."""
 
@@ -55,7 +57,7 @@ class TaskFunction(Generic[P, R, V]):
         changed.queue = self.queue if queue is None else check_queue_name(queue)
         changed.add_options = merge_options(self.add_options, options)
         if isinstance(parents := options.get("depends_on"), Iterable) and not isinstance(
-            parents, str
+            parents, str | bytes | bytearray
         ):
             changed.add_options["depends_on"] = list(parents)  # it may be a generator
         read_options(changed.add_options)

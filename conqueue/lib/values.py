@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, NoReturn
 
+from conqueue.lib import advice
 from conqueue.lib.exceptions import ConfigError, PayloadError, QueueNameError
 from conqueue.lib.sizes import quoted
 
@@ -105,13 +106,12 @@ def milliseconds(duration_seconds: float) -> int:
 
 
 def check_names(what: str, given: Iterable[str], known: Iterable[str]) -> None:
-    """Refuse a name that is not known, and suggest the nearest one."""
+    """Refuse a name that is not known, with the one that was meant if that is clear."""
     known = list(known)
     for name in given:
         if name not in known:
-            nearest = min(known, key=lambda other: edits(str(name).lower(), other.lower()))
             raise ConfigError(
-                f"Unknown {what} {name!r}; did you mean {nearest!r}? "
+                f"Unknown {what} {name!r}{_hint(what, str(name), known)} "
                 f"The choices are: {', '.join(known)}."
             )
 
@@ -124,6 +124,20 @@ def edits(one: str, other: str) -> int:
         for j, theirs in enumerate(other):
             row.append(min(row[j] + 1, above[j + 1] + 1, above[j] + (mine != theirs)))
     return row[-1]
+
+
+def _hint(what: str, name: str, known: list[str]) -> str:
+    nearest = min(known, key=lambda other: edits(name.lower(), other.lower()))
+    if name.lower() != nearest.lower() and (ours := advice.for_name(what, name)):
+        return f"; {ours}."
+    return f"; did you mean {nearest!r}?" if _is_slip(name.lower(), nearest.lower()) else "."
+
+
+def _is_slip(typed: str, meant: str) -> bool:
+    """Two edits turn a short name into another word, unless they only swap letters."""
+    if len(meant) > 6:
+        return edits(typed, meant) <= 2
+    return edits(typed, meant) <= (2 if sorted(typed) == sorted(meant) else 1)
 
 
 def _number(value: object) -> float | None:

@@ -1,0 +1,187 @@
+"""Our words for those of RQ and Celery, for the errors that someone who moves from them will meet.
+
+docs/moving.rst compares the three at more length.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NoReturn, TypeVar
+
+C = TypeVar("C", bound=type)
+
+
+def _table(advice: Mapping[str, str]) -> dict[str, str]:
+    """Each key lists the names that share its advice."""
+    return {name: text for names, text in advice.items() for name in names.split()}
+
+
+_OPTIONS = _table(
+    {
+        "countdown": "use delay=, in seconds",
+        "eta run_after": "use at= on an add, with a datetime",
+        "bind pass_job takes_context": "call current_task() in the function",
+        "max_retries retry retry_kwargs": "use retries=, with a number",
+        "autoretry_for": "use retry_on= on @app.task or register_task, or in QUEUES",
+        "dont_autoretry_for throws": "list what to retry in retry_on=, or raise GiveUp",
+        "default_retry_delay retry_backoff retry_backoff_max retry_jitter retry_intervals": (
+            "use backoff=(first, longest), in seconds"
+        ),
+        "time_limit soft_time_limit job_timeout default_timeout": "use timeout=, in seconds",
+        "job_id id": "use task_id= on an add",
+        "ttl": "use expires= for how long it may wait, or result_ttl= for its result",
+        "failure_ttl": "use the setting FAILED_TTL",
+        "ignore_result": "use result_ttl=0",
+        "result_expires": "use result_ttl=, in seconds",
+        "rate_limit": "give the queue a rate in the setting QUEUES",
+        "acks_late reject_on_worker_lost": "leave it out, since a task always outlives its worker",
+        "track_started": "leave it out, since a task's status always shows that it runs",
+        "priority": "use at_front=, or a queue that workers serve first",
+        "queue_name routing_key exchange": "use queue=",
+        "link chain chord": "add the later task with depends_on=",
+        "link_error on_failure": 'use @app.on("task_failed")',
+        "on_success on_stopped": 'use @app.on("task_ended")',
+        "base": "use @app.around_task for what tasks share",
+        "serializer": "leave it out, since values are always JSON",
+        "headers description": "use meta=, with a dict",
+        "connection": "use the setting REDIS_URL",
+        "schedule run_every crontab": "use every= or cron= on @app.task or in a schedule",
+        "args kwargs": "pass the arguments to enqueue()",
+        # Our own words, in a place that does not take them.
+        "at depends_on allow_failure task_id unique": "give it to one add, as in .options(...)",
+        "rate rate_per_key max_running max_running_per_key ordered weight": (
+            "give it to the queue, in the setting QUEUES"
+        ),
+    }
+)
+_SCHEDULE_FIELDS = _table(
+    {
+        "task func": "use type, with the function's name",
+        "schedule interval run_every crontab": "use every, in seconds, or cron",
+        "args kwargs": "use params, with a dict of keyword arguments",
+    }
+)
+_SETTINGS = _table(
+    {
+        "broker broker_url backend result_backend connection url": "use REDIS_URL",
+        "include imports": "use TASK_MODULES",
+        "beat_schedule": "use SCHEDULES",
+        "result_expires": "use RESULT_TTL",
+        "ignore_result": "use RESULT_TTL=0",
+        "failure_ttl": "use FAILED_TTL",
+        "time_limit soft_time_limit job_timeout default_timeout timeout": "use TASK_TIMEOUT",
+        "max_retries retries": "use RETRY_BEHAVIOUR=(True, 3)",
+        "default_retry_delay backoff": "use RETRY_BACKOFF=(first, longest), in seconds",
+        "concurrency num_workers": (
+            "use POOLSIZE_PER_WORKER for processes, and CONCURRENCY for the tasks in each"
+        ),
+        "max_tasks_per_child max_jobs": "use MAX_TASKS_PER_CHILD",
+        "max_memory_per_child": "use MAX_MEMORY_PER_CHILD_MB, in megabytes",
+        "always_eager is_async": "use testing.in_memory and testing.drain",
+        "routes default_queue": "give each function its queue=",
+        "default_rate_limit rate_limit": "give the queue a rate in QUEUES",
+        "timezone": "give each schedule its timezone",
+        "prefetch_multiplier": "leave it out, since workers size their own claims",
+        "acks_late reject_on_worker_lost": _OPTIONS["acks_late"],
+        "track_started": _OPTIONS["track_started"],
+        "serializer result_serializer accept_content": _OPTIONS["serializer"],
+    }
+)
+_EVENTS = _table(
+    {
+        "task_succeeded task_success on_success task_revoked task_finished on_stopped": (
+            "use 'task_ended', and look at the status of its argument"
+        ),
+        "task_prerun task_postrun task_started task_retry": "use @app.around_task",
+        "task_failure on_failure": "use 'task_failed'",
+        "before_task_publish after_task_publish task_sent task_enqueued": "use @app.around_add",
+        "worker_process_init worker_init worker_ready": "use 'child_start'",
+        "worker_process_shutdown worker_shutdown": "use 'child_stop'",
+    }
+)
+_BY_KIND = {
+    "option": _OPTIONS,
+    "field": _OPTIONS | _SCHEDULE_FIELDS,
+    "setting": _SETTINGS,
+    "event": _EVENTS,
+}
+
+FOR_APPS = _table(
+    {
+        "send_task enqueue": 'use app.client().enqueue("module.function", args=[...])',
+        "AsyncResult": "use app.client().get_task(id)",
+        "conf config_from_object": "give settings to Conqueue(), as keywords or a class",
+        "autodiscover_tasks": "use the setting TASK_MODULES",
+        "add_periodic_task": "use @app.task(every=...) or the setting SCHEDULES",
+    }
+)
+FOR_FUNCTIONS = _table(
+    {
+        "delay": "use .enqueue(...), or await .aenqueue(...)",
+        "apply_async": "use .options(...).enqueue(...)",
+        "enqueue_in": "use .options(delay=...).enqueue(...)",
+        "enqueue_at": "use .options(at=...).enqueue(...)",
+        "s si signature subtask": "chain tasks with .options(depends_on=...).enqueue(...)",
+        "map starmap chunks": "use .enqueue_many(...)",
+        "apply run": "call the function itself",
+        "retry": "raise RetryIn(seconds), or any other exception",
+        "request": "use current_task()",
+        "update_state": "use current_task().set_progress(...) or .update_meta(...)",
+        "AsyncResult": FOR_APPS["AsyncResult"],
+    }
+)
+FOR_TASKS = _table(
+    {
+        "get return_value latest_result": "use .result(), which waits",
+        "state get_status": "use .status()",
+        "ready successful failed is_finished is_failed is_queued is_started is_canceled": (
+            "look at .status()"
+        ),
+        "revoke": "use .cancel()",
+        "requeue": "use .retry()",
+        "task_id get_id": "use .id",
+        "traceback exc_info": "use .info().errors",
+        "meta get_meta": "use .info().meta",
+        "refresh": "leave it out, since each method asks Redis",
+        "forget": "use result_ttl= for how long a result is kept",
+    }
+)
+
+
+def for_name(kind: str, name: str) -> str | None:
+    """What to do in place of an option, field, setting or event of theirs."""
+    name = name.lower()
+    if kind == "setting":
+        for prefix in ("celery_", "celeryd_", "rq_", "task_", "worker_"):
+            name = name.removeprefix(prefix)
+    return _BY_KIND.get(kind, {}).get(name)
+
+
+def on_attributes(advice: Mapping[str, str]) -> Callable[[C], C]:
+    """Make the AttributeError for each of these names give its advice.
+
+    A `__getattr__` would slow every attribute, and make type checkers accept any name.
+    """
+
+    def decorate(cls: C) -> C:
+        for name in advice.keys() - dir(cls):
+            setattr(
+                cls, name, _Absent(f"{cls.__name__} has no attribute {name!r}; {advice[name]}.")
+            )
+        cls.__dir__ = _present_names  # type: ignore[method-assign,assignment]
+        return cls
+
+    return decorate
+
+
+class _Absent:
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __get__(self, instance: object, owner: type | None = None) -> NoReturn:
+        raise AttributeError(self._message)
+
+
+def _present_names(instance: object) -> list[str]:
+    classes = type(instance).__mro__
+    absent = {n for cls in classes for n, one in vars(cls).items() if isinstance(one, _Absent)}
+    absent -= getattr(instance, "__dict__", {}).keys()
+    return [name for name in object.__dir__(instance) if name not in absent]
