@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Protocol
+from uuid import UUID
 
 from msgspec import Struct, field, structs
 
@@ -14,6 +15,10 @@ MAX_ID_CHARACTERS = 256
 MAX_LABEL_CHARACTERS = 4096
 MAX_META_BYTES = 64 * 1024
 _MAX_PLAIN_KEY_CHARACTERS = 256
+_MAX_INTEGER_BITS = 14_000  # Python refuses to write out much longer ones
+
+# An id, a key or a `unique`. It is stored as text, so 7 and "7" are the same.
+Label = str | int | UUID
 
 
 class HasId(Protocol):
@@ -26,19 +31,19 @@ class DecoratorOptions(PolicyOptions, total=False):
     expires: float | timedelta | datetime | None
     at_front: bool | None
     keep_payload: bool | None
-    key: str | None
+    key: Label | None
     meta: Mapping[str, Any] | None
 
 
 class BulkOptions(DecoratorOptions, total=False):
     at: datetime | None
-    depends_on: str | HasId | Iterable[str | HasId] | None
+    depends_on: Label | HasId | Iterable[Label | HasId] | None
     allow_failure: bool | None
 
 
 class TaskOptions(BulkOptions, total=False):
-    task_id: str | None
-    unique: str | None
+    task_id: Label | None
+    unique: Label | None
 
 
 OPTION_NAMES = tuple(TaskOptions.__annotations__)
@@ -112,9 +117,10 @@ def encode_meta(meta: object) -> str:
     raise ConfigError(f"meta is over {MAX_META_BYTES:,} bytes; put large values in the payload.")
 
 
-def id_of(task: str | HasId) -> str:
+def id_of(task: Label | HasId) -> str:
     """Ids have no white space at their ends, so one that was read from a file works too."""
-    return str(getattr(task, "id", task)).strip().encode(errors="replace").decode()
+    given = getattr(task, "id", task)
+    return (_as_text(given) or str(given)).strip().encode(errors="replace").decode()
 
 
 def _read_field(name: str, value: Any) -> dict[str, Any]:
@@ -152,24 +158,37 @@ def _epoch_ms(name: str, value: object) -> int:
 
 
 def _label(name: str, value: object) -> str:
-    if not isinstance(value, str) or not 0 < len(value) <= MAX_LABEL_CHARACTERS:
-        values.refuse(name, value, f"a string of 1 to {MAX_LABEL_CHARACTERS} characters")
-    codec.encode(value, 2**40, name)
-    return str.__str__(value)
+    if not (text := _as_text(value)) or len(text) > MAX_LABEL_CHARACTERS:
+        fix = f"a string of 1 to {MAX_LABEL_CHARACTERS} characters, an integer or a UUID"
+        values.refuse(name, value, fix)
+    codec.encode(text, 2**40, name)
+    return text
 
 
 def _task_id(value: object) -> str:
-    fits = isinstance(value, str) and 0 < len(value) <= MAX_ID_CHARACTERS
-    if not (fits and str(value).isprintable() and str(value) == str(value).strip()):
+    text = _as_text(value)
+    if not (
+        text and len(text) <= MAX_ID_CHARACTERS and text.isprintable() and text == text.strip()
+    ):
         fix = f"1 to {MAX_ID_CHARACTERS} printable characters, with no space at either end"
-        values.refuse("task_id", value, fix)
-    return str(value)
+        values.refuse("task_id", value, f"{fix}; an integer; or a UUID")
+    return text
 
 
 def _parents(value: Any) -> tuple[str, ...]:
-    single = isinstance(value, str) or not isinstance(value, Iterable)
+    single = isinstance(value, str | bytes | bytearray) or not isinstance(value, Iterable)
     parents = [value] if single else list(value)
     for parent in parents:
-        if not isinstance(getattr(parent, "id", parent), str):
+        # An object with a number for its `id` is a row of the user's database, not a task.
+        if _as_text(parent) is None and not isinstance(getattr(parent, "id", None), str):
             values.refuse("A task in depends_on", parent, "a Task or an id")
     return tuple(map(id_of, parents))
+
+
+def _as_text(label: object) -> str | None:
+    """None if it is no Label. A member of an enum gives its value, not its name."""
+    if isinstance(label, str):
+        return str.__str__(label)
+    if isinstance(label, int) and not isinstance(label, bool):
+        return int.__repr__(label) if label.bit_length() <= _MAX_INTEGER_BITS else None
+    return str(label) if isinstance(label, UUID) else None

@@ -6,6 +6,7 @@ memory, and a terabyte as JSON or as a `repr`.
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from itertools import chain
@@ -55,7 +56,8 @@ def quoted(value: object, most_characters: int) -> str:
     except RecursionError:
         is_small = False
     if is_small or isinstance(value, str | bytes):
-        return repr(value)[:most_characters]
+        with suppress(ValueError):  # Python refuses to write out a very long integer
+            return repr(value)[:most_characters]
     return f"a large {type(value).__name__}"
 
 

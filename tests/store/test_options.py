@@ -18,7 +18,7 @@ HOUR_MS = 3_600_000
         ({"delay": -1}, ConfigError, "delay is -1"),
         ({"delay": 1, "at": datetime.now(UTC)}, ConfigError, "not both"),
         ({"task_id": "a\nb"}, ConfigError, "printable"),
-        ({"unique": 7}, ConfigError, "unique is 7"),
+        ({"unique": 7.5}, ConfigError, "unique is 7.5"),
         ({"meta": {"at": datetime.now(UTC)}}, PayloadError, "meta['at']"),
         ({"allow_failure": True}, ConfigError, "depends_on"),
         ({"depends_on": ["nobody"]}, TaskNotFound, "'nobody'"),
