@@ -1,20 +1,22 @@
 """The one object that everything hangs off."""
 
+import pickle
 import sys
 from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 from conqueue.client.client import Client
 from conqueue.client.function import TaskDecorator, TaskFunction
-from conqueue.lib import values
+from conqueue.lib import advice, values
 from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event, for_event
+from conqueue.lib.keywords import Config, SettingKeywords, with_keywords
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import read_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides
 from conqueue.lib.registry import Definition, Registry, check_not_generator, function_name
-from conqueue.lib.schedules import TaskFunctionOptions, TimingOptions, read_schedule
+from conqueue.lib.schedules import Schedule, TaskFunctionOptions, TimingOptions, read_schedule
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
@@ -30,17 +32,18 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., object])
 Finder = TypeVar("Finder", bound=Callable[[str], Callable[..., Any] | None])
-Config = type[BaseConfig] | BaseConfig
 
 
+@advice.on_attributes(advice.FOR_APPS)
 class Conqueue:
     """An application. Making one checks its settings and opens no connection."""
 
-    def __init__(self, config: Config = BaseConfig) -> None:
-        self.config = config
+    def __init__(self, config: Config = BaseConfig, **settings: Unpack[SettingKeywords]) -> None:
+        """Settings that are given as keywords win over those of the class."""
+        self.config = self._first_config = with_keywords(config, settings)
         self.registry = Registry()
         self.extensions: dict[str, object] = {}  # for adapters to keep what they need, by name
-        self._pool = Pool(find_topology(read_settings(config)))
+        self._pool = Pool(find_topology(read_settings(self.config)))
         self._client = Client(self._pool, self.registry)
 
     @property
@@ -96,9 +99,11 @@ class Conqueue:
             task_name = name or function_name(function)
             signature = Signature(function)
             definition = Definition(function, queue, overrides, signature, for_adds)
+            schedule = None
             if any(value is not None for value in timing.values()):
-                self._add_schedule(task_name, signature, {**timing, **for_adds, "queue": queue})
-            self.registry.add_function(task_name, definition)
+                given = {**timing, **for_adds, "queue": queue}
+                schedule = self._read_schedule(task_name, signature, given)
+            self.registry.add_function(task_name, definition, schedule)
             return TaskFunction(self._client, task_name, definition)
 
         return decorate if function is None else decorate(function)
@@ -144,25 +149,23 @@ class Conqueue:
         from conqueue.http.tasks import HttpTasks
 
         tasks = HttpTasks(self.settings, self._client)
-        return tasks.definitions(), [tasks.on_failure]
+        definitions = tasks.definitions()
+        for name, definition in definitions.items():
+            self.registry.check_name(name, definition.function)
+        return definitions, [tasks.on_failure]
 
     def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
         """Change settings, also for the clients and tasks that this app has already made."""
-        base = self.config if config is None else config
-        if settings:
-            values.check_names("setting", settings, filter(str.isupper, vars(BaseConfig)))
-            own = {name: getattr(base, name) for name in dir(base) if name.isupper()}
-            base = type("Configuration", (BaseConfig,), own | settings)
-        self._pool.redirect(find_topology(read_settings(base)))
-        self.config = base
+        changed = with_keywords(self.config if config is None else config, settings)
+        self._pool.redirect(find_topology(read_settings(changed)))
+        self.config = changed
 
-    def _add_schedule(self, name: str, signature: Signature, given: dict[str, Any]) -> None:
+    def _read_schedule(self, name: str, signature: Signature, given: dict[str, Any]) -> Schedule:
         try:
             signature.arguments_to_json((), {})
         except TypeError as error:
             raise ConfigError(f"A schedule calls its function with no arguments. {error}") from None
-        schedule = read_schedule(name, {**given, "type": name}, self.settings.max_payload_bytes)
-        self.registry.schedules[name] = schedule
+        return read_schedule(name, {**given, "type": name}, self.settings.max_payload_bytes)
 
     def __reduce__(self) -> tuple[Callable[..., "Conqueue"], tuple[object, ...]]:
         """An app pickles by reference, like a function, so a fresh child finds its own copy."""
@@ -172,20 +175,31 @@ class Conqueue:
             for name, value in list(getattr(module, "__dict__", {}).items())
             if value is self
         )
-        return _find_app, (list(references), self.config, self.registry.summary())
+        try:
+            config = pickle.dumps(self.config)
+        except Exception:  # pickle passes on whatever the user's objects raise
+            if self.config is not self._first_config:
+                raise
+            config = None  # the child's own copy of the app makes the same settings
+        return _find_app, (list(references), config, self.registry.summary())
 
 
-def _find_app(references: list[str], config: Config, summary: object) -> Conqueue:
+def _find_app(references: list[str], config: bytes | None, summary: object) -> Conqueue:
+    """An AttributeError makes the child run the script's __main__ guard to get the app."""
     import pkgutil
 
     for reference in references:
         try:
             app = cast(Conqueue, pkgutil.resolve_name(reference))
-            break
         except AttributeError:
             continue  # it was made under the script's __main__ guard
+        if config:
+            app.reconfigure(pickle.loads(config))  # a flag such as --url may have changed it
+        break
     else:
-        app = Conqueue(config)
+        if not config:
+            raise AttributeError("The app is made under the __main__ guard.")
+        app = Conqueue(pickle.loads(config))
     if app.registry.summary() != summary:
         raise AttributeError("Some of the app's tasks or hooks are under the __main__ guard.")
     return app

@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event
+from conqueue.lib.reimports import Run, current_run, is_run_again, is_same_def
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
 from conqueue.lib.values import milliseconds
@@ -28,7 +29,6 @@ class Definition(Struct, frozen=True):
 class Registry:
     def __init__(self) -> None:
         self.functions: dict[str, Definition] = {}
-        self.found: dict[str, Definition] = {}  # in TASK_MODULES, once a worker has looked
         self.handlers: dict[str, Definition] = {}  # by queue, from all of the app's workers
         self.schedules: dict[str, Schedule] = {}
         self.hooks: dict[str, list[Callable[..., object]]] = {e: [] for e in get_args(Event)}
@@ -37,6 +37,19 @@ class Registry:
         self.sources: list[Callable[[str], Definition | None]] = []
         self.around_add: list[Around] = []
         self.around: list[Around] = []
+        self._found: dict[str, Definition] = {}
+        self._runs: dict[str, Run | None] = {}  # what registered each of `functions`
+
+    @property
+    def found(self) -> dict[str, Definition]:
+        """What is in TASK_MODULES, once a worker has looked."""
+        return self._found
+
+    @found.setter
+    def found(self, found: dict[str, Definition]) -> None:
+        for name, definition in found.items():
+            self.check_name(name, definition.function)
+        self._found = found
 
     def find(self, name: str | None) -> Definition | None:
         return self.functions.get(name or "") or self.found.get(name or "")
@@ -60,12 +73,25 @@ class Registry:
         given = {"queue": known.queue, **known.add_options, **schedule.given}
         return read_schedule(schedule.name, given, max_bytes)
 
-    def add_function(self, name: str, definition: Definition) -> None:
-        known = self.functions.get(name)
-        # A script that another module imports defines its functions twice.
-        if known and _place(known.function) != _place(definition.function):
-            raise ConfigError(f"Two functions are named {name!r}; give one another name=.")
-        self.functions[name] = definition
+    def add_function(self, name: str, definition: Definition, schedule: Schedule | None) -> None:
+        """Raises ConfigError, and changes nothing, if another function has the name."""
+        function, run = definition.function, current_run()
+        if known := self.functions.get(name):
+            if known.function != function:
+                is_alike = _qualified_name(known.function) == _qualified_name(function)
+                if not (is_alike and is_run_again(self._runs[name], run, function)):
+                    raise name_clash(name, known.function, function)
+                self.schedules.pop(name, None)
+        elif (found := self._found.get(name)) and not is_same_def(found.function, function):
+            raise name_clash(name, found.function, function)
+        self.functions[name], self._runs[name] = definition, run
+        if schedule:
+            self.schedules[name] = schedule
+
+    def check_name(self, name: str, undecorated: Callable[..., Any]) -> None:
+        """Raises ConfigError if a task of that name would run some other function."""
+        if (known := self.functions.get(name)) and not is_same_def(known.function, undecorated):
+            raise name_clash(name, known.function, undecorated)
 
     def summary(self) -> tuple[object, ...]:
         """Equal for two registries that the same code filled."""
@@ -108,5 +134,20 @@ def module_name(name: str) -> str:
     return ".".join(parts)
 
 
-def _place(function: Callable[..., Any]) -> tuple[str, str]:
-    return module_name(function.__module__), function.__qualname__
+def name_clash(name: str, first: Callable[..., Any], second: Callable[..., Any]) -> ConfigError:
+    hint = " If a decorator made them, have it use functools.wraps." if "<locals>" in name else ""
+    return ConfigError(
+        f"Two functions are named {name!r}: {_describe(first)} and {_describe(second)}. A worker "
+        f"could run only one of them, so give each its own name= in @app.task.{hint}"
+    )
+
+
+def _describe(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return _qualified_name(function) + (
+        f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
+    )
+
+
+def _qualified_name(function: Callable[..., Any]) -> str:
+    return getattr(function, "__qualname__", type(function).__qualname__)

@@ -25,16 +25,16 @@ def find_definitions(names: Iterable[str]) -> dict[str, Definition]:
         for attribute, value in list(vars(module).items()):
             if _is_own_function(value, module):
                 name = f"{module_name(module.__name__)}.{attribute}"
-                found[name] = Definition(value, DEFAULT_QUEUE, signature=Signature(value))
+                definition = Definition(value, DEFAULT_QUEUE, signature=Signature(value))
             elif _is_own_job(value, module):
-                known = found.setdefault(
-                    job_type(value), Definition(value, check_queue_name(value.queue))
+                name, definition = job_type(value), Definition(value, check_queue_name(value.queue))
+            else:
+                continue
+            if (known := found.setdefault(name, definition)).function is not value:
+                raise ConfigError(
+                    f"{known.function.__name__} and {value.__name__} both have the type "
+                    f"{name!r}; give each its own."
                 )
-                if known.function is not value:
-                    raise ConfigError(
-                        f"{known.function.__name__} and {value.__name__} both have the type "
-                        f"{value.type!r}; give each its own."
-                    )
     return found
 
 

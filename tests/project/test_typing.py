@@ -10,9 +10,13 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 SOURCE = """\
 from typing import assert_type
-from conqueue import Conqueue, Task
+from uuid import uuid4
+from conqueue import BaseConfig, Conqueue, Task
 
-app = Conqueue()
+app = Conqueue(REDIS_URL="redis://host", CONCURRENCY=20, RETRY_BEHAVIOUR=(True, 3))
+Conqueue(BaseConfig, TASK_TIMEOUT=None, QUEUES={"feeds": {"retries": 1}})
+Conqueue(CONCURENCY=20)  # wrong
+Conqueue(CONCURRENCY=[20])  # wrong
 
 @app.task(queue="feeds", retries=3)
 def fetch(url: str, limit: int = 1) -> list[str]: return [url] * limit
@@ -27,6 +31,10 @@ fetch.enqueue(1)  # wrong
 fetch.options(delay=1).enqueue("a", lmit=2)  # wrong
 fetch.options(dealy=1)  # wrong
 size.enqueue()  # wrong
+fetch.options(key=7, unique=uuid4(), task_id=uuid4(), depends_on=[7, uuid4()])
+fetch.options(key=7.5)  # wrong
+fetch.delay("a")  # wrong
+fetch.enqueue("a").get()  # wrong
 
 async def main() -> None:
     assert_type(await (await fetch.aenqueue("a")).result(), list[str])
