@@ -235,6 +235,8 @@ class Client:
         options = read_options(given) if given else None
         if options and "unique" in options.fields and (find_task := running.get(None)):
             options.fields["added_by"] = find_task().id
+        if options and options.parents and self._origin.is_hooked:
+            options.fields["hooked"] = True  # a parent that has failed ends the task at once
         if self._registry.around_add:
             ids, are_new, added_ms = self._add_within_hooks(queue, kind, payloads, options)
         else:

@@ -29,3 +29,7 @@ class Origin(NamedTuple):
     keeps_result: bool = True
     signature: Signature | None = None
     added_ms: int | None = None  # by the store's clock; known only for an add with options
+
+    @property
+    def is_hooked(self) -> bool:
+        return bool(self.registry.hooks["task_ended"])

@@ -79,7 +79,7 @@ class Queue:
         chosen = (
             _PURGED if status is None else [cast(Status, values.choice("status", status, *_PURGED))]
         )
-        return control.sweep(self._pool, self.name, "purge", chosen)
+        return control.sweep(self._pool, self.name, "purge", chosen, hooked=self._origin.is_hooked)
 
     def pause(self) -> None:
         """No worker claims from this queue until `resume`. Running tasks finish, and adds work."""

@@ -49,7 +49,8 @@ class Task(Generic[R_co]):
 
     def cancel(self) -> bool:
         """Keep it from starting, or stop it. False if it had ended."""
-        return control.cancel(self._origin.pool, self.id, self._origin.registry.result_ttls_ms())
+        ttls_ms = self._origin.registry.result_ttls_ms()
+        return control.cancel(self._origin.pool, self.id, ttls_ms, hooked=self._origin.is_hooked)
 
     def retry(self) -> bool:
         """Run a failed task again, with fresh budgets. False if it is not failed."""

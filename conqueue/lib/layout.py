@@ -22,6 +22,9 @@ DATA, CALL, RAW = b"dcr"
 # After a call's JSON, it says that the producer had the function, and found the call right for it.
 CHECKED = b" "
 
+# A queue's endings wait in a hidden queue, whose name no user's can have: see endings.lua.
+ENDINGS_SUFFIX = "#ended"
+
 # Above these a task, or a result, has a key of its own. They bound a batch and a bucket.
 MAX_PLAIN_BYTES = 4096
 MAX_LINE_RESULT_BYTES = 512
@@ -68,6 +71,10 @@ def adoption_stem(shard: int) -> str:
 
 def shard_in_id(task_id: str) -> int | None:
     return int(task_id[:2], 16) if _GENERATED.fullmatch(task_id) else None
+
+
+def holds_endings(queue: str) -> bool:
+    return queue.endswith(ENDINGS_SUFFIX)
 
 
 def payload_offset(queue: str) -> int:

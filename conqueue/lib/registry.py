@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, get_args
 
@@ -37,6 +38,9 @@ class Registry:
         self.sources: list[Callable[[str], Definition | None]] = []
         self.around_add: list[Around] = []
         self.around: list[Around] = []
+        # For adapters: each makes a context manager, which is entered around each run of a
+        # task_ended hook, on the thread that calls it. No around_task hook covers those runs.
+        self.around_hooks: list[Callable[[], AbstractContextManager[object]]] = []
         self._found: dict[str, Definition] = {}
         self._runs: dict[str, Run | None] = {}  # what registered each of `functions`
 

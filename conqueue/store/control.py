@@ -9,8 +9,9 @@ from conqueue.store.pool import Pool
 from conqueue.store.queries import PLACES, shards_for
 
 
-def cancel(pool: Pool, task_id: str, function_ttls: Mapping[str, int]) -> bool:
-    return _change(pool, "cancel", task_id, function_ttls=function_ttls)
+def cancel(pool: Pool, task_id: str, function_ttls: Mapping[str, int], *, hooked: bool) -> bool:
+    """`hooked` says that the caller's app has a task_ended hook: see endings.lua."""
+    return _change(pool, "cancel", task_id, function_ttls=function_ttls, hooked=hooked)
 
 
 def retry(pool: Pool, task_id: str) -> bool:

@@ -25,6 +25,7 @@ KEYS: Final = {
     "waiting": "#waiting:",
     "queue": "#queue:",
     "limited": "#limited",
+    "hooked": "#hooked",
     "functions": "#functions",
     "roster": "#roster:",
     "suspects": "#suspects:",

@@ -116,6 +116,8 @@ def workers(pool: Pool) -> list[WorkerInfo]:
         now, abouts, claims = pool.run(shard, "workers")
         found.update((about["id"], about) for about in map(codec.decode, filter(None, abouts)))
         for claim in map(codec.decode, claims):
+            if layout.holds_endings(claim["queue"]):
+                continue
             ids = claim["entries"].split(layout.MARK.decode())[1:]
             seconds = (now - int(claim["started"])) / 1000
             running[claim["lease"]].append(

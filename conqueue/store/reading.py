@@ -54,6 +54,14 @@ def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> Task
     )
 
 
+def read_ending(ending: Mapping[str, str], max_bytes: int) -> TaskInfo:
+    """From the payload that endings.lua writes."""
+    fields = {name: value.encode() for name, value in ending.items()}
+    if "data" in ending and fields["kind"][0] == layout.RAW:
+        fields["data"] = ending["data"].encode("latin-1")
+    return read_info(ending["id"], fields, max_bytes)
+
+
 def _read_data(fields: Mapping[str, bytes], max_bytes: int) -> tuple[int | None, Any]:
     if "preview" in fields:
         return None, fields["preview"].decode(errors="replace")

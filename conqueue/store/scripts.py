@@ -3,6 +3,9 @@
 A line `--use a, b` becomes those files of lua/pieces, unless they came earlier. `key.NAME` and
 `channel.NAME` become the names that keys.py gives. A script that writes starts with access.py's
 check.
+
+Lua allows a script 200 local names, and the largest have nearly that many. So a piece may have a
+line `--export a, b`: of the names that it defines below that line, others see only those functions.
 """
 
 import hashlib
@@ -11,7 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from conqueue.lib import http_tasks
+from conqueue.lib import http_tasks, layout
 from conqueue.store import access
 from conqueue.store.keys import CHANNELS, FAILED_SUFFIX, KEYS
 
@@ -22,6 +25,7 @@ local prefix = base:match("^[^{{]*")
 """
 _CONSTANTS = {
     "FAILED_SUFFIX": FAILED_SUFFIX,
+    "ENDINGS_SUFFIX": layout.ENDINGS_SUFFIX,
     "HTTP_REQUEST": http_tasks.REQUEST,
     "HTTP_ENDED": http_tasks.ENDED,
 }
@@ -57,7 +61,16 @@ def _with_pieces(name: str, included: set[str]) -> str:
         return "".join(parts)
 
     text = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
-    return re.sub(r"^ *--use (.+)$", expand, text, flags=re.MULTILINE)
+    return re.sub(r"^ *--use (.+)$", expand, _with_private_names(text), flags=re.MULTILINE)
+
+
+def _with_private_names(text: str) -> str:
+    if not (line := re.search(r"^--export (.+)$", text, flags=re.MULTILINE)):
+        return text
+    body = text[line.end() :]
+    for name in line[1].split(", "):
+        body = body.replace(f"local function {name}(", f"function {name}(")
+    return f"{text[: line.start()]}local {line[1]} do{body}end\n"
 
 
 def _spell_out(name: re.Match[str]) -> str:

@@ -89,7 +89,7 @@ class Attempt:
         return None
 
     def hooks(self) -> AbstractContextManager[object]:
-        if not self._plan.registry.around:
+        if not self._plan.registry.around or layout.holds_endings(self.batch.queue):
             return CopiesEnd()
         with ExitStack() as stack:
             for hook in self._plan.registry.around:
@@ -149,6 +149,8 @@ class Attempt:
         return None
 
     def __str__(self) -> str:
+        if layout.holds_endings(self.batch.queue) and self._data:
+            return f"The task_ended hook for task {self._data['id']} in {self._data['queue']}"
         what = f" ({self._type!s:.200})" if self._type else ""
         return f"Task {self.id}{what} in {self.batch.queue}"
 

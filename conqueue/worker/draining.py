@@ -3,13 +3,13 @@
 import os
 from collections import Counter
 
-from conqueue.lib import codec
+from conqueue.lib import codec, layout
 from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store import upkeep as store_upkeep
 from conqueue.store.link import Link, raise_first
 from conqueue.store.upkeep import Release, Upkeep
-from conqueue.worker import hooks
+from conqueue.worker import endings, hooks
 from conqueue.worker.intake import Intake
 from conqueue.worker.journal import Journal
 from conqueue.worker.plan import Plan
@@ -70,7 +70,10 @@ def drain_queues(plan: Plan, max_added: int) -> int:
                 while batch := intake.exchange(runner.room()):
                     runner.start(batch)
                     intake.report(report := runner.collect()[0])
-                    guard.check(batch.entries[0], report)
+                    if layout.holds_endings(batch.queue):
+                        endings.raise_unless_run(report)
+                    else:
+                        guard.check(batch.entries[0], report)
                 guard.check_progress(stuck=state.work_left and ran == guard.attempts)
     finally:
         intake.exchange(None)

@@ -1,6 +1,6 @@
 """A child's dealings with Redis: delivering outcomes, claiming batches, and waiting for more.
 
-It claims by *name*: that of a queue, or of the roster that stands for many.
+It claims by *name*: that of a queue, or of a roster that stands for many.
 """
 
 import time
@@ -11,6 +11,7 @@ from itertools import takewhile
 from typing import Any
 
 from conqueue.lib.exceptions import StoreError
+from conqueue.lib.layout import ENDINGS_SUFFIX, holds_endings
 from conqueue.lib.outcomes import Report
 from conqueue.store import claiming, keys, reports
 from conqueue.store.claiming import Answer, Batch
@@ -19,6 +20,7 @@ from conqueue.store.link import Link
 from conqueue.store.route import Parking, Unparked
 from conqueue.store.subscription import Subscription
 from conqueue.worker.crowd import Crowd
+from conqueue.worker.endings import Share
 from conqueue.worker.permits import Permits
 from conqueue.worker.plan import Plan
 from conqueue.worker.priority import Priority
@@ -57,7 +59,10 @@ class Intake:
     ) -> None:
         self._uploads = Uploads(plan.topology, lease, ring)
         self._plan = plan
-        self._names = suspects_of or plan.names
+        hidden = [queue + ENDINGS_SUFFIX for queue in suspects_of] if plan.endings else []
+        self._names = (*suspects_of, *hidden) or plan.names
+        self._endings = "" if suspects_of or not plan.endings else plan.endings.name
+        self._share = Share(1 if runner.serial else plan.settings.concurrency)
         self._roster = "" if suspects_of or not plan.roster else plan.roster.name
         self._takes = "suspects" if suspects_of else plan.takes
         self._lease = lease
@@ -66,7 +71,7 @@ class Intake:
         self._crowd = Crowd(crowd_file)
         self._crowded_until, self._crowded_out = 0.0, False
         weights = {self._roster: 1} if self._roster and plan.is_weighted else plan.settings.weights
-        self._priority = Priority(self._names, weights)
+        self._priority = Priority([name for name in self._names if name != self._endings], weights)
         self._shards = Shards(len(plan.topology.bases), self._names)
         self._sharded = len(plan.topology.bases) > 1
         self._lost: list[object] = []
@@ -112,6 +117,8 @@ class Intake:
         self._uploads.stopping = True
 
     def report(self, report: Report) -> None:
+        if self._endings:
+            self._share.note_report(report)
         if report.outcomes and not self._runner.serial and not self._plan.topology.in_process:
             self._uploads.take_from(report)
         self._shards.all[report.shard].reports.append(report)
@@ -150,7 +157,7 @@ class Intake:
         shard, parking = self._shards.all[0], Parking(self._doorbell, _SAFETY_SECONDS, descriptors)
         self.look_everywhere()
         with suppress(Unparked):
-            answer = self._ask(shard, self._wants(self._priority.order, room), parking=parking)
+            answer = self._ask(shard, self._wants(self._ranking(), room), parking=parking)
             self._parks = self._plan.topology.may_block
             return answer.batch
         return None
@@ -223,19 +230,27 @@ class Intake:
         self._tried_at = time.monotonic()
         if self._waiting_for_room or (self._uploads.waiting and self._uploads.is_behind):
             return ()  # or it would pile up outcomes
-        return [name for name in self._priority.order if name not in self._limited] if room else ()
+        return [name for name in self._ranking() if name not in self._limited] if room else ()
+
+    def _ranking(self) -> Sequence[str]:
+        order = self._priority.order
+        return self._share.order(self._endings, order) if self._endings else order
 
     def _wants(self, names: Sequence[str], room: Room) -> list[Want]:
         room = room.at_most(self._priority.max_batch)
         return [
             (name, room.usual, room.by_queue, list(self._limited))
             if name == self._roster
+            else (name, *room.at_most(self._share.room), ())
+            if name == self._endings
             else (name, room.of(name))
             for name in names
         ]
 
     def _name_of(self, queue: str) -> str:
-        return queue if queue in self._names else self._roster
+        if queue in self._names:
+            return queue
+        return self._endings if holds_endings(queue) else self._roster
 
     def _ask_with_permits(self, shard: Shard, queue: str, room: Room) -> Answer:
         self._parks = False  # it must hear of a permit also while it is busy with another queue
@@ -366,7 +381,10 @@ class Intake:
             shard.promising.difference_update(takewhile(name.__ne__, (want[0] for want in wants)))
             shard.asleep |= bool(wants) and not self._sharded and self._takes != "suspects"
         if answer.batch:
-            self._priority.note_claim(name, len(answer.batch.entries))
+            if name == self._endings:
+                self._share.note_claim(answer.batch)
+            else:
+                self._priority.note_claim(name, len(answer.batch.entries))
             if shard.asleep:
                 shard.asleep = False
                 shard.promising.update(self._names)

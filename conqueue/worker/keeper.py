@@ -21,6 +21,7 @@ from typing import Any
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import StoreError
+from conqueue.lib.layout import ENDINGS_SUFFIX
 from conqueue.lib.outcomes import Report
 from conqueue.store import dependencies, keys, upkeep
 from conqueue.store.link import TIMEOUT_SECONDS, Link
@@ -147,11 +148,16 @@ class Keeper:
         }
 
     def suspects(self) -> Mapping[str, float]:
-        """By queue, how many children the waiting suspects would fill, as of the last upkeep."""
+        """By queue, how many children the waiting suspects would fill, as of the last upkeep.
+
+        Endings count towards their queue, whose examiners take them too.
+        """
         total: dict[str, float] = defaultdict(float)
         for shard in self._shards:
             for queue, children in shard.found.suspects.items():
-                total[queue] += children
+                total[queue.removesuffix(ENDINGS_SUFFIX) if self._plan.endings else queue] += (
+                    children
+                )
         return total
 
     def settle(self, lease: str, reports: Sequence[Report]) -> None:

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from conqueue.lib.codec import dump
+from conqueue.lib.layout import holds_endings
 from conqueue.lib.policy import Policy
 from conqueue.lib.registry import Definition, Registry
 from conqueue.lib.settings import Settings
 from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
 from conqueue.store.topology import Topology
-from conqueue.worker.roster import Roster, find_roster
+from conqueue.worker.roster import Roster, endings_roster, find_roster
 
 if TYPE_CHECKING:
     from conqueue.client.client import Client
@@ -51,16 +52,21 @@ class Plan:
     def roster(self) -> Roster | None:
         return find_roster(self.queues, self.settings.weights, self.takes)
 
+    @cached_property
+    def endings(self) -> Roster | None:
+        """The hidden queues whose handler runs the task_ended hooks, if there are such hooks."""
+        is_hooked = any(map(holds_endings, self.handlers))
+        return endings_roster(self.queues, self.takes) if is_hooked else None
+
     @property
     def is_weighted(self) -> bool:
         return not self.settings.weights.keys().isdisjoint(self.queues)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        """What children claim by, in order of priority: queues, and then any roster."""
-        if not self.roster:
-            return self.queues
-        return *self.queues[: len(self.queues) - len(self.roster.queues)], self.roster.name
+        """What children claim by, in order of priority: queues, and then any rosters."""
+        named = self.queues[: -len(self.roster.queues)] if self.roster else self.queues
+        return *named, *(roster.name for roster in (self.roster, self.endings) if roster)
 
     def find_function(self, name: str, queue: str) -> Definition | None:
         if name not in self.functions and (known := self.registry.ask_sources(name)):
@@ -82,10 +88,11 @@ class Plan:
             "handler_ttls": {
                 queue: self.policy(queue, handler).result_ttl_ms
                 for queue, handler in self.handlers.items()
-                if "result_ttl" in handler.overrides
+                if "result_ttl" in handler.overrides and not holds_endings(queue)
             },
             "function_ttls": dict.fromkeys(self.functions, False) | self.registry.result_ttls_ms(),
-            "roster": self.roster or False,
+            "rosters": [roster for roster in (self.roster, self.endings) if roster],
+            "hooked": bool(self.endings),
             "announce": bool(self.failure_hooks),
             "http": bool(self.settings.http.allowed_hosts),
         }

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from conqueue.lib.codec import dump
+from conqueue.lib.layout import ENDINGS_SUFFIX
 
 MAX_NAMED_QUEUES = 16
 # These few keep their place ahead of the roster in every shard of a Cluster at once.
@@ -20,6 +21,7 @@ class Roster(Struct, frozen=True, omit_defaults=True):
     name: str
     queues: Sequence[str]
     weights: Mapping[str, float] | None = None
+    ranks: Sequence[int] | None = None  # from 1, if any queues share one and so take turns
 
 
 def find_roster(queues: Sequence[str], weights: Mapping[str, float], takes: str) -> Roster | None:
@@ -28,5 +30,14 @@ def find_roster(queues: Sequence[str], weights: Mapping[str, float], takes: str)
         return None
     own = {queue: weights[queue] for queue in queues if queue in weights}
     listed = queues if own else queues[_MOST_URGENT:]
-    digest = hashlib.sha256(dump([listed, own, takes])).hexdigest()
-    return Roster(f"*{digest[:16]}", listed, own or None)
+    return Roster(_name(listed, own, takes), listed, own or None)
+
+
+def endings_roster(queues: Sequence[str], takes: str) -> Roster:
+    """The hidden queues that hold those queues' endings. They take turns."""
+    hidden = [queue + ENDINGS_SUFFIX for queue in queues]
+    return Roster(_name(hidden, takes) + ENDINGS_SUFFIX, hidden, ranks=[1] * len(hidden))
+
+
+def _name(*facts: object) -> str:
+    return f"*{hashlib.sha256(dump(facts)).hexdigest()[:16]}"

@@ -65,6 +65,7 @@ class Worker:
 
     def plan(self) -> Plan:
         """What this worker would run. It imports TASK_MODULES."""
+        from conqueue.worker import endings
         from conqueue.worker.catalog import find_definitions
 
         registry, topology = self._app.registry, self._pool.topology
@@ -73,10 +74,12 @@ class Worker:
         functions = {**found, **built_in, **registry.functions}
         every = (*registry.functions.values(), *found.values(), *built_in.values())
         by_name = (one.queue for one in every)
+        queues = self._chosen or tuple(dict.fromkeys([*self._registered, *by_name]))
+        hidden = endings.handlers(registry, queues, topology.settings.max_payload_bytes)
         return Plan(
             topology=topology,
-            queues=self._chosen or tuple(dict.fromkeys([*self._registered, *by_name])),
-            handlers=dict(self._handlers),
+            queues=queues,
+            handlers=self._handlers | hidden,
             functions=functions,
             registry=registry,
             failure_hooks=[*built_in_hooks, *registry.hooks["task_failed"]],

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from conqueue import Conqueue, TaskNotFound
-from conqueue.lib.layout import split_entries
+from conqueue.lib.layout import ENDINGS_SUFFIX, split_entries
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.records import LISTED
 from conqueue.store import claiming
+from conqueue.store.reading import read_ending
 from tests.model.model import CRASH_RETRIES, Model, Task
-from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, successes
+from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, payloads, successes
 from tests.support.settings import configuration
 
 MINUTE_MS = 60_000
@@ -38,18 +39,23 @@ class Store(RuleBasedStateMachine):
         self.app = Conqueue(configuration(REDIS_URL=mishaps.url, CRASH_RETRIES=CRASH_RETRIES))
         self.client = self.app.client()
         self.children = [Driver(self.app, f"worker{number}.1") for number in range(3)]
+        self.hooks = Driver(self.app, "hooks.1", ["jobs" + ENDINGS_SUFFIX])
         self.claims = []  # stale ones too
         self.results = 0
 
     def mishaps(self, twice):
         return self._mishaps.around_scripts(twice, self._find_tasks)
 
-    @initialize(limits=st.sampled_from(LIMITS), has_channels=st.booleans())
-    def start_busy(self, limits, has_channels):
+    @initialize(limits=st.sampled_from(LIMITS), has_channels=st.booleans(), hooked=st.booleans())
+    def start_busy(self, limits, has_channels, hooked):
         """Hypothesis leaves out some rules in each run, so none may depend on another for work."""
         self._mishaps.allow_channels(has_channels)
         self.model = Model(limits)
+        self.hooked, self.endings = hooked, []
         self.children[0].limit(**limits)
+        if hooked:
+            self.hooks.redis("ZREM", "conqueue#leases", "hooks")
+            self.hooks.upkeep(declare=self.hooks.declaration(queues=["jobs"], hooked=True))
         for key in ("a", None, "b"):
             self.add_plain(4, key, twice=False)
         self.claim(0, 3, serial=True, reply_is_lost=False)
@@ -225,6 +231,14 @@ class Store(RuleBasedStateMachine):
         assert self._find_tasks() == {t.id: [t.status] for t in self.model.with_status(*LISTED)}
 
     @invariant()
+    def each_ending_is_kept_once_if_there_is_a_hook(self):
+        while batch := self.hooks.claim(100):
+            infos = [read_ending(ending, 1000) for ending in payloads(batch)]
+            self.endings += [(info.id, info.status, info.result) for info in infos]
+            self.hooks.succeed(batch, ttl_ms=0)
+        assert Counter(self.endings) == Counter(self.model.endings if self.hooked else [])
+
+    @invariant()
     def the_counts_are_exact(self):
         stats = self.client.queue("jobs").stats()
         for status in LISTED:
@@ -256,19 +270,22 @@ class Store(RuleBasedStateMachine):
                 for child in self.children:
                     child.release()
                 self.client.queue("jobs").purge()
-                self.children[0].upkeep(skip_ms=180 * MINUTE_MS)
+                self.hooks.leave()
+                self.children[0].limit()  # a deploy without the hook
+                while self.children[0].upkeep(skip_ms=180 * MINUTE_MS).next_timer_ms == 0:
+                    pass
                 for child in self.children:
                     child.leave()
                 assert self.children[0].leftovers() == []
         finally:
-            for closable in (self.client, *(child.link for child in self.children)):
+            for closable in (self.client, *(child.link for child in (*self.children, self.hooks))):
                 closable.close()
 
     def _purge(self):
         self.client.queue("jobs").purge()
         for status in ("waiting", "scheduled", "queued", "failed"):
             for task in self.model.with_status(status):
-                task.status = "purging"
+                task.status, task.was_failed = "purging", status == "failed"
             for task in self.model.with_status("purging"):
                 self.model.end(task, "purged")
 

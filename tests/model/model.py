@@ -25,6 +25,7 @@ class Task:
     company: int | None = None  # while it is a suspect
     alone_in_its_worker: bool = False
     cleared: bool = False
+    was_failed: bool = False  # when it was purged
     pending: list[str] = field(default_factory=list)
     result: object = None
 
@@ -33,6 +34,7 @@ class Model:
     def __init__(self, limits):
         self.tasks = {}
         self.limits = limits
+        self.endings = []  # each an id, a status and a result
         self._unique = {}
 
     def holder_of(self, key, unique):
@@ -127,6 +129,9 @@ class Model:
             task.status, task.keeps_its_place, task.delayed = "queued", False, False
 
     def end(self, task, status):
+        if status != "purged" or not task.was_failed:
+            reported = "cancelled" if status == "purged" else status
+            self.endings.append((task.id, reported, task.result))
         task.status, task.keeps_its_place, task.expires = status, False, False
         self._acquit(task)
         self._free_unique(task)

@@ -51,6 +51,7 @@ def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monke
         ("suspects", "(serial and 4 or 2)", "1"),
         ("once", "tonumber(call) >= args.call", "tonumber(call) > args.call"),
         ("finish", "  free_unique(task)\n  tell_watchers", "  tell_watchers"),
+        ("finish", "if is_news and keeps_endings", "if keeps_endings"),
     ],
     ids=[
         "a stale owner settles",
@@ -58,6 +59,7 @@ def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monke
         "suspects are not narrowed",
         "a repeat runs",
         "a unique string leaks",
+        "a deleted task ends again",
     ],
 )
 def test_a_broken_script_is_caught(redis_server, monkeypatch, request, piece, right, wrong):

@@ -102,7 +102,7 @@ class Rostered(Driver):
         self.upkeep(scan=self.roster["queues"])
 
     def declaration(self):
-        return super().declaration(queues=self.roster["queues"], roster=self.roster)
+        return super().declaration(queues=self.roster["queues"], rosters=[self.roster])
 
     def next_task(self, *skip):
         batch = self.claim(wants=[("*r", 1, {}, skip)])

@@ -3,7 +3,7 @@
 --   error, text that a failed task's error must hold; group; parents_first or only_dependents, to leave
 --   or to take those that failed for a parent's sake.
 -- Replies {how many it acted on, left}.
---use even_when_full, once, failed, withdraw
+--use even_when_full, once, failed, withdraw, adopt
 local STEPS = 250
 local ready = key.ready .. args.queue
 local failed = ready .. FAILED_SUFFIX
@@ -33,12 +33,14 @@ local function sweep_failed(count)
 end
 
 local function sweep_ready(count)
-  local done = 0
+  local done, hooked = 0, keeps_endings(args.queue)
   for _, item in ipairs(redis.call("LPOP", ready, count) or {}) do
-    if redis.call("HDEL", key.tasks, item) == 1 then
+    if not hooked and redis.call("HDEL", key.tasks, item) == 1 then
       done = done + 1
     else
+      if hooked and is_entry(item) then load_to_change(item:sub(2)) end
       local task, is_raw = resolve(item, args.queue)
+      if hooked and is_raw then task = load_to_change(adopt(args.queue, item):sub(2)) end
       if task then purge(task) end
       if task or is_raw then done = done + 1 end
     end

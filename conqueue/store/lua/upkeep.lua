@@ -1,5 +1,5 @@
 -- A supervisor's regular call: grant and renew its leases, reap dead ones, fire timers, wake sleepers.
--- Inputs: worker, leases, lease_ms; names, the queues and the roster that its children ask for;
+-- Inputs: worker, leases, lease_ms; names, the queues and the rosters that its children ask for;
 --   takes, as in ready.lua; about (JSON), if that has changed; declare, which a shard that does not
 --   know the worker needs; scan, queues of its roster to look at; burst; skip_ms, by which a test fires
 --   timers early.
@@ -8,9 +8,8 @@
 local STEPS = 250
 
 local function is_known()
-  local last = args.names[#args.names]
-  if last and is_roster(last) and redis.call("PEXPIRE", key.roster .. last, ROSTER_MS) == 0 then
-    return false
+  for _, name in ipairs(args.names) do
+    if is_roster(name) and redis.call("PEXPIRE", key.roster .. name, ROSTER_MS) == 0 then return false end
   end
   return redis.call("ZSCORE", key.leases, args.worker)
 end
@@ -92,6 +91,17 @@ local function each_in_use(queues, first, last, act)
   each_in_use(queues, middle + 1, last, act)
 end
 
+local function queues_to_scan(roster)
+  if not lists_endings(roster) then return args.scan or {} end
+  local hidden = {}
+  for _, names in ipairs({args.names, args.scan}) do
+    for _, name in ipairs(names) do
+      if not is_roster(name) then hidden[#hidden + 1] = name .. ENDINGS_SUFFIX end
+    end
+  end
+  return hidden
+end
+
 -- This is how raw pushes are noticed, and it makes up for any wake-up that went astray.
 -- Returns whether a burst has anything to wait for.
 local function wake_for_ready_tasks()
@@ -107,9 +117,9 @@ local function wake_for_ready_tasks()
     if not is_roster(name) then
       look_at(name)
     else
-      local unlisted = {}
-      for first = 1, #(args.scan or {}), 1000 do
-        local some = {unpack(args.scan, first, math.min(first + 999, #args.scan))}
+      local scan, unlisted = queues_to_scan(name), {}
+      for first = 1, #scan, 1000 do
+        local some = {unpack(scan, first, math.min(first + 999, #scan))}
         for i, listed in ipairs(redis.call("ZMSCORE", key.roster .. name, unpack(some))) do
           if not listed or (args.burst and listed == "inf") then unlisted[#unlisted + 1] = some[i] end
         end
@@ -167,10 +177,11 @@ local dead = redis.call("ZRANGEBYSCORE", key.leases, "-inf", now, "LIMIT", 0, 50
 local more_to_reap = may_reap and reap(dead)
 local next_timer = math.min(fire(key.deadlines), fire(key.timers))
 local chores_done = run_chores()
+local more_to_review = review_hooked()
 write_tallies()
 local any_ready = wake_for_ready_tasks()
 
-local next_timer_ms = (more_to_reap or not chores_done) and 0
+local next_timer_ms = (more_to_reap or more_to_review or not chores_done) and 0
   or next_timer < math.huge and math.max(0, next_timer - now) or nil
 local next_tick = redis.call("ZRANGE", key.ticks, 0, 0, "WITHSCORES")[2]
 local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}

@@ -1,9 +1,10 @@
---use inputs, clock, turns, roster, ready
+--use inputs, clock, turns, roster, ready, hooked
 -- Records what scripts need to know of a worker's code and settings. Inputs: worker, and declare:
 --   age_ms, how long ago it started; queues, all that it serves; limits, JSON by queue;
 --   ttl_ms, and where they differ queue_ttls and handler_ttls; function_ttls, false for none;
---   roster, with its name, its queues and their weights; announce; http.
+--   rosters, as worker/roster.py has them; hooked, if it has a task_ended hook; announce; http.
 local declared, limit_changes = args.declare, {}
+--export declare
 
 local function set_limits(queue, old, new)
   if (old or "{}") == new then return end
@@ -55,9 +56,11 @@ local function join_roster(roster)
   redis.call("ZADD", key.roster .. roster.name, "+inf", "")
   redis.call("PEXPIRE", key.roster .. roster.name, ROSTER_MS)
   local is_live = {[roster.name] = false} -- its own entry is written anew
-  for rank, queue in ipairs(roster.queues) do
-    local weight = roster.weights and (roster.weights[queue] or 1)
-    local kept = {string.format("%s %d %s,", roster.name, weight and 0 or rank, weight or 1)}
+  local ranks = roster.ranks or {}
+  for i, queue in ipairs(roster.queues) do
+    local rank, weight = ranks[i] or i, roster.weights and (roster.weights[queue] or 1)
+    local shares = ranks[i - 1] == rank or ranks[i + 1] == rank
+    local kept = {string.format("%s %d %s,", roster.name, weight and 0 or rank, weight or shares and "turns" or 1)}
     for entry, name in (redis.call("HGET", key.queue .. queue, "rosters") or ""):gmatch("((%S+) %S+ %S+,)") do
       if is_live[name] == nil then is_live[name] = redis.call("EXISTS", key.roster .. name) == 1 end
       if is_live[name] then kept[#kept + 1] = entry end
@@ -76,12 +79,17 @@ local function record_queue(queue)
   if declared.announce then redis.call("HSET", key.queue .. queue, "announce", 1) end
 end
 
--- A worker declares again whenever another has left, and then only limits can change.
+-- A worker declares again whenever another has left, and then only limits and hooks can change.
 local function declare(is_new)
   local limited = {}
   for _, queue in ipairs(redis.call("SMEMBERS", key.limited)) do limited[queue] = true end
+  local hooked = {}
+  for _, queue in ipairs(declared.hooked and {} or redis.call("ZRANGE", key.hooked, 0, -1)) do hooked[queue] = true end
   for _, queue in ipairs(declared.queues) do
     if is_new then record_queue(queue) end
+    if hooked[queue] or (is_new and declared.hooked) then
+      choose_hook(queue, declared.hooked, now - declared.age_ms)
+    end
     if (is_new or limited[queue]) and not declared.limits[queue] then choose_limits(queue) end
   end
   for queue in pairs(declared.limits) do choose_limits(queue) end
@@ -90,6 +98,6 @@ local function declare(is_new)
   for name, ttl_ms in pairs(declared.function_ttls) do
     if ttl_ms then redis.call("HSET", key.functions, name, ttl_ms) else redis.call("HDEL", key.functions, name) end
   end
-  if declared.roster then join_roster(declared.roster) end
+  for _, roster in ipairs(declared.rosters or {}) do join_roster(roster) end
   if declared.http then redis.call("HSET", key.meta, "http", 1) end
 end

@@ -5,6 +5,7 @@
 --   let_go   dependent to parent, once it has ended for good; a failed one may be retried
 -- Each wait has a `round`, so that news for an earlier wait, or an earlier task of that id, is
 -- ignored.
+--export send, run_chores, follow_up, wait_for_parents
 local MESSAGES = {}
 local CHORE_STEPS = 250
 

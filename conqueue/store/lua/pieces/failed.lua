@@ -14,7 +14,7 @@ end
 -- Whoever waits for the task, or depends on it, still learns that it was cancelled.
 local function purge(task)
   if task.status == "failed" then leave_group(task) end
-  tally(task.queue, "cancelled", -1) -- purged tasks are not counted: plain ones never come here
+  tally(task.queue, "cancelled", -1) -- purged tasks are not counted, since plain ones seldom come here
   finish(task, "cancelled", task.watchers and 10000 or 0)
 end
 

@@ -1,4 +1,4 @@
---use inputs, task, chores, slots, rules, tally, groups, enqueue, lists
+--use inputs, task, chores, slots, rules, tally, groups, enqueue, lists, endings
 -- The ways for a task to end. Inputs, for tasks that end without an attempt, where no worker has
 -- recorded better: function_ttls, queue_ttls, and else result_ttl_ms.
 local function own_error(kind, message)
@@ -59,7 +59,9 @@ end
 
 -- Any further arguments are fields to save with the status.
 local function close(task, status, ...)
+  local is_news = not ENDED[task.status] -- deleting a failed task does not end it again
   save(task, "status", status, "ended", NOW, ...)
+  if is_news and keeps_endings(task.queue) then keep_ending(task) end
   tally(task.queue, status, 1)
   stop_expiry(task)
   free_slot(task)

@@ -9,7 +9,7 @@ local function full()
     built = {
       apply = apply, free_slots = free_slots, take_mixed = take_mixed, take_keyed = take_keyed,
       take_suspects = take_suspects, return_to_front = return_to_front, follow_up = follow_up,
-      waits_for_a_permit = waits_for_a_permit,
+      waits_for_a_permit = waits_for_a_permit, keep_plain_endings = keep_plain_endings,
     }
   end
   return built

@@ -1,5 +1,6 @@
 --use inputs, task, enqueue, finish, claims, suspects
 -- What each outcome does to a claimed task.
+--export apply, return_to_front
 
 -- Tasks on their way to the front of their queues, in their old order.
 local returning = {}
@@ -34,6 +35,7 @@ local function end_attempt(task, claim)
 end
 
 local OUTCOMES = {}
+local MAX_ENDING_WAIT_MS = 60000 -- as in worker/endings.py
 
 local function succeed(task, claim, ttl_ms, field, value)
   tally_attempts(claim, task.queued or task.added, 1)
@@ -131,6 +133,10 @@ function OUTCOMES.crash(task, claim, _, error_json)
     redis.call("HSET", key.meta, "solved", 1)
   end
   save(task, "company", 1)
+  if holds_endings(task.queue) then
+    end_attempt(task, claim)
+    return schedule(task, now + math.floor(math.min(500 * 2 ^ increase(task, "crashes"), MAX_ENDING_WAIT_MS)))
+  end
   if increase(task, "crashes") > args.crash_retries then
     return OUTCOMES.condemn(task, claim, 0, error_json)
   end
@@ -151,6 +157,9 @@ end
 -- After these, an HTTP task's handler or hook has added its callback.
 local CALLED_BACK = {succeed = true, succeed_unstored = true, fail = true, confirm = true}
 
+-- An ending goes only once its hooks have run, so these put it off.
+local GIVES_UP = {fail = true, condemn = true, unhandled = true, cancel = true}
+
 local function apply(verb, entry, claim, ms, body)
   if verb == "hand_back" and not claim.flags:find("k") and redis.call("HEXISTS", key.tasks, entry) == 1 then
     return OUTCOMES.hand_back({entry = entry, queue = claim.queue}) -- it stays plain
@@ -160,6 +169,8 @@ local function apply(verb, entry, claim, ms, body)
     redis.call("HDEL", key.cancelling, entry)
     if verb ~= "hand_back" and not task.verdict then end_attempt(task, claim) end
     finish_unrun(task, "cancelled", CALLED_BACK[verb])
+  elseif task and GIVES_UP[verb] and holds_endings(task.queue) then
+    OUTCOMES.later(task, claim, MAX_ENDING_WAIT_MS)
   elseif task and not ENDED[task.status] then
     OUTCOMES[verb](task, claim, ms, body)
   end

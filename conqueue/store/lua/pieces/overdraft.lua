@@ -2,6 +2,7 @@
 -- store more get a small overdraft, which time pays back: for results, at about the rate at which
 -- they expire. Errors do not expire, but waiting on them would keep children from the tasks that
 -- free room, so theirs is paid back quickly.
+--export overdraw
 local OVERDRAFT_BYTES = tag and 64 * 1024 or 1024 * 1024
 local ERRORS_MS, LONGEST_MS = 16000, 500000
 local HASH_BYTES, FIELD_BYTES = 300, 100 -- about what Redis spends on a key, and on a plain task
@@ -13,10 +14,16 @@ local function freed_by(entry)
 end
 
 -- Returns about how many bytes the reports would add, of what above all, and for how long.
+-- An ending keeps the payload until its hooks have run, and is paid back as an error is.
 local function growth_of(reports)
   local results, errors, freed, ttl_ms = 0, 0, 0, 1
   for _, report in ipairs(reports) do
-    for entry in each_entry(report.joined) do freed = freed + freed_by(entry) end
+    local claim = get_claim((args.lease or report.lease) .. "/" .. report.claim)
+    local hooked = claim and rules_of(claim.queue).hooked
+    local function note_success(entry)
+      if hooked then errors = errors + HASH_BYTES else freed = freed + freed_by(entry) end
+    end
+    for entry in each_entry(report.joined) do note_success(entry) end
     for _, lines in ipairs(report.ttl_ms > 0 and report.buckets or {}) do
       results, ttl_ms = results + #lines, math.max(ttl_ms, report.ttl_ms)
     end
@@ -24,7 +31,8 @@ local function growth_of(reports)
       if not outcome.verb:find("^succeed") then
         errors = errors + #outcome.body + HASH_BYTES
       else
-        freed, ttl_ms = freed + freed_by(outcome.entry), math.max(ttl_ms, outcome.ms)
+        note_success(outcome.entry)
+        ttl_ms = math.max(ttl_ms, outcome.ms)
         if outcome.ms > 0 then results = results + #outcome.body + HASH_BYTES end
       end
     end

@@ -1,5 +1,6 @@
 --use release
 -- Ends the leases that have run out.
+--export reap
 
 -- What a dead worker ran, taken before any of its leases is released. Only a single Redis can count
 -- that. One shard of a Cluster goes by what the worker had room for.

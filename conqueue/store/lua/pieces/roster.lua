@@ -3,11 +3,17 @@
 -- A roster is a sorted set of its queues that may have tasks, the next to try first. Then come
 -- "" and, until they are woken, the queues whose tasks must wait; all of those are scored "inf".
 -- Each queue lists its rosters as "ROSTER RANK WEIGHT,". With weights the rank is 0, and a queue's
--- score is the tasks that it has been served, divided by its weight.
+-- score is the tasks that it has been served, divided by its weight. Queues that share a rank have
+-- "turns" for a weight, and each claim puts its queue behind the others by a fraction of a rank.
+-- A worker with a task_ended hook has one more roster, of the hidden queues with its endings.
 local ROSTER_MS = 3600000
 
 local function is_roster(name)
   return name:sub(1, 1) == "*"
+end
+
+local function lists_endings(roster)
+  return roster:find(ENDINGS_SUFFIX, 1, true)
 end
 
 local function count_in_roster(roster)
@@ -19,9 +25,15 @@ local function set_aside(roster, queue)
 end
 
 local function charge_share(roster, queue, tasks)
-  local rosters = redis.call("HGET", key.queue .. queue, "rosters") or ""
+  local listed, rosters = key.roster .. roster, redis.call("HGET", key.queue .. queue, "rosters") or ""
   for name, rank, weight in rosters:gmatch("(%S+) (%S+) (%S+),") do
-    local served = name == roster and rank == "0" and redis.call("ZSCORE", key.roster .. roster, queue)
-    if served and served ~= "inf" then redis.call("ZADD", key.roster .. roster, served + tasks / weight, queue) end
+    local score = name == roster and (rank == "0" or weight == "turns") and redis.call("ZSCORE", listed, queue)
+    if score and score ~= "inf" and rank == "0" then
+      redis.call("ZADD", listed, score + tasks / weight, queue)
+    elseif score and score ~= "inf" then
+      local above = string.format("(%d", rank + 1)
+      local last = redis.call("ZRANGE", listed, above, rank, "BYSCORE", "REV", "LIMIT", 0, 1, "WITHSCORES")
+      redis.call("ZADD", listed, string.format("%.17g", (last[2] or rank) + 2 ^ -36), queue)
+    end
   end
 end

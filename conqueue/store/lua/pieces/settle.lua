@@ -1,5 +1,6 @@
 --use full
 -- Records the outcomes in args.reports. An outcome counts only while its claim holds the task.
+--export read_reports, settle
 
 -- A bucket is a string of sections: a header, then a line for each task.
 local function append_results(lines, claim, ttl_ms)
@@ -56,6 +57,7 @@ local function settle_results(claim, held, report)
   end
   if count == 0 then return entries end
   local keys = claim.flags:find("k") and free_slots_of_plain(claim, entries)
+  if rules_of(claim.queue).hooked then full().keep_plain_endings(claim, entries, report.buckets) end
 
   local plain = redis.call("HDEL", key.tasks, unpack(entries))
   tally(claim.queue, "succeeded", plain)

@@ -1,6 +1,7 @@
 --use clock
 -- Counts what happens to each queue's tasks, and writes that once per script.
 -- lib/history.py has the same bounds and rings, and reads what is written here.
+--export tally, tally_attempts, write_tallies
 local tallies
 
 local function tally(queue, name, amount)
@@ -43,12 +44,14 @@ end
 
 local function write_tallies()
   for queue, counts in pairs(tallies or {}) do
-    for name, amount in pairs(counts) do
-      -- A sum of waits can outgrow an integer, and an error here would leave a script half-done.
-      local command = name == "wait_us" and "HINCRBYFLOAT" or "HINCRBY"
-      redis.call(command, key.totals .. queue, name, string.format("%.0f", amount))
+    if not queue:find(ENDINGS_SUFFIX, 1, true) then
+      for name, amount in pairs(counts) do
+        -- A sum of waits can outgrow an integer, and an error here would leave a script half-done.
+        local command = name == "wait_us" and "HINCRBYFLOAT" or "HINCRBY"
+        redis.call(command, key.totals .. queue, name, string.format("%.0f", amount))
+      end
+      add_to_history(queue, counts)
     end
-    add_to_history(queue, counts)
   end
   tallies = nil
 end
