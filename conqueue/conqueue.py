@@ -15,7 +15,13 @@ from conqueue.lib.keywords import Config, SettingKeywords, with_keywords
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import read_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides
-from conqueue.lib.registry import Definition, Registry, check_not_generator, function_name
+from conqueue.lib.registry import (
+    Definition,
+    Registry,
+    check_not_generator,
+    check_not_method,
+    function_name,
+)
 from conqueue.lib.schedules import Schedule, TaskFunctionOptions, TimingOptions, read_schedule
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.signature import Signature
@@ -93,6 +99,7 @@ class Conqueue:
         read_options(for_adds)
 
         def decorate(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
+            check_not_method(function)
             if not callable(function):
                 raise ConfigError(f"Write @app.task(queue={function!r}); options take keywords.")
             check_not_generator(function)

@@ -1,122 +1,191 @@
-"""Carries annotated values that JSON has no type for: dataclasses, datetimes, enums and so on."""
+"""Carries annotated values that JSON has no type for: dataclasses, datetimes, enums and so on.
 
-from collections.abc import Callable
-from functools import partial
-from pathlib import PurePath
-from typing import Any, get_origin
+A value is flattened (converters.py) and marked (marks.py), and then built again as a worker would
+build it. It passes only if the two do not differ (difference.py).
+"""
 
-import msgspec
-from msgspec import inspect as kinds
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from typing import Any, Literal, get_origin
 
-from conqueue.lib.codec import dump
+from conqueue.lib import codec, marks
+from conqueue.lib.classes import field_names, is_record
+from conqueue.lib.converters import Converter, flatten
+from conqueue.lib.difference import find_difference
 from conqueue.lib.exceptions import PayloadError
-from conqueue.lib.sizes import is_model
+from conqueue.lib.sizes import quoted
 
-_JSON_SCALARS = (
-    kinds.AnyType
-    | kinds.NoneType
-    | kinds.BoolType
-    | kinds.IntType
-    | kinds.FloatType
-    | kinds.StrType
-    | kinds.LiteralType
-)
+_CONTAINERS = (list, tuple, set, frozenset)
+_NO_LIMIT = 2**40  # callers check the size of the whole
+
+
+def _unset_nones(field: Any, value: object) -> bool:
+    return value is None and field.default is None
+
+
+def _nothing(field: Any, value: object) -> bool:
+    return False
+
+
+def _unset_defaults(field: Any, value: Any) -> bool:
+    is_tag = get_origin(field.annotation) is Literal
+    return not is_tag and not find_difference(value, field.default)
+
+
+# What to leave out of a model's JSON, best first. Other defaults stay, since a worker's may differ
+# and other languages do not know them. A union may need even the Nones to tell its members apart.
+# But a model does not validate its defaults, so it may refuse or change one that is written out.
+_WAYS_TO_MARK = (_unset_nones, _nothing, _unset_defaults)
 
 
 class Carrier:
-    """None always passes, as it does for a parameter such as `since: datetime = None`."""
+    """None always passes, as it does for a parameter such as `since: datetime = None`.
 
-    def __init__(self, annotation: Any) -> None:
+    Errors call the value `title`, as in "The argument order", and its parts "order.total".
+    """
+
+    def __init__(self, annotation: Any, converter: Converter) -> None:
         self._annotation = annotation
-        self._convert: Callable[[Any], Any] = partial(
-            msgspec.convert, type=annotation, str_keys=True, dec_hook=_build_custom
-        )
+        self._converter = converter
+        self._ways = _WAYS_TO_MARK if converter.has_models else (None, *_WAYS_TO_MARK)
 
-    def to_json(self, value: object, name: str) -> Any:
+    def to_json(self, value: object, title: str, *, exactly: bool = False) -> Any:
         """Raises PayloadError unless the value would come back as it is.
 
+        A value of another type, such as a list for a tuple, is converted, unless `exactly`.
         It copies a shared part each time that it meets it, so call `codec.check_fits` first.
         """
         if value is None:
             return None
+        name = title.rpartition(" ")[2]
         try:
-            plain = _flatten(value)
-            back = self._convert(plain)
-            # A value of another type, such as a list for a tuple, is converted on purpose.
-            comparable = type(back) is type(value) and type(value).__eq__ is not object.__eq__
-            # Text for bytes would be read as base64.
-            converted = not comparable and not (isinstance(value, str) and isinstance(back, bytes))
-            if back == value or (converted and dump(_flatten(back)) == dump(plain)):
-                return plain
-        except Exception as error:  # a class's own checks may raise anything
-            raise self._misfit(name, error) from None
-        raise self._misfit(name, "it would not come back equal")
+            plain = self._converter.flatten(value)
+        except Exception as error:  # a class's own serializers may raise anything
+            place = _deepest(value, _cannot_flatten)
+            raise self._misfit(title, f"{name}{place}: {error}" if place else error) from None
+        problems: list[object] = []
+        for way in self._ways:
+            try:
+                marked = marks.add(value, plain, way) if way else plain
+                self._check(value, marked, name, exactly)
+                return marked
+            except Exception as error:  # and so may its own checks
+                problems.append(error)
+        raise self._misfit(title, problems[0]) from None
 
-    def from_json(self, plain: object, name: str) -> Any:
+    def from_json(self, plain: object, title: str) -> Any:
         try:
-            return None if plain is None else self._convert(plain)
+            return None if plain is None else self._build(plain, codec.dump(plain))
         except Exception as error:  # a class's own checks may raise anything
-            raise self._misfit(name, error) from None
+            raise self._misfit(title, error) from None
 
-    def _misfit(self, name: str, cause: object) -> PayloadError:
-        shown = self._annotation.__name__ if type(self._annotation) is type else self._annotation
+    def _check(self, value: object, marked: object, name: str, exactly: bool) -> None:
+        text = codec.encode(marked, _NO_LIMIT, name)
+        back = None if text == b"null" else self._build(codec.decode(text), text)
+        if found := find_difference(value, back):
+            may_convert = not exactly and _may_become(value, back)
+            if not (may_convert and self._is_written_as(back, text)):
+                raise PayloadError(
+                    f"{name}{found.place} would not come back equal: {found.reason}."
+                )
+
+    def _build(self, plain: object, text: bytes) -> Any:
+        if not marks.are_in(text):
+            return self._converter.build(plain)
+        value = self._converter.build(marks.remove(plain))
+        marks.apply(value, plain)
+        return value
+
+    def _is_written_as(self, value: object, text: bytes) -> bool:
+        plain = self._converter.flatten(value)
+        written = (marks.add(value, plain, way) for way in _WAYS_TO_MARK)
+        return any(codec.dump(one) == text for one in written)
+
+    def _misfit(self, title: str, cause: object) -> PayloadError:
+        shown = _shown(self._annotation)
         return PayloadError(
-            f"{name} does not fit its annotation {shown}: {str(cause) or repr(cause)}"
+            f"{title} does not fit its annotation {shown}: {str(cause) or repr(cause)}"
         )
 
 
-def carrier_for(annotation: Any) -> Carrier | None:
-    """None if values travel as plain JSON, unconverted."""
-    try:
-        return None if _is_json(kinds.type_info(annotation), set()) else Carrier(annotation)
-    except (TypeError, NameError):
-        return None  # such as a union that JSON could not tell apart; only JSON values will pass
+class Unusable:
+    """Stands in for the carrier of an annotation that cannot be used. Plain JSON still passes."""
+
+    def __init__(self, annotation: Any, error: Exception) -> None:
+        self._annotation = getattr(annotation, "__forward_arg__", annotation)
+        self._cause = str(error).rstrip(".")
+        self._is_undefined = not isinstance(error, TypeError)
+
+    def to_json(self, value: object, title: str, *, exactly: bool = False) -> Any:
+        name = title.rpartition(" ")[2]
+        try:
+            codec.encode(value, _NO_LIMIT, name)
+        except PayloadError as error:
+            raise self._refusal(title, str(error)) from None
+        if _has_lookalike(value):
+            place = _deepest(value, _has_lookalike)
+            raise self._refusal(title, f"{name}{place} would lose its class.")
+        return value
+
+    def from_json(self, plain: object, title: str) -> Any:
+        return plain
+
+    def _refusal(self, title: str, problem: str) -> PayloadError:
+        fix = "Give it one type that JSON can tell from the others."
+        if self._is_undefined:
+            fix = "Import or define that name at the top level, outside `if TYPE_CHECKING:`."
+        return PayloadError(
+            f"{title} cannot be carried, because its annotation {_shown(self._annotation)} cannot "
+            f"be used: {self._cause}. {fix} Until then only plain JSON passes, and {problem}"
+        )
 
 
-def _is_json(kind: kinds.Type, seen: set[int]) -> bool:
-    if isinstance(kind, _JSON_SCALARS) or id(kind) in seen:
+def _may_become(value: object, back: object) -> bool:
+    """Whether the value is another way to write `back`, and has no class of its own to lose."""
+    if isinstance(value, type(back)) or is_record(type(value)):
+        return False
+    if isinstance(value, _CONTAINERS) and isinstance(back, _CONTAINERS):
+        if isinstance(back, set | frozenset):
+            return not any(map(is_record, map(type, value))) or not find_difference({*value}, back)
+        pairs = zip(value, back, strict=False)
+        return all(not find_difference(*pair) or _may_become(*pair) for pair in pairs)
+    # Text for bytes would be read as base64.
+    return not (isinstance(value, str) and isinstance(back, bytes | bytearray))
+
+
+def _has_lookalike(value: Any) -> bool:
+    """Whether it holds what equals its JSON, though its receiver would miss its attributes."""
+    if isinstance(value, Enum) or (isinstance(value, tuple) and hasattr(value, "_fields")):
         return True
-    seen.add(id(kind))
-    parts: list[kinds.Type]
-    match kind:
-        case kinds.ListType():
-            parts = [kind.item_type]
-        case kinds.DictType() if isinstance(kind.key_type, kinds.StrType | kinds.AnyType):
-            parts = [kind.value_type]
-        case kinds.UnionType():
-            parts = list(kind.types)
-        case kinds.TypedDictType():
-            parts = [field.type for field in kind.fields]
-        case kinds.Metadata():
-            parts = [kind.type]
-        case kinds.CustomType():
-            return not _is_carried(kind.cls)
-        case _:
-            return False
-    return all(_is_json(part, seen) for part in parts)
+    items = value.values() if isinstance(value, dict) else value
+    return isinstance(value, dict | list | tuple) and any(map(_has_lookalike, items))
 
 
-def _is_carried(cls: Any) -> bool:
-    return isinstance(cls, type) and (issubclass(cls, PurePath) or is_model(cls))
+def _cannot_flatten(value: object) -> bool:
+    try:
+        flatten(value)
+    except Exception:  # the caller reports the error of the whole
+        return True
+    return False
 
 
-def _flatten(value: object) -> Any:
-    return msgspec.to_builtins(value, str_keys=True, enc_hook=_flatten_custom)
+def _deepest(value: object, is_at_fault: Callable[[object], bool]) -> str:
+    """The place of the innermost part that is at fault, such as ".lines[0]"."""
+    path = ""
+    for _ in range(codec.MAX_DEPTH):
+        if not (found := next((one for one in _parts(value) if is_at_fault(one[1])), None)):
+            break
+        path, value = path + found[0], found[1]
+    return path
 
 
-def _flatten_custom(value: Any) -> Any:
-    if isinstance(value, PurePath):
-        return str(value)
-    if is_model(type(value)):
-        return value.model_dump(mode="json", by_alias=False, round_trip=True)
-    if isinstance(value, str):
-        return str.__str__(value)
-    raise TypeError(f"{type(value).__name__} cannot be stored as JSON")
+def _parts(value: Any) -> Iterator[tuple[str, object]]:
+    if isinstance(value, Mapping):
+        return ((f"[{quoted(key, 60)}]", item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ((f"[{index}]", item) for index, item in enumerate(value))
+    return ((f".{name}", getattr(value, name, None)) for name in field_names(type(value)))
 
 
-def _build_custom(annotation: Any, plain: Any) -> Any:
-    cls = get_origin(annotation) or annotation
-    if isinstance(cls, type) and is_model(cls):
-        # As JSON, since a strict model takes a date's text only from there.
-        return annotation.model_validate_json(dump(plain), by_name=True)
-    return cls(plain) if _is_carried(cls) else plain  # msgspec checks the type of what we return
+def _shown(annotation: Any) -> object:
+    return annotation.__name__ if isinstance(annotation, type) else annotation

@@ -11,10 +11,13 @@ from msgspec import Struct, field
 
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event
+from conqueue.lib.parameters import parameters_of
 from conqueue.lib.reimports import Run, current_run, is_run_again, is_same_def
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
 from conqueue.lib.values import milliseconds
+
+_RECEIVERS = ("self", "cls", "this", "klass")
 
 
 class Definition(Struct, frozen=True):
@@ -110,6 +113,19 @@ def yields(function: object) -> bool:
 def check_not_generator(function: Callable[..., Any]) -> None:
     if yields(function):
         raise ConfigError(f"{function!r} yields, so calling it would not run it. Make it return.")
+
+
+def check_not_method(function: Callable[..., Any]) -> None:
+    """It sees only the `def`, since a class does not exist while its body runs."""
+    name = _qualified_name(function)
+    is_in_class = not f"<locals>.{name}".rpartition(".")[0].endswith("<locals>")
+    if isinstance(function, classmethod) or (
+        is_in_class and next(iter(parameters_of(function).signature.parameters), "") in _RECEIVERS
+    ):
+        raise ConfigError(
+            f"{name} is a method, and a task cannot store its object or class. Put @app.task on a "
+            "static method, or on a function that takes an id and calls the method."
+        )
 
 
 def function_name(function: Callable[..., Any]) -> str:

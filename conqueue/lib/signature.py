@@ -6,11 +6,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from conqueue.lib.annotations import signature_of
-from conqueue.lib.carriers import Carrier, carrier_for
-from conqueue.lib.codec import check_fits
+from conqueue.lib import advice
+from conqueue.lib.carriers import Carrier, Unusable
+from conqueue.lib.codec import check_fits, encode
+from conqueue.lib.converters import converter_for
+from conqueue.lib.exceptions import PayloadError
+from conqueue.lib.parameters import parameters_of
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
+_AnyCarrier = Carrier | Unusable
+_Step = Callable[[_AnyCarrier | None, Any, str], Any]
 _LONGEST_REDIS_STRING = 2**29
 
 
@@ -19,12 +24,12 @@ class Signature:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._signature = signature_of(function)
+        self._signature, _, self._is_guess = parameters_of(function)
         self._valid_shapes: set[tuple[object, ...]] = set()
 
     @property
     def converts(self) -> bool:
-        return bool(self._carriers)
+        return any(isinstance(carrier, Carrier) for carrier in self._carriers.values())
 
     @property
     def converts_result(self) -> bool:
@@ -34,12 +39,19 @@ class Signature:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], max_bytes: int = _LONGEST_REDIS_STRING
     ) -> Arguments:
         """Raises TypeError if the call is wrong, and PayloadError if a value is."""
-        if (args or kwargs) and self._carriers:
-            check_fits((args, kwargs), max_bytes, "call")
-        return self._convert(args, kwargs, Carrier.to_json)
+        self._check_shape(args, kwargs)
+        # A schedule's empty call is checked at the decorator, too early to read annotations.
+        if not (args or kwargs) or not self._carriers:
+            return args, kwargs
+        check_fits((args, kwargs), max_bytes, "call")
+        by_position = self._guess_to_json if self._is_guess else _to_json
+        return self._convert(args, kwargs, by_position, _to_json)
 
     def arguments_from_json(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
-        return self._convert(args, kwargs, Carrier.from_json)
+        self._check_shape(args, kwargs)
+        if not (args or kwargs) or not self._carriers:
+            return args, kwargs
+        return self._convert(args, kwargs, _from_json, _from_json)
 
     def lacks_any(self, keywords: Iterable[str]) -> bool:
         _, known, rest = self._parameters
@@ -56,26 +68,28 @@ class Signature:
         return carrier.from_json(plain, "result") if carrier else plain
 
     def _convert(
-        self,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        convert: Callable[[Carrier, Any, str], Any],
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], by_position: _Step, by_name: _Step
     ) -> Arguments:
-        self._check_shape(args, kwargs)
-        # A schedule's empty call is checked at the decorator, too early to read annotations.
-        if not (args or kwargs) or not self._carriers:
-            return args, kwargs
-
-        def one(parameter: str, label: str, value: Any) -> Any:
-            carrier = self._carriers.get(parameter)
-            return convert(carrier, value, f"The argument {label}") if carrier else value
-
+        carrier = self._carriers.get
         positional, keywords, rest = self._parameters
         names = [positional[min(i, len(positional) - 1)] for i in range(len(args))]
         return (
-            [one(name, name, value) for name, value in zip(names, args, strict=True)],
-            {k: one(k if k in keywords else rest, k, value) for k, value in kwargs.items()},
+            [by_position(carrier(name), arg, name) for name, arg in zip(names, args, strict=True)],
+            {k: by_name(carrier(k if k in keywords else rest), v, k) for k, v in kwargs.items()},
         )
+
+    def _guess_to_json(self, carrier: _AnyCarrier | None, value: object, name: str) -> Any:
+        """Even another parameter's annotation will do, as long as the value arrives unchanged."""
+        try:
+            if carrier:
+                return carrier.to_json(value, f"The argument {name}", exactly=True)
+            encode(value, _LONGEST_REDIS_STRING, f"The argument {name}")
+        except PayloadError as error:
+            raise PayloadError(
+                f"{error} If a decorator of {self._name}() supplies {name} or an earlier "
+                "parameter, pass the others by keyword, so that each meets its own annotation."
+            ) from None
+        return value
 
     def _check_shape(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         shape = (len(args), *kwargs)
@@ -84,9 +98,20 @@ class Signature:
         try:
             self._signature.bind(*args, **kwargs)
         except TypeError as error:
-            raise TypeError(f"{self._function.__name__}(): {error}") from None
+            raise TypeError(f"{self._name}(): {error}{self._hint(kwargs)}") from None
         if len(self._valid_shapes) < 64:
             self._valid_shapes.add(shape)
+
+    def _hint(self, keywords: Iterable[str]) -> str:
+        """RQ and Celery take a task's options among its arguments."""
+        for name in keywords:
+            if self.lacks_any([name]) and (ours := advice.for_name("option", name)):
+                return f". Options go in .options(); for {name}, {ours}."
+        return ""
+
+    @property
+    def _name(self) -> str:
+        return getattr(self._function, "__name__", type(self._function).__name__)
 
     @cached_property
     def _parameters(self) -> tuple[list[str], set[str], str]:
@@ -99,21 +124,30 @@ class Signature:
         )
 
     @cached_property
-    def _carriers(self) -> dict[str, Carrier]:
-        scope = getattr(inspect.unwrap(self._function), "__globals__", {})
-        signature = signature_of(self._function)  # again, now that later names exist
+    def _carriers(self) -> dict[str, _AnyCarrier]:
+        signature, scope, _ = parameters_of(self._function)  # again, now that later names exist
         annotations = {name: p.annotation for name, p in signature.parameters.items()}
         annotations["return"] = signature.return_annotation
-        found = {name: carrier_for(_resolve(hint, scope)) for name, hint in annotations.items()}
+        found = {name: _carrier_for(hint, scope) for name, hint in annotations.items()}
         return {name: carrier for name, carrier in found.items() if carrier}
 
 
-def _resolve(annotation: object, scope: dict[str, Any]) -> Any:
+def _to_json(carrier: _AnyCarrier | None, value: object, name: str) -> Any:
+    return carrier.to_json(value, f"The argument {name}") if carrier else value
+
+
+def _from_json(carrier: _AnyCarrier | None, plain: object, name: str) -> Any:
+    return carrier.from_json(plain, f"The argument {name}") if carrier else plain
+
+
+def _carrier_for(annotation: Any, scope: dict[str, Any]) -> _AnyCarrier | None:
     """One at a time, so that a name imported only for type checkers costs only its own."""
     if annotation is inspect.Signature.empty:
-        return Any
+        return None
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
     try:
-        return typing.get_type_hints(holder, scope)["it"]
-    except (NameError, AttributeError, TypeError, SyntaxError):
-        return Any
+        annotation = typing.get_type_hints(holder, scope)["it"]
+        converter = converter_for(annotation)
+    except (NameError, AttributeError, TypeError, SyntaxError) as error:
+        return Unusable(annotation, error)
+    return Carrier(annotation, converter) if converter else None

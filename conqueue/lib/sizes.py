@@ -4,7 +4,6 @@ A value can hold one list or string many times. Forty levels of `data = [data, d
 memory, and a terabyte as JSON or as a `repr`.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from enum import Enum
@@ -12,6 +11,8 @@ from functools import lru_cache
 from itertools import chain
 from pathlib import PurePath
 from typing import Any
+
+from conqueue.lib.classes import field_names, is_model
 
 _STRINGS = (str, bytes, bytearray, memoryview)
 _MAX_DEPTH = 400
@@ -61,11 +62,6 @@ def quoted(value: object, most_characters: int) -> str:
     return f"a large {type(value).__name__}"
 
 
-def is_model(cls: type) -> bool:
-    """Whether it is Pydantic's, without importing Pydantic."""
-    return hasattr(cls, "model_validate_json") and hasattr(cls, "model_dump")
-
-
 @lru_cache(maxsize=256)
 def _parts_reader(cls: Any) -> Callable[[Any], Iterable[object]]:
     """A function that gives what is written inside a value of this class. It uses up nothing."""
@@ -80,12 +76,5 @@ def _parts_reader(cls: Any) -> Callable[[Any], Iterable[object]]:
     if is_model(cls):
         kept = [name for name, field in cls.model_fields.items() if not field.exclude]
         return lambda value: [*map(vars(value).get, kept), *(value.model_extra or {}).values()]
-    names = _field_names(cls)
+    names = field_names(cls)
     return lambda value: [getattr(value, name, None) for name in names]
-
-
-def _field_names(cls: type) -> Sequence[str]:
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls)]
-    of_attrs = [field.name for field in getattr(cls, "__attrs_attrs__", ())]
-    return getattr(cls, "__struct_fields__", of_attrs)

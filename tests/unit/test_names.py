@@ -1,7 +1,6 @@
 """One name stands for one function, and integers and UUIDs serve as ids and keys."""
 
 import enum
-import functools
 import importlib
 import sys
 import textwrap
