@@ -12,6 +12,7 @@ REQUIREMENTS = [
     "cronsim>=2.6",
     "tzdata>=2024.1",
     "rich>=13",
+    "psutil>=6.0",
 ]
 EXTRAS = {
     "testing": ["fakeredis[lua]>=2.42.1"],
@@ -38,7 +39,6 @@ TEST_TOOLS = [
     "numpy>=2",
     "opentelemetry-sdk>=1.27",
     "playwright>=1.66",
-    "psutil>=7.2",
     "psycopg[binary]>=3.2",
     "pyright[nodejs]>=1.1.414",
     "pytest>=9.2",

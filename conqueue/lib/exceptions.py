@@ -94,6 +94,10 @@ class TaskCancelled(BaseException):
     """Raised in a handler whose task was cancelled. `except Exception` does not catch it."""
 
 
+class TaskInterrupted(BaseException):
+    """Raised in a handler whose worker stops, and can wait no longer. The task runs again."""
+
+
 class GiveUp(Exception):
     """Raise it in a handler to fail the task now, whatever retries it has left."""
 

@@ -8,7 +8,7 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from typing import Any, Literal
 
 from conqueue.lib import loops
@@ -27,9 +27,7 @@ def for_event(event: Event, hook: Callable[..., object]) -> Callable[..., None]:
 
     def run(*arguments: object) -> None:
         if isinstance(returned := call(*arguments), Awaitable):
-            with loops.at_home() as loop:
-                loop.finish(returned, context := copy_context())
-            _adopt(context)
+            loops.finish(returned)
 
     return run
 
@@ -93,7 +91,7 @@ def _blocking(manager: AbstractAsyncContextManager[object]) -> Iterator[None]:
     context = copy_context()  # one for both halves, or the second could not reset a variable
     with loops.at_home() as loop:
         loop.finish(manager.__aenter__(), context)
-        _adopt(context)
+        loops.adopt(context)
         try:
             yield
         except BaseException as error:
@@ -101,12 +99,6 @@ def _blocking(manager: AbstractAsyncContextManager[object]) -> Iterator[None]:
                 raise
         else:
             loop.finish(manager.__aexit__(None, None, None), context)
-
-
-def _adopt(context: Context) -> None:
-    """What an async hook has set holds for its caller, as it would after a plain one."""
-    for variable, value in context.items():
-        variable.set(value)
 
 
 def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:

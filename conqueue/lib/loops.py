@@ -6,25 +6,20 @@ handlers all share one. asyncio is imported late, since most programs never need
 
 import sys
 import threading
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import closing, contextmanager, suppress
-from contextvars import Context, ContextVar
-from typing import TYPE_CHECKING, Any, Protocol
+from contextvars import Context, ContextVar, copy_context
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from conqueue.lib.exceptions import ConfigError
 
 if TYPE_CHECKING:
     import asyncio
 
-_BLOCKS_THE_LOOP = (
-    "An async hook cannot run, because this call blocks the event loop. In a coroutine, add tasks "
-    "with `await function.aenqueue()` or the async client."
-)
-
 
 class Loop(Protocol):
-    def finish(self, awaitable: Awaitable[Any], context: Context | None = None) -> Any:
-        """Block until it ends. It runs in `context`, or else in a copy of the caller's."""
+    def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:
+        """Run it in that context, and block until it ends."""
 
 
 # A child sets it to its handlers' loop, and the async client to its caller's.
@@ -41,8 +36,27 @@ def at_home() -> Iterator[Loop]:
             yield own
 
 
+def finish(awaitable: Awaitable[Any]) -> Any:
+    """Like `await`, for code that blocks: what it sets in its context then holds for the caller."""
+    context = copy_context()
+    try:
+        with at_home() as loop:
+            return loop.finish(awaitable, context)
+    finally:
+        adopt(context)
+
+
+def adopt(context: Context) -> None:
+    for variable, value in context.items():
+        variable.set(value)
+
+
 def is_running_here() -> bool:
     return "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
+
+
+def is_cancellation(error: BaseException) -> bool:
+    return "asyncio" in sys.modules and isinstance(error, sys.modules["asyncio"].CancelledError)
 
 
 class OwnLoop:
@@ -52,11 +66,11 @@ class OwnLoop:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.get_ident()
 
-    def finish(self, awaitable: Awaitable[Any], context: Context | None = None) -> Any:
+    def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:
         import asyncio
 
         if is_running_here():
-            raise ConfigError(_BLOCKS_THE_LOOP)
+            _refuse(awaitable)
         if threading.get_ident() != self._thread:  # a handler's own thread, with its context
             with closing(OwnLoop()) as own:
                 return own.finish(awaitable, context)
@@ -82,15 +96,15 @@ class OwnLoop:
 
 
 class SharedLoop:
-    """A loop that turns by itself. Make this on its thread, and call it from any other."""
+    """A loop that turns by itself, on `thread`, for any other thread to wait for."""
 
-    def __init__(self, loop: "asyncio.AbstractEventLoop") -> None:
+    def __init__(self, loop: "asyncio.AbstractEventLoop", thread: threading.Thread) -> None:
         self._loop = loop
-        self._thread = threading.get_ident()
+        self._thread = thread.ident
 
-    def finish(self, awaitable: Awaitable[Any], context: Context | None = None) -> Any:
+    def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:
         if threading.get_ident() == self._thread:
-            raise ConfigError(_BLOCKS_THE_LOOP)
+            _refuse(awaitable)
         ended = threading.Event()
         tasks: list[asyncio.Task[tuple[Any, BaseException | None]]] = []
 
@@ -109,6 +123,15 @@ class SharedLoop:
         if error:
             raise error
         return value
+
+
+def _refuse(awaitable: Awaitable[Any]) -> NoReturn:
+    if isinstance(awaitable, Coroutine):
+        awaitable.close()  # or Python would add a warning that it was never awaited
+    raise ConfigError(
+        "Async code cannot run here, because this call blocks the event loop. In a coroutine, add "
+        "tasks with `await function.aenqueue()` or the async client."
+    )
 
 
 async def _awaited(awaitable: Awaitable[Any]) -> Any:

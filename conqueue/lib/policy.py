@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 from msgspec import Struct, structs
 
 from conqueue.lib import values
+from conqueue.lib.exceptions import GiveUp, RetryIn
 
 # Handlers may seed the global generator, and a fork would copy a private one.
 _JITTER = random.SystemRandom()
@@ -56,11 +57,16 @@ class Policy(Struct, frozen=True):
     def overridden(self, overrides: Mapping[str, Any]) -> "Policy":
         return structs.replace(self, **overrides) if overrides else self
 
-    def retries_after(self, error: BaseException) -> bool:
-        """As `except*` would match it, since a TaskGroup wraps whatever its tasks raise."""
-        if isinstance(error, self.retry_on):
-            return True
-        return isinstance(error, BaseExceptionGroup) and error.subgroup(self.retry_on) is not None
+    def delay_after(self, error: BaseException, earlier_failures: int) -> int | None:
+        """`retry_delay_ms` for an attempt that has raised that error."""
+        delay_ms = self.retry_delay_ms(earlier_failures)
+        if delay_ms is None or isinstance(error, GiveUp):
+            return None
+        if isinstance(error, RetryIn):
+            return max(delay_ms, error.delay_ms)
+        # As `except*` would match it, since a TaskGroup wraps whatever its tasks raise.
+        in_group = isinstance(error, BaseExceptionGroup) and error.subgroup(self.retry_on)
+        return delay_ms if in_group or isinstance(error, self.retry_on) else None
 
     def retry_delay_ms(self, earlier_failures: int) -> int | None:
         """The wait before the next attempt if this one fails, or None if it is the last."""

@@ -1,40 +1,44 @@
 """One run of one task: from its record to its outcome."""
 
+import inspect
 import logging
 from collections import deque
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, ExitStack, suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from types import TracebackType
 from typing import Any
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec, layout, loops
 from conqueue.lib.exceptions import (
     GiveUp,
     Later,
     PayloadError,
     ProcessDied,
-    RetryIn,
     TaskCancelled,
     TaskFailed,
+    TaskInterrupted,
     TaskTimeout,
 )
+from conqueue.lib.hooks import Returned
+from conqueue.lib.job import Job
 from conqueue.lib.outcomes import Outcome, after_failure, describe_error, describe_exception
 from conqueue.lib.payloads import Call, read_call, read_raw
 from conqueue.lib.records import TaskError
 from conqueue.lib.registry import Definition
 from conqueue.store.claiming import Batch, Details
-from conqueue.worker.current import CurrentTask, log
+from conqueue.worker import libraries, steering
+from conqueue.worker.current import CurrentTask
 from conqueue.worker.forks import CopiesEnd
+from conqueue.worker.host import Host
+from conqueue.worker.logs import defaults
+from conqueue.worker.logs.defaults import log
 from conqueue.worker.plan import Plan
 
 _FIRST_ATTEMPT = Details()
 HOOK_SECONDS = 10
-
-
-class HandBack(BaseException):
-    """Raised in a handler to stop it at no cost in retries."""
+_OUR_MODULES = ("conqueue.worker.", "conqueue.lib.loops")
 
 
 class _NotHere(Exception):
@@ -42,12 +46,15 @@ class _NotHere(Exception):
 
 
 class Attempt:
-    """`prepare`, then `call` within `hooks`, then `succeeded` or `failed`.
+    """`prepare`, then `run`, then `succeeded` or `failed`, all in a context of its own.
 
     An outcome counts only once the runner has called whatever `failure_hooks` then holds.
     """
 
-    def __init__(self, plan: Plan, batch: Batch, index: int) -> None:
+    is_prepared = False
+    stop_reason: BaseException | None = None
+
+    def __init__(self, plan: Plan, host: Host, batch: Batch, index: int) -> None:
         self.entry = batch.entries[index]
         self.id = self.entry[1:].decode()
         self.batch = batch
@@ -57,18 +64,21 @@ class Attempt:
         self.call: Callable[[], Any]
         self.failure_hooks: deque[Callable[[], None]] | None = None
         self._plan = plan
+        self._host = host
+        self._around = plan.registry.around
         self._record = batch.records[index]
         self._type: str | None = None
         self._data: Any = None
 
     @cached_property
     def task(self) -> CurrentTask:
-        task = CurrentTask(self._plan, self.batch, self.id, self.details)
+        task = CurrentTask(self._plan, self._host, self.batch, self.id, self.details, self.policy)
         task.type, task.data = self._type, self._data
         return task
 
     def prepare(self) -> Outcome | None:
         """Read the payload and find its function. Returns an outcome if the task cannot run."""
+        self.is_prepared = True
         if self.details.verdict:
             return self._announce(self.details.verdict.encode())
         try:
@@ -79,37 +89,51 @@ class Attempt:
         except _NotHere as error:
             return self._unhandled(str(error))
         except Exception as error:  # decoding arguments can run the user's code
+            self._host.note_error(self.id, error)
+            _drop_our_frames(error)
             log.error("%s cannot be read, so it has failed: %s", self, error)
             self._line_up_failure_hooks(error)
-            _drop_our_frames(error)
             return Outcome(self.entry, "fail", 0, describe_exception(error))
         self.policy = self._plan.policy(self.batch.queue, self.definition)
         if self.details.options:
             self.policy = self.policy.overridden(codec.decode(self.details.options))
         return None
 
-    def hooks(self) -> AbstractContextManager[object]:
-        if not self._plan.registry.around or layout.holds_endings(self.batch.queue):
-            return CopiesEnd()
-        with ExitStack() as stack:
-            for hook in self._plan.registry.around:
-                stack.enter_context(hook(self.task))
-            stack.enter_context(CopiesEnd())
-            return stack.pop_all()
+    def run(self) -> object:
+        """Call the handler within its hooks, and wait for it if it is async."""
+        if not self._around:
+            return self._call()
+        if any(hook.is_async for hook in self._around) and is_async(self.definition):
+            return loops.finish(self.run_async())  # so that they share one asyncio task
+        returned = Returned()
+        with ExitStack() as hooks:
+            for hook in self._around:
+                hooks.enter_context(hook(self.task, returned))
+            returned.value = self._call()
+        return returned.value
+
+    def run_async(self) -> Awaitable[object]:
+        """`run`, for an async handler and a caller that is on its loop."""
+        return self._call_async_within_hooks() if self._around else self._call_async()
+
+    def note_stop(self, reason: BaseException) -> None:
+        """The runner is about to raise that in the handler. Safe in a signal handler."""
+        self.stop_reason = reason
+        libraries.expect_an_interrupt()
+        self._host.programs.add_descendants(self.task)
+
+    def terminate_programs(self) -> None:
+        self._host.programs.terminate(self.task)
 
     def retry_delay_ms(self, error: BaseException) -> int | None:
-        """The wait after that error, or None if the task would fail for good."""
-        if isinstance(error, RetryIn):
-            delay_ms = self.policy.retry_delay_ms(self.details.failures)
-            return None if delay_ms is None else max(delay_ms, error.delay_ms)
-        if isinstance(error, GiveUp) or not self.policy.retries_after(error):
-            return None
-        return self.policy.retry_delay_ms(self.details.failures)
+        return self.policy.delay_after(error, self.details.failures)
 
     def timeout_error(self) -> TaskTimeout:
         return TaskTimeout(f"The task ran for over {self.policy.timeout:g} s.")
 
     def succeeded(self, value: object) -> Outcome:
+        if self.stop_reason:
+            self._host.programs.kill(self.task)
         log.debug("%s succeeded", self)
         ttl_ms = self.policy.result_ttl_ms
         try:
@@ -122,15 +146,25 @@ class Attempt:
         return Outcome(self.entry, "succeed", ttl_ms, result)
 
     def failed(self, error: BaseException) -> Outcome:
-        if isinstance(error, HandBack | TaskCancelled):
-            return Outcome(self.entry, "interrupt" if isinstance(error, HandBack) else "cancel")
+        error = steering.unwrapped(error)
+        self._host.note_error(self.id, error)
+        if self.stop_reason:
+            self._host.programs.kill(self.task)
+        if isinstance(error, TaskCancelled):
+            return Outcome(self.entry, "cancel")
         if isinstance(error, Later):
             log.debug("%s runs again in %g s", self, error.delay_ms / 1000)
             return Outcome(self.entry, "later_key" if error.whole_key else "later", error.delay_ms)
         _drop_our_frames(error)
+        defaults.stay_enabled()
+        if self._is_interruption(error):
+            if not isinstance(error, TaskInterrupted):
+                log.warning("%s was interrupted, and its clean-up failed", self, exc_info=error)
+            return Outcome(self.entry, "interrupt")
         delay_ms = self.retry_delay_ms(error)
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
-        level = logging.ERROR if delay_ms is None else logging.WARNING
+        # Error trackers hear of the first failure at once, and of the last, but not of each.
+        level = logging.WARNING if self.details.failures and delay_ms is not None else logging.ERROR
         attempt = self.details.attempt
         log.log(level, "%s failed on attempt %d; %s", self, attempt, then, exc_info=error)
         if delay_ms is None:
@@ -149,10 +183,34 @@ class Attempt:
         return None
 
     def __str__(self) -> str:
-        if layout.holds_endings(self.batch.queue) and self._data:
-            return f"The task_ended hook for task {self._data['id']} in {self._data['queue']}"
         what = f" ({self._type!s:.200})" if self._type else ""
         return f"Task {self.id}{what} in {self.batch.queue}"
+
+    def _call(self) -> object:
+        with _InHandler(self):
+            value = self.call()
+            return loops.finish(value) if isinstance(value, Awaitable) else value
+
+    async def _call_async(self) -> object:
+        with _InHandler(self):
+            return await self.call()
+
+    async def _call_async_within_hooks(self) -> object:
+        returned = Returned()
+        async with AsyncExitStack() as hooks:
+            for hook in self._around:
+                if hook.is_async:
+                    await hooks.enter_async_context(hook.awaited(self.task, returned))
+                else:
+                    hooks.enter_context(hook(self.task, returned))
+            returned.value = await self._call_async()
+        return returned.value
+
+    def _is_interruption(self, error: BaseException) -> bool:
+        """A handler may raise TaskInterrupted by itself, but only while its worker is stopping."""
+        if isinstance(self.stop_reason, TaskInterrupted):
+            return not isinstance(error, GiveUp)
+        return isinstance(error, TaskInterrupted) and self._host.stopping
 
     def _encode_result(self, value: object) -> bytes:
         max_bytes = self._plan.settings.max_payload_bytes
@@ -244,10 +302,43 @@ class Attempt:
             try:
                 with CopiesEnd():
                     hook(self.task, error)
-            except BaseException:
+            except BaseException as raised:
+                self._host.note_error("", raised)
                 log.exception("A task_failed hook failed")
 
         self.failure_hooks = deque(partial(call, hook) for hook in self._plan.failure_hooks)
+
+
+class _InHandler(CopiesEnd):
+    """Hooks see one exception for each way to end, whatever asyncio has made of it."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: Attempt) -> None:
+        super().__init__()
+        self._attempt = attempt
+
+    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
+        super().__exit__(kind, error, _)
+        if error is None:
+            return
+        meant = steering.unwrapped(error)
+        if self._attempt.stop_reason and loops.is_cancellation(error):
+            meant = self._attempt.stop_reason.with_traceback(error.__traceback__)
+        if meant is not error:
+            context = meant.__context__
+            try:
+                raise meant
+            finally:
+                meant.__context__ = context  # not the exception that it stands for
+
+
+def is_async(definition: Definition | None) -> bool:
+    function: Any = definition and definition.function
+    if isinstance(function, type):
+        return issubclass(function, Job) and inspect.iscoroutinefunction(function.run)
+    # A plain wrapper may hand on a coroutine, or may run it itself; blocking suits both.
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
 
 
 def _drop_our_frames(error: BaseException) -> None:
@@ -263,4 +354,4 @@ def _drop_our_frames(error: BaseException) -> None:
 
 
 def _is_ours(frames: TracebackType) -> bool:
-    return str(frames.tb_frame.f_globals.get("__name__")).startswith("conqueue.worker.")
+    return str(frames.tb_frame.f_globals.get("__name__")).startswith(_OUR_MODULES)

@@ -2,11 +2,24 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
+from contextvars import copy_context
 from dataclasses import dataclass
 
 from conqueue.worker import forks, hooks
+from conqueue.worker.host import Host
 from conqueue.worker.intake import Intake
-from conqueue.worker.journal import BUSY, DONE, IDLE, MAY_RETIRE, RETIRING, ROUNDS, STATE, Journal
+from conqueue.worker.journal import (
+    BUSY,
+    DONE,
+    GRACE_IS_OVER,
+    IDLE,
+    MAY_RETIRE,
+    RETIRING,
+    ROUNDS,
+    STATE,
+    Journal,
+)
 from conqueue.worker.plan import Plan
 from conqueue.worker.runner import Runner
 from conqueue.worker.serial import SerialRunner
@@ -40,15 +53,16 @@ class Child:
         self._place = place
         self._journal = journal
         self._words = journal.words
+        self._host = Host()
         self._runner: Runner
         if settings.concurrency > 1:
             from conqueue.worker.concurrent import ConcurrentRunner
 
             self._runner = ConcurrentRunner(
-                plan, journal, self._wear, self.bell, replaceable=replaceable
+                plan, self._host, journal, self._wear, self.bell, replaceable=replaceable
             )
         else:
-            self._runner = SerialRunner(plan, journal, self._wear, batches=replaceable)
+            self._runner = SerialRunner(plan, self._host, journal, self._wear, batches=replaceable)
         self._intake = Intake(
             plan,
             lease,
@@ -64,49 +78,44 @@ class Child:
         self._worked_at = time.monotonic()
         self._lost_descriptors = self._has_reopened = False
         self._retiring = False
-        self._stopping = False
-        self._abandoned = False
 
     def run(self) -> None:
         """Returns when told to stop or worn out, once every outcome is recorded."""
-        with hooks.child_lifetime(self._plan):
-            self._words[STATE] = BUSY
-            while self._step():
-                pass
-            self._words[STATE] = DONE
-        self._intake.close()
-        self._runner.close()
+        with closing(self._runner), closing(self._intake), self._host.programs.watched():
+            copy_context().run(self._serve)
 
     def stop(self) -> None:
         """Let running tasks finish and start no other. Safe in a signal handler."""
-        self._stopping = True
+        self._host.stopping = True
         self._intake.stop()
         self._runner.stop()
         self.bell.ring()
 
-    def abandon(self) -> None:
-        """After `stop`: wait no longer for running tasks, or for Redis."""
-        self._abandoned = True
-        self._runner.abandon()
-        self.bell.ring()
-
     def interrupt(self) -> None:
+        """Called in a signal handler. It may raise in a running task."""
         self._check_descriptors()
+        if self._words[GRACE_IS_OVER]:
+            self.stop()
         self._runner.interrupt()
+
+    def _serve(self) -> None:
+        with hooks.child_lifetime(self._plan, self._runner.loop):
+            self._words[STATE] = BUSY
+            while self._step():
+                pass
+            self._words[STATE] = DONE
 
     def _step(self) -> bool:
         """Returns whether there is another step to take."""
         self._check_process()
         for report in self._runner.collect():
             self._intake.report(report)
-        if self._abandoned:
-            return False
         self._retiring |= self._should_retire()
-        ending = self._stopping or self._retiring
+        ending = self._host.stopping or self._retiring
         room = None if ending else self._wear.limit(self._runner.room())
         if batch := self._intake.exchange(room):
             self._runner.start(batch)
-        elif ending and self._intake.delivered and self._runner.leave():
+        elif ending and self._is_done_with_redis() and self._runner.leave():
             return False
         elif room and self._intake.can_park:
             if batch := self._intake.park(room, [self.bell.descriptor]):
@@ -114,6 +123,10 @@ class Child:
         else:
             self._wait(ending)
         return True
+
+    def _is_done_with_redis(self) -> bool:
+        """After the grace it gets one try. The supervisor has the rest, in the journal."""
+        return self._intake.delivered or bool(self._words[GRACE_IS_OVER])
 
     def _check_process(self) -> None:
         if forks.depth != self._forks:
@@ -136,7 +149,8 @@ class Child:
             return False
         # With no room for a successor, it does better to go on beside its hung threads.
         may_retire = self._runner.has_hung_threads and self._words[MAY_RETIRE]
-        return self._wear.worn_out or self._runner.is_stuck or bool(may_retire)
+        is_spent = self._wear.worn_out or self._host.programs.any_killed
+        return is_spent or self._runner.is_stuck or bool(may_retire)
 
     def _has_examined_all(self) -> bool:
         if not self._runner.idle:

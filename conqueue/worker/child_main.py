@@ -1,22 +1,30 @@
 """The top of a child process: cuts it loose from its parent, then runs the loop."""
 
+import atexit
 import fcntl
+import multiprocessing.util
 import os
 import signal
 import sys
+import termios
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from logging.handlers import QueueListener
 from typing import NoReturn
 
-from conqueue.worker import logs, signals
+from conqueue.worker import libraries, signals
 from conqueue.worker.child import Child, Place
 from conqueue.worker.journal import STARTING, STATE, Journal
+from conqueue.worker.logs import defaults
+from conqueue.worker.logs.outputs import SetUp
+from conqueue.worker.logs.relay import Relay
 from conqueue.worker.plan import Plan
 
 _PR_SET_PDEATHSIG = 1
+_EXIT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Wiring:
     lifeline: int
     log_pipe: int
     crowd_file: int
-    log_levels: dict[str, int]
+    log_set_up: SetUp
     burst: bool
     suspects_of: list[str]
 
@@ -50,20 +58,23 @@ def die_with_supervisor(lifeline: int) -> None:
         threading.Thread(target=_kill_group_after_read, args=[lifeline], daemon=True).start()
 
 
-def run_child(plan: Plan, wiring: Wiring) -> NoReturn:
+def run_child(plan: Plan, wiring: Wiring, listeners: Sequence[QueueListener] = ()) -> NoReturn:
     journal = Journal(wiring.journal)
     status = 1
     try:
-        logs.print_promptly()
-        sender = logs.send_to_supervisor(wiring.log_pipe, wiring.log_levels)
-        place = Place(wiring.crowd_file, wiring.suspects_of, _watch_descriptors(wiring, sender))
+        atexit._clear()  # the script's exit hooks are the supervisor's
+        _leave_the_terminal()
+        defaults.print_promptly()
+        relay = Relay(wiring.log_pipe, wiring.log_set_up, listeners)
+        place = Place(wiring.crowd_file, wiring.suspects_of, _watch_descriptors(wiring))
         child = Child(plan, wiring.lease, journal, place, burst=wiring.burst)
-        _protect_from_own_forks(wiring, sender)
-        for number in signals.STOP:
+        _protect_from_own_forks(wiring)
+        for number in signals.stopping():
             signal.signal(number, lambda *_: child.stop())
         signal.signal(signals.INTERRUPT, lambda *_: child.interrupt())
         signals.let_through()
         child.run()
+        _prepare_to_exit(relay)
         status = 0
     except BaseException:
         if journal.words[STATE] == STARTING:
@@ -71,8 +82,8 @@ def run_child(plan: Plan, wiring: Wiring) -> NoReturn:
         else:
             traceback.print_exc()
     finally:
-        logs.flush_streams()
-        # Not sys.exit: the rest of the user's script, and its exit hooks, are the supervisor's.
+        defaults.flush_streams()
+        # Not sys.exit: the rest of the user's script is the supervisor's.
         os._exit(status)
 
 
@@ -82,7 +93,29 @@ def leave_last_words(journal: Journal) -> None:
     journal.write_line(traceback.format_exc().encode(errors="replace")[-16_000:])
 
 
-def _watch_descriptors(wiring: Wiring, sender: logs.Sender) -> Callable[[], bool]:
+def _leave_the_terminal() -> None:
+    """The system would freeze our process group when a program in it read or set the terminal."""
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:  # if there is one
+        fcntl.ioctl(terminal, termios.TIOCNOTTY)
+
+
+def _prepare_to_exit(relay: Relay) -> None:
+    """What Python does as it exits, for what this child has set up: logs and events must leave."""
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(_EXIT_SECONDS)
+    earlier = set(threading.enumerate())
+    atexit._run_exitfuncs()
+    relay.close()
+    libraries.flush_before_exit()
+    multiprocessing.util._run_finalizers()  # type: ignore[attr-defined]  # which flush its queues
+    for thread in set(threading.enumerate()) - earlier:
+        if not thread.daemon:
+            thread.join()  # OpenTelemetry's handler flushes on one
+
+
+def _watch_descriptors(wiring: Wiring) -> Callable[[], bool]:
     """Returns a check that no handler has closed them. The lifeline stands for the rest."""
     inode = os.fstat(wiring.lifeline).st_ino
 
@@ -90,7 +123,6 @@ def _watch_descriptors(wiring: Wiring, sender: logs.Sender) -> Callable[[], bool
         with suppress(OSError):
             if os.fstat(wiring.lifeline).st_ino == inode:
                 return True
-        sender.disconnect()
         if sys.platform == "linux":
             import ctypes
 
@@ -101,11 +133,11 @@ def _watch_descriptors(wiring: Wiring, sender: logs.Sender) -> Callable[[], bool
     return are_open
 
 
-def _protect_from_own_forks(wiring: Wiring, sender: logs.Sender) -> None:
-    """A process that a handler starts gets ordinary signals, and cannot write to our pipes."""
-    inherited = list(wiring.descriptors)
-    for descriptor in inherited:
+def _protect_from_own_forks(wiring: Wiring) -> None:
+    """A process that a handler starts gets ordinary signals, and of our pipes only the log's."""
+    for descriptor in wiring.descriptors:
         os.set_inheritable(descriptor, False)
+    inherited = [descriptor for descriptor in wiring.descriptors if descriptor != wiring.log_pipe]
     masks = threading.local()
 
     def before() -> None:
@@ -118,7 +150,6 @@ def _protect_from_own_forks(wiring: Wiring, sender: logs.Sender) -> None:
     def reset() -> None:
         if inherited:
             signals.restore_defaults()
-            sender.disconnect()
         while inherited:
             with suppress(OSError):  # a handler has closed it
                 os.close(inherited.pop())

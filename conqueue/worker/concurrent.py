@@ -5,14 +5,19 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection
+from contextvars import copy_context
 
-from conqueue.lib.exceptions import TaskCancelled
+from conqueue.lib.exceptions import TaskCancelled, TaskInterrupted
 from conqueue.lib.outcomes import Outcome, Report
+from conqueue.lib.running import running
 from conqueue.store.claiming import Batch
+from conqueue.worker import libraries
 from conqueue.worker.attempt import Attempt
-from conqueue.worker.current import log, store_field
+from conqueue.worker.current import store_field
 from conqueue.worker.failure_hooks import FailureHooks
-from conqueue.worker.journal import RUNNING, TIMEOUT_AT, Journal
+from conqueue.worker.host import Host
+from conqueue.worker.journal import GRACE_IS_OVER, RUNNING, TIMEOUT_AT, Journal
+from conqueue.worker.logs.defaults import log
 from conqueue.worker.monitor import KILL_AFTER_NS, LONG_TASK_NS
 from conqueue.worker.plan import Plan
 from conqueue.worker.pools.base import Pool, Run
@@ -29,14 +34,15 @@ class ConcurrentRunner:
     serial = is_quick = False
 
     def __init__(
-        self, plan: Plan, journal: Journal, wear: Wear, bell: Bell, *, replaceable: bool
+        self, plan: Plan, host: Host, journal: Journal, wear: Wear, bell: Bell, *, replaceable: bool
     ) -> None:
         self._plan = plan
+        self._host = host
         self._journal = journal
         self._wear = wear
         self._bell = bell
         self._replaceable = replaceable
-        self._pools = Pools(plan, self._finish, bell.ring, replaceable=replaceable)
+        self.loop = self._pools = Pools(plan, self._finish, bell.ring, replaceable=replaceable)
         self._failure_hooks = FailureHooks(self._record, bell.ring)
         self._runs: set[Run] = set()
         self._suspects: dict[Run, int] = {}
@@ -47,7 +53,6 @@ class ConcurrentRunner:
         self._lock = threading.Lock()
         self._journalled: Report | None = None
         self._group = MAX_BATCH
-        self._stopped = False
         self._look_at = math.inf
         self.note_delivered()
 
@@ -80,9 +85,9 @@ class ConcurrentRunner:
         by_pool: dict[Pool, list[Run]] = defaultdict(list)
         self._journal.words[RUNNING] = len(self._runs) + len(batch.entries)
         for index in range(len(batch.entries)):
-            attempt = Attempt(self._plan, batch, index)
-            refusal = Outcome(attempt.entry, "hand_back") if self._stopped else attempt.prepare()
-            self._runs.add(run := Run(attempt, heading, now))
+            attempt, context = Attempt(self._plan, self._host, batch, index), copy_context()
+            refusal = context.run(self._prepare, attempt)
+            self._runs.add(run := Run(attempt, heading, context, now))
             if attempt.details.company:
                 self._suspects[run] = attempt.details.company
             if refusal:
@@ -121,7 +126,8 @@ class ConcurrentRunner:
             self._group = (
                 MAX_BATCH if self.is_quick else group_size(self._plan.settings.concurrency)
             )
-        if time.monotonic() >= self._look_at or (finished and self._hung):
+        is_due = time.monotonic() >= self._look_at or self._journal.words[GRACE_IS_OVER]
+        if is_due or (finished and self._hung):
             self._keep_time()
         return list(reports.values())
 
@@ -148,7 +154,7 @@ class ConcurrentRunner:
             return False
         # The supervisor settles these once the process is dead, and hands back the others.
         for run in self._hung:
-            outcome = run.attempt.failed(run.stop_reason or TaskCancelled())
+            outcome = run.context.copy().run(run.attempt.failed, run.stop_reason or TaskCancelled())
             self._record(
                 run, outcome._replace(verb="condemn") if outcome.verb == "fail" else outcome
             )
@@ -156,10 +162,7 @@ class ConcurrentRunner:
         return True
 
     def stop(self) -> None:
-        self._stopped = True
-
-    def abandon(self) -> None:
-        """Nothing to do: the child's loop is free to end while tasks run."""
+        """Nothing to do: a task starts only through `start`."""
 
     def interrupt(self) -> None:
         self._look_at = 0
@@ -168,6 +171,7 @@ class ConcurrentRunner:
         reason = blocker and self._reason_to_stop(blocker, time.monotonic())
         if blocker and reason and not blocker.stop_reason:
             blocker.note_stop(reason)
+            blocker.attempt.terminate_programs()
             raise reason
         if not reason:
             self._reassure_supervisor(time.monotonic() + _LOOK_SECONDS)
@@ -175,9 +179,17 @@ class ConcurrentRunner:
     def close(self) -> None:
         self._pools.close()
         self._failure_hooks.close()
+        if self._hung and self._replaceable:
+            libraries.cancel_other_threads_queries()
+
+    def _prepare(self, attempt: Attempt) -> Outcome | None:
+        running.set(lambda: attempt.task)
+        return Outcome(attempt.entry, "hand_back") if self._host.stopping else attempt.prepare()
 
     def _finish(self, run: Run, value: object, error: BaseException | None) -> None:
         """Called by a pool, on its own thread."""
+        if run.done:
+            return None  # it was given up on
         attempt = run.attempt
         outcome = attempt.succeeded(value) if error is None else attempt.failed(error)
         if line := attempt.as_line(outcome, run.heading.result_ttl_ms):
@@ -217,11 +229,11 @@ class ConcurrentRunner:
         now, self._look_at = time.monotonic(), math.inf
         self._journal.words[TIMEOUT_AT] = 0
         self._pools.catch_up()
-        running = [run for run in self._runs if not run.done and not run.in_hooks]
-        for run in running:
+        unfinished = [run for run in self._runs if not run.done and not run.in_hooks]
+        for run in unfinished:
             self._check(run, now)
-        if self._replaceable:
-            self._hung = [run for run in running if run.is_stuck(now, KILL_AFTER_NS / 1e9)]
+        if self._replaceable or self._journal.words[GRACE_IS_OVER]:
+            self._hung = [run for run in unfinished if run.is_stuck(now, KILL_AFTER_NS / 1e9)]
             for run in self._hung:
                 self._mention_hang(run)
 
@@ -231,6 +243,8 @@ class ConcurrentRunner:
         if reason and run.pool.blocker() in (None, run):
             run.note_stop(reason)
             run.stoppable = run.pool.stop(run)
+            if run.stoppable:  # a thread would go on as if its program had failed
+                run.attempt.terminate_programs()
         if reason or run.stop_reason:
             return self._look_by(now + _LOOK_SECONDS)
         period = LONG_TASK_NS / 1e9
@@ -242,11 +256,13 @@ class ConcurrentRunner:
     def _reason_to_stop(self, run: Run, now: float) -> BaseException | None:
         if self._journal.is_cancelled(run.heading.claim, run.attempt.entry):
             return TaskCancelled()
-        return run.attempt.timeout_error() if now >= run.deadline else None
+        if now >= run.deadline:
+            return run.attempt.timeout_error()
+        return TaskInterrupted() if self._journal.words[GRACE_IS_OVER] else None
 
     def _mention_hang(self, run: Run) -> None:
-        if not run.hung:
-            run.hung = True
+        was_hung, run.hung = run.hung, True
+        if not was_hung and not self._journal.words[GRACE_IS_OVER]:
             log.warning("%s cannot be stopped, so its child will be replaced", run.attempt)
             store_field(self._plan, run.attempt.batch, run.attempt.id, "hindrance", _HINDRANCE)
 
@@ -266,5 +282,7 @@ class ConcurrentRunner:
 
     def _reassure_supervisor(self, moment: float) -> None:
         """If Python stops running, as when C code keeps the GIL, the supervisor kills us."""
-        watched = any(run.deadline < math.inf or run.stop_reason for run in tuple(self._runs))
+        watched = not self._journal.words[GRACE_IS_OVER] and any(
+            run.deadline < math.inf or run.stop_reason for run in tuple(self._runs)
+        )
         self._journal.words[TIMEOUT_AT] = int((moment + _LOOK_SECONDS) * 1e9) if watched else 0

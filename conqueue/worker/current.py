@@ -1,6 +1,5 @@
 """What a handler can learn, and say, about the task that it is running."""
 
-import logging
 import math
 import time
 from contextlib import suppress
@@ -9,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 from conqueue.lib import codec, layout, values
 from conqueue.lib.exceptions import ConqueueError, StoreError
 from conqueue.lib.options import encode_meta
+from conqueue.lib.policy import Policy
 from conqueue.lib.records import TaskInfo
 from conqueue.lib.running import running
 from conqueue.store import claiming
 from conqueue.store.claiming import Batch, Details
+from conqueue.worker.host import Host
+from conqueue.worker.logs.defaults import log
 from conqueue.worker.plan import Plan
 
 if TYPE_CHECKING:
     from conqueue.client.task import Task
-
-log = logging.getLogger("conqueue")
 
 
 def current_task() -> "CurrentTask":
@@ -31,7 +31,9 @@ def current_task() -> "CurrentTask":
 class CurrentTask:
     """`attempt` counts from 1. `type` is the function's or job's name, if the task has one."""
 
-    def __init__(self, plan: Plan, batch: Batch, task_id: str, details: Details) -> None:
+    def __init__(
+        self, plan: Plan, host: Host, batch: Batch, task_id: str, details: Details, policy: Policy
+    ) -> None:
         self.id = task_id
         self.queue = batch.queue
         self.attempt = details.attempt
@@ -40,7 +42,24 @@ class CurrentTask:
         self.type: str | None = None
         self.data: Any = None
         self._plan = plan
+        self._host = host
         self._batch = batch
+        self._policy = policy
+        self._failures = details.failures
+
+    @property
+    def is_last_attempt(self) -> bool:
+        """Whether an ordinary failure would now end the task."""
+        return self._failures >= self._policy.retries
+
+    @property
+    def stopping(self) -> bool:
+        """Whether the worker has been told to stop."""
+        return self._host.stopping
+
+    def will_retry(self, error: BaseException) -> bool:
+        """Whether the task is tried again if this attempt fails with that error."""
+        return self._policy.delay_after(error, self._failures) is not None
 
     def set_progress(self, done: float, total: float | None = None) -> None:
         for name, number in (("done", done), ("total", 0 if total is None else total)):

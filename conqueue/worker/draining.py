@@ -3,13 +3,14 @@
 import os
 from collections import Counter
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store import upkeep as store_upkeep
 from conqueue.store.link import Link, raise_first
 from conqueue.store.upkeep import Release, Upkeep
-from conqueue.worker import endings, hooks
+from conqueue.worker import hooks
+from conqueue.worker.host import Host
 from conqueue.worker.intake import Intake
 from conqueue.worker.journal import Journal
 from conqueue.worker.plan import Plan
@@ -58,10 +59,10 @@ def drain_queues(plan: Plan, max_added: int) -> int:
         if trouble:
             raise StoreError(trouble.message)
 
-    runner = SerialRunner(plan, Journal(), Wear(), batches=False)
+    runner = SerialRunner(plan, Host(), Journal(), Wear(), batches=False)
     intake = Intake(plan, lease, runner, complain)
     try:
-        with hooks.child_lifetime(plan):
+        with hooks.child_lifetime(plan, runner.loop):
             while (state := upkeep()).work_left or state.next_timer_ms is not None:
                 if not state.work_left:
                     upkeep(skip_ms=state.next_timer_ms or 0)
@@ -70,10 +71,7 @@ def drain_queues(plan: Plan, max_added: int) -> int:
                 while batch := intake.exchange(runner.room()):
                     runner.start(batch)
                     intake.report(report := runner.collect()[0])
-                    if layout.holds_endings(batch.queue):
-                        endings.raise_unless_run(report)
-                    else:
-                        guard.check(batch.entries[0], report)
+                    guard.check(batch.entries[0], report)
                 guard.check_progress(stuck=state.work_left and ran == guard.attempts)
     finally:
         intake.exchange(None)

@@ -6,22 +6,20 @@ from collections.abc import Callable
 from queue import SimpleQueue
 
 from conqueue.lib.outcomes import Outcome
-from conqueue.lib.running import running
 from conqueue.worker.attempt import HOOK_SECONDS
-from conqueue.worker.current import log
+from conqueue.worker.logs.defaults import log
 from conqueue.worker.pools.base import Run
 from conqueue.worker.pools.threads import Threads
 
 
 class _HookCall(Run):
     def __init__(self, run: Run, outcome: Outcome, hook: Callable[[], None]) -> None:
-        super().__init__(run.attempt, run.heading, time.monotonic())
+        super().__init__(run.attempt, run.heading, run.context.copy(), time.monotonic())
         self.run, self.outcome = run, outcome
         self.deadline = time.monotonic() + HOOK_SECONDS
         self._hook = hook
 
     def call_plainly(self) -> tuple[object, BaseException | None]:
-        running.set(self.task)
         self._hook()
         return None, None
 

@@ -15,15 +15,17 @@ import sys
 import types
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
+
+import msgspec
 
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.extras import needs_extra
 from conqueue.lib.names import STARTING_CHILD
 from conqueue.worker.child_main import Wiring, die_with_supervisor, leave_last_words, run_child
 from conqueue.worker.journal import Journal
+from conqueue.worker.logs import defaults
 from conqueue.worker.plan import Plan
 
 _PATCH = "from gevent import monkey; monkey.patch_all()"
@@ -52,7 +54,7 @@ class FreshStarter:
         }
 
     def __call__(self, wiring: Wiring, foreign: Sequence[int]) -> "subprocess.Popen[bytes]":
-        orders = json.dumps({"wiring": asdict(wiring), **self._script})
+        orders = json.dumps({"wiring": msgspec.to_builtins(wiring), **self._script})
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
         return subprocess.Popen(
             [sys.executable, *flags, "-c", f"import sys; sys.path[:] = {sys.path!r}; {self._boot}"],
@@ -65,7 +67,7 @@ class FreshStarter:
 
 def boot() -> NoReturn:
     orders = json.loads(os.environ[STARTING_CHILD])
-    wiring = Wiring(**orders["wiring"])
+    wiring = msgspec.convert(orders["wiring"], Wiring)
     die_with_supervisor(wiring.lifeline)
     sys.argv = orders["argv"]
     try:
@@ -83,7 +85,9 @@ def is_fresh_child() -> bool:
 
 
 def become_child(plan: Plan) -> NoReturn:
-    run_child(plan, Wiring(**json.loads(os.environ.pop(STARTING_CHILD))["wiring"]))
+    orders = json.loads(os.environ.pop(STARTING_CHILD))
+    with defaults.applied():
+        run_child(plan, msgspec.convert(orders["wiring"], Wiring))
 
 
 def _recipe(make_plan: Callable[[], Plan]) -> str | None:

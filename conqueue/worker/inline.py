@@ -1,21 +1,19 @@
 """A worker that runs handlers in the calling process, with a thread in the supervisor's place."""
 
 import io
-import logging
 import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from conqueue.lib.exceptions import WorkerError
-from conqueue.worker import logs, signals
+from conqueue.worker import signals
 from conqueue.worker.child import Child
-from conqueue.worker.current import log
 from conqueue.worker.journal import Journal
 from conqueue.worker.keeper import Keeper
 from conqueue.worker.lifetime import Lifetime
+from conqueue.worker.logs.collector import Collector
 from conqueue.worker.monitor import CHECK_SECONDS, Monitor
 from conqueue.worker.plan import Plan
 
@@ -23,7 +21,7 @@ from conqueue.worker.plan import Plan
 class InlineWorker:
     def __init__(self, plan: Plan, *, burst: bool) -> None:
         self._journal = Journal()
-        self._collector = logs.Collector()
+        self._collector = Collector()
         self._log = self._collector.log
         self._keeper = Keeper(plan, self._log, burst=burst)
         self._lifetime = Lifetime(plan, self._keeper, self._log, burst=burst)
@@ -36,9 +34,11 @@ class InlineWorker:
         self._error: Exception | None = None
 
     def run(self) -> None:
-        handlers = dict.fromkeys(signals.STOP, self._on_stop)
+        handlers = dict.fromkeys(signals.stopping(), self._on_stop)
         watcher = threading.Thread(target=self._watch, name="conqueue-monitor", daemon=True)
-        with _logging(), signals.handling(handlers | {signals.INTERRUPT: self._on_interrupt}):
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)
+        with signals.handling(handlers | {signals.INTERRUPT: self._on_interrupt}):
             self._lifetime.announce("handlers run in this process")
             watcher.start()
             try:
@@ -70,12 +70,12 @@ class InlineWorker:
             self._error = error
         self._child.stop()
         self._lifetime.announce_stop()
+        is_over = False
         while not self._done.wait(CHECK_SECONDS):
+            if not is_over and (is_over := bool(self._error) or self._lifetime.grace_is_over()):
+                self._monitor.end_grace()
+                self._child.bell.ring()  # off the main thread, no signal reaches it
             self._monitor.check()
-            if self._error or self._lifetime.grace_is_over():
-                self._child.abandon()
-                self._interrupt()
-                return
 
     def _lost_descriptors(self) -> WorkerError | None:
         with suppress(OSError):
@@ -96,15 +96,3 @@ class InlineWorker:
 
     def _on_interrupt(self, number: int) -> None:
         self._child.interrupt()
-
-
-@contextmanager
-def _logging() -> Iterator[None]:
-    handler = logging.NullHandler() if log.hasHandlers() else logs.stderr_handler()
-    log.addHandler(handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)

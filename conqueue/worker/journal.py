@@ -9,8 +9,8 @@ aligned store so that no read is torn, and then a log of lines:
     VERB <tab> ENTRY <tab> MS <tab> BODY            any other outcome
 
 A later outcome for an entry replaces an earlier one. After the log comes the child's trouble with
-Redis, if it has any. The supervisor writes only MAY_RETIRE and the last part: the claim and entry
-of each cancelled task.
+Redis, if it has any. The supervisor writes only MAY_RETIRE, GRACE_IS_OVER and the last part: the
+claim and entry of each cancelled task.
 """
 
 import mmap
@@ -42,6 +42,7 @@ CANCELLED_BYTES = 9
 RUNNING = 10  # how many tasks a concurrent child has
 MAY_RETIRE = 11  # whether the pool has room for its successor
 TROUBLES = 12  # rises with each change to the trouble
+GRACE_IS_OVER = 13  # whether the running tasks must be interrupted
 
 # A RETIRING child claims no more, and has tasks left to finish.
 STARTING, BUSY, IDLE, RETIRING, DONE = range(5)

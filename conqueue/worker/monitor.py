@@ -10,6 +10,7 @@ from conqueue.worker.journal import (
     CLOSES_AT,
     DONE,
     EPOCH,
+    GRACE_IS_OVER,
     IDLE,
     MAY_RETIRE,
     NOWHERE,
@@ -30,6 +31,7 @@ from conqueue.worker.keeper import Keeper
 
 CHECK_SECONDS = 0.025
 KILL_AFTER_NS = 2_000_000_000
+_FIRST_RESIGNAL_NS = 250_000_000
 _OVERRUN_MARGIN_NS = 10_000_000
 LONG_TASK_NS = 300_000_000_000
 _TIMEOUT_KILL = describe_error("TaskTimeout", "It ran past its timeout, and was killed.")
@@ -50,6 +52,8 @@ class Monitor:
         self._mentioned = (0, 0)
         self._cancelled: set[tuple[int, bytes]] = set()
         self._must_stop: tuple[int, int, int] | None = None  # epoch, position and since when
+        self._signalled_for: object = None
+        self._signal_at = self._signal_gap = 0
 
     @property
     def started(self) -> bool:
@@ -72,6 +76,10 @@ class Monitor:
     def let_retire(self, allowed: bool) -> None:
         self._words[MAY_RETIRE] = allowed
 
+    def end_grace(self) -> None:
+        """From the next check on, its running tasks are interrupted."""
+        self._words[GRACE_IS_OVER] = True
+
     def check(self) -> None:
         now = time.monotonic_ns()  # before any word is read: see SerialRunner
         epoch = self._words[EPOCH]
@@ -81,9 +89,7 @@ class Monitor:
             self._mention_long_task(epoch, (now - self._words[STARTED_AT]) // LONG_TASK_NS)
         self._note_cancels(now)
         self._pass_on_trouble()
-        # At every check, since a signal does nothing if it comes just before the handler starts.
-        if self._cancelled or 0 < self._words[TIMEOUT_AT] <= now:
-            self._interrupt()
+        self._signal_if_due(now)
 
     def ignores_interrupt(self) -> bool:
         if self._must_stop and self._must_stop[:2] == self._place():
@@ -107,6 +113,10 @@ class Monitor:
         self._keeper.troubles.note(self.lease, None)
         if crashed and self.started:
             self._log.error("A child %s%s", ending(exit_code), _while_running(running))
+        elif exit_code == -signal.SIGALRM and self.started:
+            self._log.warning(
+                "A child's exit hooks and log handlers took too long, and were cut short"
+            )
         elif self.ignores_interrupt():
             self._log.error(
                 "Killed a child that ignored a timeout or cancel%s", _while_running(running)
@@ -123,6 +133,26 @@ class Monitor:
                 entry, "condemn" if delay_ms < 0 else "retry", max(0, delay_ms), _TIMEOUT_KILL
             )
         return Outcome(entry, "crash", 0, death) if crashed else Outcome(entry, "interrupt")
+
+    def _signal_if_due(self, now: int) -> None:
+        """More than once, since a signal does nothing if it comes just before the handler starts.
+
+        But ever more rarely. C code such as psycopg's starts its wait again after each signal, and
+        lets Python see one only when a wait has run out.
+        """
+        timeout_at = self._words[TIMEOUT_AT]
+        reasons = (
+            self._cancelled,
+            timeout_at if timeout_at <= now else 0,
+            self._words[GRACE_IS_OVER],
+        )
+        if not any(reasons):
+            return
+        if (news := (reasons, self._place())) != self._signalled_for:
+            self._signalled_for, self._signal_at, self._signal_gap = news, now, _FIRST_RESIGNAL_NS
+        if now >= self._signal_at:
+            self._signal_at, self._signal_gap = now + self._signal_gap, 2 * self._signal_gap
+            self._interrupt()
 
     def _pass_on_trouble(self) -> None:
         if (count := self._words[TROUBLES]) != self._troubles_seen:

@@ -3,17 +3,21 @@
 import os
 import select
 import signal
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from logging.handlers import QueueListener
 from multiprocessing import context, popen_fork
 from typing import Protocol
 
-from conqueue.worker import logs, signals
+from conqueue.worker import libraries, signals
 from conqueue.worker.child_main import Wiring, die_with_supervisor, run_child
 from conqueue.worker.journal import Journal, new_shared_file
 from conqueue.worker.keeper import Keeper
+from conqueue.worker.logs.collector import Collector
+from conqueue.worker.logs.outputs import listener_on
 from conqueue.worker.monitor import Monitor, ending
 from conqueue.worker.plan import Plan
 
@@ -42,9 +46,10 @@ class _ForkedProcess(context.ForkProcess):
 
 class Forked:
     def __init__(self, plan: Plan, wiring: Wiring, foreign: Sequence[int]) -> None:
+        listeners = list(filter(None, map(listener_on, threading.enumerate())))
         # Not daemonic, so that handlers may start processes.
         self._process = _ForkedProcess(
-            target=self._run, args=(plan, wiring, foreign), name="conqueue-child"
+            target=self._run, args=(plan, wiring, foreign, listeners), name="conqueue-child"
         )
         self._process.start()
         self.pid = self._process.pid or 0
@@ -55,13 +60,16 @@ class Forked:
         return self._process.exitcode
 
     @staticmethod
-    def _run(plan: Plan, wiring: Wiring, foreign: Sequence[int]) -> None:
+    def _run(
+        plan: Plan, wiring: Wiring, foreign: Sequence[int], listeners: Sequence[QueueListener]
+    ) -> None:
         os.setpgid(0, 0)
         signals.restore_defaults()
         for descriptor in foreign:
             os.close(descriptor)
         die_with_supervisor(wiring.lifeline)
-        run_child(plan, wiring)
+        libraries.reseed_after_a_fork()
+        run_child(plan, wiring, listeners)
 
 
 class ChildProcess:
@@ -69,7 +77,7 @@ class ChildProcess:
         self,
         start: Starter,
         keeper: Keeper,
-        collector: logs.Collector,
+        collector: Collector,
         siblings: Sequence["ChildProcess"],
         *,
         crowd_file: int,
@@ -87,7 +95,8 @@ class ChildProcess:
         interrupt = partial(self.send, signals.INTERRUPT)
         self.monitor = Monitor(self._journal, keeper, collector.log, interrupt)
         own = (journal_file, lifeline, log_pipe)
-        wiring = Wiring(self.monitor.lease, *own, crowd_file, logs.levels(), burst, [*suspects_of])
+        log_set_up = collector.outputs.describe()
+        wiring = Wiring(self.monitor.lease, *own, crowd_file, log_set_up, burst, [*suspects_of])
         foreign = [log_output, *(child._lifeline for child in (self, *siblings))]
         try:
             with signals.held_back():

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Protocol
 
+from conqueue.lib.loops import Loop
 from conqueue.lib.outcomes import Report
 from conqueue.store.claiming import Batch
 from conqueue.worker.sizing import Room
@@ -11,6 +12,10 @@ from conqueue.worker.sizing import Room
 class Runner(Protocol):
     serial: bool
     is_quick: bool  # whether a large claim of its own is likely to end within milliseconds
+
+    @property
+    def loop(self) -> Loop:
+        """Where its async handlers run, and so the async hooks."""
 
     @property
     def idle(self) -> bool:
@@ -50,10 +55,7 @@ class Runner(Protocol):
     def stop(self) -> None:
         """Start nothing more. Safe in a signal handler."""
 
-    def abandon(self) -> None:
-        """Let go of running tasks at the next interrupt."""
-
     def interrupt(self) -> None:
-        """Called in a signal handler, while a task is overdue or cancelled. It may raise in it."""
+        """Called in a signal handler, while a task must stop. It may raise in the task."""
 
     def close(self) -> None: ...

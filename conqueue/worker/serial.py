@@ -2,25 +2,28 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from contextvars import copy_context
 from functools import cache, partial
+from types import MethodType
 from typing import Any
 
 from msgspec import DecodeError
 
-from conqueue.lib import codec, layout
-from conqueue.lib.exceptions import TaskCancelled, TaskTimeout
+from conqueue.lib import codec, layout, loops
+from conqueue.lib.exceptions import TaskCancelled, TaskInterrupted, TaskTimeout
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.payloads import decode_call
 from conqueue.lib.running import running
 from conqueue.store.claiming import Batch
 from conqueue.worker import current, forks, sizing
-from conqueue.worker.attempt import HOOK_SECONDS, Attempt, HandBack
-from conqueue.worker.awaiting import Awaiter
+from conqueue.worker.attempt import HOOK_SECONDS, Attempt
+from conqueue.worker.host import Host
 from conqueue.worker.journal import (
     CLOSES_AT,
     END,
+    GRACE_IS_OVER,
     NOWHERE,
     POSITION,
     RETRY_MS,
@@ -37,22 +40,22 @@ class SerialRunner:
     serial = is_quick = True
     has_hung_threads = is_stuck = False  # the supervisor sees to that
 
-    def __init__(self, plan: Plan, journal: Journal, wear: Wear, *, batches: bool) -> None:
+    def __init__(
+        self, plan: Plan, host: Host, journal: Journal, wear: Wear, *, batches: bool
+    ) -> None:
+        self.loop = loops.OwnLoop()
         self._plan = plan
+        self._host = host
         self._journal = journal
         self._wear = wear
         self._batches = batches
         self._sizes = sizing.BatchSizes()
         self._shortcuts = cache(partial(find_shortcuts, plan, allowed=not wear.watches_memory))
-        self._awaiter = Awaiter()
-        self._batch: Batch
-        self._attempt: Attempt | None = None
+        self._attempts: _Attempts
         self._claim = 0
         self._reports: list[Report] = []
         self._in_handler = False
         self._in_hooks = False
-        self._stopped = False
-        self._abandoned = False
 
     @property
     def idle(self) -> bool:
@@ -69,16 +72,15 @@ class SerialRunner:
         shortcuts = self._shortcuts(batch.queue)
         report = Report(batch.shard, batch.claim, shortcuts.result_ttl_ms)
         words = self._journal.words
-        self._batch, self._claim = batch, batch.claim
+        self._attempts, self._claim = _Attempts(self._plan, self._host, batch), batch.claim
         self._journal.begin(report, batch.queue, batch.joined_entries, sizing.CLOSE_AFTER_NS)
-        token = running.set(self._current_task)
-        ran = 0 if self._stopped else self._run_until_closed(batch, shortcuts, report)
-        running.reset(token)
+        ran = 0
+        if not self._host.stopping:
+            ran = copy_context().run(self._run_until_closed, batch, shortcuts, report)
         for entry in batch.entries[ran:]:
             self._record(report, Outcome(entry, "hand_back"))
         words[POSITION] = NOWHERE
-        self._attempt = None
-        del self._batch  # its payloads may be large
+        del self._attempts  # their payloads may be large
 
         self._wear.count(ran)
         if self._batches:
@@ -104,12 +106,7 @@ class SerialRunner:
 
     def stop(self) -> None:
         """Start nothing more. Safe in a signal handler."""
-        self._stopped = True
         self._close_batch()
-
-    def abandon(self) -> None:
-        """Have the next interrupt hand back the running task."""
-        self._abandoned = True
 
     def interrupt(self) -> None:
         """Called in a signal handler: raises in the running handler if it must end."""
@@ -117,16 +114,20 @@ class SerialRunner:
             self._close_batch()  # Redis ends a cancelled task when it is handed back
         if self._in_handler and (reason := self._reason_to_interrupt()):
             self._in_handler = False  # only once, so that the handler can clean up
+            attempt = self._attempts.prepared_at(self._journal.words[POSITION])
+            attempt.note_stop(reason)
+            attempt.terminate_programs()
             raise reason
 
     def close(self) -> None:
-        self._awaiter.close()
+        self.loop.close()
 
     def _run_until_closed(self, batch: Batch, shortcuts: Shortcuts, report: Report) -> int:
         """Returns how many tasks ran.
 
         This is the hot loop, so it trades tidiness for speed: a plain task that simply returns
-        is handled in line, and everything else goes through an Attempt.
+        is handled in line, and everything else goes through an Attempt. Either way it runs in
+        a copy of this context, which names it to `current_task()`.
         """
         _, handler, functions = shortcuts
         details, entries = batch.details, batch.entries
@@ -134,7 +135,8 @@ class SerialRunner:
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
         clock, decode, keep = time.monotonic_ns, codec.decode, report.results.append
         data_kind, call_kind, kind_at = layout.DATA, layout.CALL, layout.KIND_AT
-        depth = forks.depth
+        depth, attempts = forks.depth, self._attempts
+        name_task, task_at = running.set, attempts.task_at
 
         for index, record in enumerate(batch.records):
             # In this order: a supervisor that sees the batch closed, and then this position,
@@ -142,6 +144,8 @@ class SerialRunner:
             words[POSITION] = index
             if clock() > words[CLOSES_AT] and index:
                 return index
+            name_task(MethodType(task_at, index))  # as partial would, in half the time
+            run = copy_context().run
             function = call = None
             if index not in details:
                 if (kind := record[kind_at]) == data_kind:
@@ -153,7 +157,7 @@ class SerialRunner:
                     except DecodeError:
                         pass  # the attempt will say why
             if function is None:
-                self._run_attempt(Attempt(self._plan, batch, index), report)
+                run(self._run_attempt, attempts.at(index), report)
                 if self._wear.is_too_large():
                     return index + 1
                 continue
@@ -162,22 +166,20 @@ class SerialRunner:
                 try:
                     self._in_handler = True
                     if call is None:
-                        value = function(decode(record[offset:]))
+                        value = run(function, decode(record[offset:]))
                     else:
-                        value = function(*call.args, **call.params)
+                        value = run(function, *call.args, **call.params)
                 finally:
                     self._in_handler = False
             except BaseException as error:
                 if forks.depth != depth:
                     forks.end_copy(error)
-                attempt = self._attempt_at_position()
-                # Arguments that do not fit raised this, before the function's body ran.
-                self._end(attempt, attempt.prepare() or attempt.failed(error), report)
+                run(self._fail, attempts.at(index), error, report)
                 continue
             if forks.depth != depth:
                 forks.end_copy(None)
             if (result := b"null" if value is None else _small_result(value)) is None:
-                self._conclude(self._prepared_attempt(), partial(_same, value), report)
+                run(self._resume, attempts.prepared_at(index), value, report)
                 continue
             line = b"%b%.13b%b\n" % (entries[index], record, result)
             keep(line)
@@ -186,30 +188,28 @@ class SerialRunner:
         return len(entries)
 
     def _run_attempt(self, attempt: Attempt, report: Report) -> None:
-        self._attempt = attempt
         if refusal := attempt.prepare():
             return self._end(attempt, refusal, report)
         if (timeout := attempt.policy.timeout) is not None:
             delay_ms = attempt.retry_delay_ms(TaskTimeout())
             self._journal.words[RETRY_MS] = -1 if delay_ms is None else delay_ms
             self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + int(timeout * 1e9)
-        return self._conclude(attempt, attempt.call, report, attempt.hooks)
+        return self._conclude(attempt, report)
 
-    def _conclude(
-        self,
-        attempt: Attempt,
-        call: Callable[[], object],
-        report: Report,
-        within: Callable[[], AbstractContextManager[object]] = forks.CopiesEnd,
-    ) -> None:
-        value = None  # if a hook swallows an exception
+    def _fail(self, attempt: Attempt, error: BaseException, report: Report) -> None:
+        # Arguments that do not fit raise too, before the function's body runs.
+        self._end(attempt, attempt.prepare() or attempt.failed(error), report)
+
+    def _resume(self, attempt: Attempt, value: object, report: Report) -> None:
+        """The hot loop has called it, and got a coroutine or a value that is no small JSON."""
+        attempt.call = lambda: value
+        self._conclude(attempt, report)
+
+    def _conclude(self, attempt: Attempt, report: Report) -> None:
         try:
             try:
                 self._in_handler = True
-                with within():
-                    returned = call()
-                    is_async = isinstance(returned, Awaitable)
-                    value = self._awaiter.finish(returned) if is_async else returned  # type: ignore[arg-type]
+                value = attempt.run()
             finally:
                 self._in_handler = False
                 self._journal.words[TIMEOUT_AT] = 0
@@ -236,31 +236,16 @@ class SerialRunner:
             self._journal.words[TIMEOUT_AT], self._in_hooks = 0, False
         self._record(report, outcome)
 
-    def _current_task(self) -> current.CurrentTask:
-        return self._prepared_attempt().task
-
-    def _prepared_attempt(self) -> Attempt:
-        attempt = self._attempt_at_position()
-        if attempt.definition is None:
-            attempt.prepare()
-        return attempt
-
-    def _attempt_at_position(self) -> Attempt:
-        index = self._journal.words[POSITION]
-        if self._attempt is None or self._attempt.entry != self._batch.entries[index]:
-            self._attempt = Attempt(self._plan, self._batch, index)
-        return self._attempt
-
     def _reason_to_interrupt(self) -> BaseException | None:
         is_overdue = 0 < self._journal.words[TIMEOUT_AT] <= time.monotonic_ns()
         if self._in_hooks:
             return TaskTimeout(f"The hook ran for over {HOOK_SECONDS} s.") if is_overdue else None
-        attempt = self._attempt_at_position()
+        attempt = self._attempts.at(self._journal.words[POSITION])
         if self._journal.is_cancelled(self._claim, attempt.entry):
             return TaskCancelled()
         if is_overdue:
             return attempt.timeout_error()
-        return HandBack() if self._abandoned else None
+        return TaskInterrupted() if self._journal.words[GRACE_IS_OVER] else None
 
     def _record(self, report: Report, outcome: Outcome) -> None:
         report.outcomes.append(outcome)
@@ -277,8 +262,26 @@ class SerialRunner:
         words[CLOSES_AT] = min(words[CLOSES_AT], time.monotonic_ns())
 
 
-def _same(value: object) -> object:
-    return value
+class _Attempts:
+    """Those of one batch, each made when it is first needed.
+
+    A coroutine or a thread that a task has left behind may ask for its own long afterwards.
+    """
+
+    def __init__(self, plan: Plan, host: Host, batch: Batch) -> None:
+        self._make: Callable[[int], Attempt] = partial(Attempt, plan, host, batch)
+        self._made: dict[int, Attempt] = {}
+
+    def at(self, index: int) -> Attempt:
+        return self._made.get(index) or self._made.setdefault(index, self._make(index))
+
+    def prepared_at(self, index: int) -> Attempt:
+        if not (attempt := self.at(index)).is_prepared:
+            attempt.prepare()
+        return attempt
+
+    def task_at(self, index: int) -> current.CurrentTask:
+        return self.prepared_at(index).task
 
 
 def _small_result(value: Any) -> bytes | None:

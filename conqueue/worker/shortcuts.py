@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from conqueue.lib.registry import Definition
-from conqueue.worker.current import log
+from conqueue.worker.logs.defaults import log
 from conqueue.worker.plan import Plan
 
 

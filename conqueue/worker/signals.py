@@ -6,9 +6,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-STOP = (signal.SIGTERM, signal.SIGINT)
 INTERRUPT = signal.SIGUSR2
-OURS = (*STOP, INTERRUPT, signal.SIGCHLD)
+OURS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, INTERRUPT, signal.SIGCHLD)
 
 
 class Bell:
@@ -35,6 +34,12 @@ class Bell:
         with suppress(OSError):  # a handler has closed them
             os.close(self.descriptor)
             os.close(self.clapper)
+
+
+def stopping() -> tuple[signal.Signals, ...]:
+    """HUP is one of them, unless the script handles it or nohup has it ignored."""
+    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
+    return signal.SIGTERM, signal.SIGINT, *hangup
 
 
 @contextmanager
@@ -71,5 +76,6 @@ def let_through() -> None:
 def restore_defaults() -> None:
     signal.set_wakeup_fd(-1)
     for number in OURS:
-        signal.signal(number, signal.SIG_DFL)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)

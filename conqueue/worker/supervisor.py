@@ -15,16 +15,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from conqueue.lib.exceptions import WorkerError
-from conqueue.worker import logs, signals
+from conqueue.worker import libraries, signals
 from conqueue.worker.journal import new_shared_file
 from conqueue.worker.keeper import Keeper
 from conqueue.worker.lifetime import Lifetime
-from conqueue.worker.monitor import CHECK_SECONDS
+from conqueue.worker.logs import defaults
+from conqueue.worker.logs.collector import Collector
+from conqueue.worker.monitor import CHECK_SECONDS, KILL_AFTER_NS
 from conqueue.worker.plan import Plan
 from conqueue.worker.process import ChildProcess, Starter
 from conqueue.worker.roster import MAX_NAMED_QUEUES
 
 _MAX_FAILED_STARTS = 3
+_CLEAN_UP_MARGIN_NS = 200_000_000  # for the signal to arrive, and the outcome to be written
 _LEAST_EXAMINERS = 4  # or as many as the pool has children
 
 
@@ -40,14 +43,14 @@ class Supervisor:
         self._bell = signals.Bell()
         self._crowd_file = new_shared_file()
         self._queues = frozenset(plan.queues)
-        logs.flush_streams()  # or each child would inherit what the script has printed
-        self._collector = logs.Collector()
+        defaults.flush_streams()  # or each child would inherit what the script has printed
+        self._collector = Collector()
         self._log = self._collector.log
         self._keeper = Keeper(plan, self._log, burst=burst)
         self._lifetime = Lifetime(plan, self._keeper, self._log, burst=burst)
 
     def run(self) -> None:
-        handlers = dict.fromkeys(signals.STOP, self._note) | {signal.SIGCHLD: self._note}
+        handlers = dict.fromkeys([*signals.stopping(), signal.SIGCHLD], self._note)
         concurrency = self._plan.settings.concurrency
         with signals.handling(handlers):
             try:
@@ -55,6 +58,7 @@ class Supervisor:
                     f"{self._size} {'child' if self._size == 1 else 'children'}"
                     + (f", {concurrency} tasks at once in each" if concurrency > 1 else "")
                 )
+                self._mention_threads()
                 gc.freeze()  # a collection in a child would copy every page that it shares with us
                 self._serve()
                 self._drain()
@@ -79,7 +83,15 @@ class Supervisor:
         # Leaving with outcomes that Redis lacks would make their tasks run again.
         while self._children or self._keeper.has_unsent_outcomes:
             if self._lifetime.grace_is_over() or self._keeper.fatal_error:
-                break
+                return self._interrupt_tasks()
+            self._watch_children()
+        return None
+
+    def _interrupt_tasks(self) -> None:
+        for child in self._children:
+            child.monitor.end_grace()
+        kill_at = time.monotonic_ns() + KILL_AFTER_NS + _CLEAN_UP_MARGIN_NS
+        while self._children and time.monotonic_ns() < kill_at:
             self._watch_children()
 
     def _close(self) -> None:
@@ -94,8 +106,17 @@ class Supervisor:
         self._bell.close()
         os.close(self._crowd_file)
 
+    def _mention_threads(self) -> None:
+        is_forking = self._plan.settings.start_method == "fork"
+        if is_forking and (names := libraries.threads_lost_in_a_fork()):
+            self._log.warning(
+                "Children are forked, and so lack these threads: %s. A task that needs one will "
+                'hang. Start them in a child_start hook, or set START_METHOD = "fresh".',
+                ", ".join(names),
+            )
+
     def _note(self, number: int) -> None:
-        if number in signals.STOP:
+        if number != signal.SIGCHLD:
             self._lifetime.note_signal(number)
         self._bell.ring()
 

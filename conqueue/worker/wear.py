@@ -3,7 +3,7 @@
 import resource
 import sys
 
-from conqueue.worker.current import log
+from conqueue.worker.logs.defaults import log
 from conqueue.worker.sizing import Room
 
 _RSS_UNITS_PER_MB = 1024 * 1024 if sys.platform == "darwin" else 1024

@@ -2,14 +2,12 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
+from contextvars import Context
 from typing import Protocol
 
 from conqueue.lib.outcomes import Report
-from conqueue.lib.running import running
-from conqueue.worker import current
 from conqueue.worker.attempt import Attempt
-from conqueue.worker.awaiting import Awaiter
 
 BEAT_SECONDS = 0.05
 _STALL_SECONDS = 0.25
@@ -21,17 +19,21 @@ class Run:
     pool: "Pool"
     done = False
     stoppable = True
-    stop_reason: BaseException | None = None
     mentions = 0
     hung = False
     in_hooks = False  # its handler has ended, and its task_failed hooks have not
 
-    def __init__(self, attempt: Attempt, heading: Report, now: float) -> None:
+    def __init__(self, attempt: Attempt, heading: Report, context: Context, now: float) -> None:
         self.attempt = attempt
+        self.context = context
         self.heading = heading
         self._started_at = self._stopped_at = now
         self._credit = attempt.policy.timeout or 0
         self.deadline = now + (attempt.policy.timeout or math.inf)
+
+    @property
+    def stop_reason(self) -> BaseException | None:
+        return self.attempt.stop_reason
 
     def seconds(self) -> float:
         return time.monotonic() - self._started_at
@@ -42,7 +44,8 @@ class Run:
         return self._started_at + mention_seconds * (self.mentions + 1)
 
     def note_stop(self, reason: BaseException) -> None:
-        self.stop_reason, self._stopped_at = reason, time.monotonic()
+        self.attempt.note_stop(reason)
+        self._stopped_at = time.monotonic()
 
     def is_stuck(self, now: float, patience: float) -> bool:
         return bool(self.stop_reason) and (not self.stoppable or now > self._stopped_at + patience)
@@ -55,24 +58,17 @@ class Run:
 
     def call_plainly(self) -> tuple[object, BaseException | None]:
         """Run a handler that blocks. Returns its value or its exception."""
-        running.set(self.task)
         try:
-            with self.attempt.hooks():
-                value = self.attempt.call()
-                return (Awaiter.once(value) if isinstance(value, Awaitable) else value), None
-            return None, None  # a hook swallowed the exception
+            return self.attempt.run(), None
         except BaseException as error:
             return None, error
-
-    def task(self) -> current.CurrentTask:
-        return self.attempt.task
 
 
 Finish = Callable[[Run, object, BaseException | None], None]
 
 
 class Pool(Protocol):
-    """Calls `finish` for each run, and then rings the bell."""
+    """Calls each run and then `finish`, both in the run's context, and then rings the bell."""
 
     def start(self, runs: list[Run]) -> None: ...
 

@@ -1,17 +1,18 @@
 """A child's pools: one for plain handlers and, if there are any, one for coroutines."""
 
-import inspect
-from collections.abc import Callable
-from functools import cached_property
+import threading
+from collections.abc import Awaitable, Callable
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from conqueue.lib.job import Job
 from conqueue.lib.registry import Definition
+from conqueue.worker.attempt import is_async
 from conqueue.worker.plan import Plan
 from conqueue.worker.pools.base import Finish, Pool, Run
 from conqueue.worker.pools.threads import Threads
 
 if TYPE_CHECKING:
+    from conqueue.worker.pools.coroutines import Coroutines
     from conqueue.worker.pools.greenlets import Greenlets
 
 
@@ -21,6 +22,8 @@ class Pools:
     ) -> None:
         self._callbacks = finish, ring
         self._greenlets: Greenlets | None = None
+        self._coroutines: Coroutines | None = None
+        self._starting = threading.Lock()
         # The calling process has imported the user's code already, too early for gevent.
         if plan.settings.pool == "gevent" and replaceable:
             from conqueue.worker.pools import greenlets
@@ -33,14 +36,18 @@ class Pools:
 
     def choose(self, definition: Definition) -> Pool:
         if id(definition) not in self._by_definition:
-            awaits = _is_async(definition.function)
-            self._by_definition[id(definition)] = self._coroutines if awaits else self._plain
+            pool = self._start_coroutines() if is_async(definition) else self._plain
+            self._by_definition[id(definition)] = pool
         return self._by_definition[id(definition)]
+
+    def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:
+        """As a Loop does, for hooks and plain handlers on any thread."""
+        return self._start_coroutines().loop.finish(awaitable, context)
 
     def check(self) -> None:
         """Raises if the event loop has stopped, since its tasks would never end."""
-        if error := getattr(vars(self).get("_coroutines"), "error", None):
-            raise error
+        if self._coroutines and self._coroutines.error:
+            raise self._coroutines.error
 
     def catch_up(self) -> None:
         if self._greenlets:
@@ -50,18 +57,13 @@ class Pools:
         return self._greenlets.holder_of_this_thread() if self._greenlets else None
 
     def close(self) -> None:
-        for pool in {self._plain, *self._by_definition.values()}:
-            pool.close()
+        self._plain.close()
+        if self._coroutines:
+            self._coroutines.close()
 
-    @cached_property
-    def _coroutines(self) -> Pool:
+    def _start_coroutines(self) -> "Coroutines":
         from conqueue.worker.pools.coroutines import Coroutines
 
-        return Coroutines(*self._callbacks)
-
-
-def _is_async(function: Any) -> bool:
-    if isinstance(function, type):
-        return issubclass(function, Job) and inspect.iscoroutinefunction(function.run)
-    # A plain wrapper may hand on a coroutine, or may run it itself; a thread suits both.
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
+        with self._starting:
+            self._coroutines = self._coroutines or Coroutines(*self._callbacks)
+            return self._coroutines

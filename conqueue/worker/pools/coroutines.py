@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from conqueue.lib.running import running
+from conqueue.lib.loops import SharedLoop
 from conqueue.worker.pools.base import BEAT_SECONDS, Finish, Pulse, Run
 
 _run: ContextVar[Run | None] = ContextVar("conqueue.run", default=None)
@@ -28,7 +28,9 @@ class Coroutines:
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._make_subtask)
         self._loop.call_soon(self._beat)
-        threading.Thread(target=self._turn, name="conqueue-loop", daemon=True).start()
+        thread = threading.Thread(target=self._turn, name="conqueue-loop", daemon=True)
+        thread.start()
+        self.loop = SharedLoop(self._loop, thread)
 
     def start(self, runs: list[Run]) -> None:
         self._loop.call_soon_threadsafe(self._create_tasks, runs)
@@ -62,18 +64,18 @@ class Coroutines:
 
     def _create_tasks(self, runs: list[Run]) -> None:
         for run in runs:
-            self._tasks[run] = asyncio.Task(self._attempt(run), loop=self._loop)
+            self._tasks[run] = asyncio.Task(
+                self._attempt(run), loop=self._loop, context=run.context
+            )
 
     async def _attempt(self, run: Run) -> None:
-        running.set(run.task)
         _run.set(run)
         self._begun.add(run)
         value, error = None, run.stop_reason
         try:
             if error is None:
-                with run.attempt.hooks():
-                    value = await run.attempt.call()
-        except asyncio.CancelledError as cancelled:
+                value = await run.attempt.run_async()
+        except asyncio.CancelledError as cancelled:  # in a hook
             error = (run.stop_reason or cancelled).with_traceback(cancelled.__traceback__)
         except BaseException as raised:
             error = raised

@@ -17,7 +17,7 @@ class Greenlets:
 
     def start(self, runs: list[Run]) -> None:
         for run in runs:
-            gevent.spawn_raw(self._attempt, run)
+            gevent.spawn_raw(run.context.run, self._attempt, run)
         gevent.sleep(0)
 
     def stop(self, run: Run) -> bool:

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextvars import copy_context
 from queue import SimpleQueue
 
 from conqueue.worker.pools.base import Finish, Run
@@ -42,7 +41,10 @@ class Threads:
 
     def _run(self, run: Run | None) -> bool:
         if run:
-            value, error = copy_context().run(run.call_plainly)
-            self._busy.discard(run)
-            self._finish(run, value, error)
+            run.context.run(self._attempt, run)
         return run is not None
+
+    def _attempt(self, run: Run) -> None:
+        value, error = run.call_plainly()
+        self._busy.discard(run)
+        self._finish(run, value, error)
