@@ -2,10 +2,15 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, cast
 
 from conqueue.conqueue import Conqueue
+from conqueue.lib import loops
 from conqueue.lib.platforms import check_can_run_tasks
+
+if TYPE_CHECKING:
+    from conqueue.worker.draining import Drain
 
 
 @contextmanager
@@ -21,18 +26,38 @@ def in_memory(app: Conqueue) -> Iterator[Conqueue]:
         app.reconfigure(config)
 
 
-def drain(app: Conqueue, *, max_added: int = 2000) -> int:
-    """Run every task in this process, skipping delays and backoff. Returns how many attempts ran.
+def drain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) -> int:
+    """Run every task on this thread, skipping delays and backoff. Returns how many attempts ran.
 
-    Raises ConqueueError if that would never end: a task has no handler, is put off again and
+    If a task fails for good, it runs the rest and then raises TaskFailed, unless `allow_failure`.
+    It raises ConqueueError if it would never end: a task has no handler, is put off again and
     again, or more than `max_added` tasks are added along the way.
     """
+    job = _prepare(app, allow_failure, max_added)
+    # In an async test, this call blocks the test's own loop.
+    with loops.on_a_thread() if loops.is_running_here() else closing(loops.OwnLoop()) as loop:
+        return job.run(loop)
+
+
+async def adrain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) -> int:
+    """`drain`, with async handlers and hooks on the caller's loop, and the others on a thread."""
+    import asyncio
+
+    job = _prepare(app, allow_failure, max_added)
+    to_thread: Any = app.extensions.get("to_thread", asyncio.to_thread)
+    try:
+        return cast(int, await to_thread(job.run, loops.the_running_one()))
+    finally:
+        job.stopping = True  # the test may have been cancelled
+
+
+def _prepare(app: Conqueue, allow_failure: bool, max_added: int) -> "Drain":
     check_can_run_tasks("drain()")
-    from conqueue.worker.draining import drain_queues
+    from conqueue.worker.draining import Drain
 
     own = app.worker()
     own.adopt_handlers()
     stored = [queue.name for queue in app.client().queues()]
     worker = app.worker([*own.plan().queues, *stored])
     worker.adopt_handlers()
-    return drain_queues(worker.plan(), max_added)
+    return Drain(worker.plan(), max_added=max_added, allow_failure=allow_failure)

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 from conqueue.client.client import Client
 from conqueue.client.queue import Queue
 from conqueue.client.task import Task
+from conqueue.lib import loops
 from conqueue.lib.records import Status
 
 P = ParamSpec("P")
@@ -23,7 +24,13 @@ Awaited = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
 def _awaited(method: Method[P, R]) -> Awaited[P, R]:
     @functools.wraps(method)
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        return await asyncio.to_thread(lambda: _wrap(method(self.sync, *args, **kwargs)))
+        callers_loop = loops.the_running_one()
+
+        def on_the_thread() -> Any:
+            loops.home.set(callers_loop)  # for async hooks
+            return _wrap(method(self.sync, *args, **kwargs))
+
+        return await asyncio.to_thread(on_the_thread)
 
     return call
 

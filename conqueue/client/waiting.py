@@ -1,5 +1,6 @@
 """One wait for a result: everything but the sleeping."""
 
+import logging
 import math
 import time
 from collections.abc import Callable
@@ -11,10 +12,12 @@ from conqueue.client.origin import Origin
 from conqueue.lib import values
 from conqueue.lib.exceptions import PayloadError, StoreError, TaskFailed, TaskNotFound
 from conqueue.lib.records import ENDED, TaskInfo
+from conqueue.lib.running import running, while_waiting
 from conqueue.store import queries
 
 # Waiters are woken. This is only for a message that was lost.
 _SAFETY_SECONDS = 2.0
+_SUSPICIOUS_SECONDS = 3
 
 
 class Wait:
@@ -29,6 +32,7 @@ class Wait:
         self._watching = False
         self._seconds = math.inf if timeout is None else values.seconds("timeout", timeout)
         self._deadline = time.monotonic() + self._seconds
+        self._warn_at = time.monotonic() + _SUSPICIOUS_SECONDS
         self._info: TaskInfo
 
     def watching(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
@@ -37,6 +41,8 @@ class Wait:
 
     def look(self) -> bool:
         """Whether the task has ended. Raises TimeoutError if it has not and time is up."""
+        if run_others := while_waiting.get(None):
+            run_others(lambda: self._look_up().status in ENDED)
         try:
             self._info = self._look_up()
         except StoreError:
@@ -47,6 +53,7 @@ class Wait:
             return True
         if time.monotonic() >= self._deadline:
             raise TimeoutError(self._why_not_yet())
+        self._warn_of_a_deadlock()
         return False
 
     def seconds_to_next_look(self) -> float:
@@ -61,6 +68,20 @@ class Wait:
         known = self._origin.registry.find(info.type)
         signature = self._origin.signature or (known and known.signature)
         return signature.result_from_json(info.result) if signature else info.result
+
+    def _warn_of_a_deadlock(self) -> None:
+        find_waiter = running.get(None)
+        is_unstarted = self._info.status in ("queued", "waiting")
+        if find_waiter and is_unstarted and time.monotonic() >= self._warn_at:
+            self._warn_at = math.inf
+            logging.getLogger("conqueue").warning(
+                "Task %s waits for the result of task %s, which has not started. A task keeps its "
+                "place in the worker while it waits, so if enough do, none ever starts. Add the "
+                "next step with depends_on, or give the queue %s a worker of its own.",
+                find_waiter().id,
+                self._id,
+                self._info.queue,
+            )
 
     def _look_up(self) -> TaskInfo:
         watcher = self._watcher.name if self._watching else None

@@ -51,6 +51,28 @@ def adopt(context: Context) -> None:
         variable.set(value)
 
 
+def the_running_one() -> Loop:
+    """For a coroutine that hands blocking code to a thread."""
+    import asyncio
+
+    return SharedLoop(asyncio.get_running_loop(), threading.current_thread())
+
+
+@contextmanager
+def on_a_thread() -> Iterator[Loop]:
+    """A new loop, for a thread that cannot turn one because it has one running."""
+    import asyncio
+
+    with closing(asyncio.new_event_loop()) as loop:
+        thread = threading.Thread(target=loop.run_forever, name="conqueue-loop", daemon=True)
+        thread.start()
+        try:
+            yield SharedLoop(loop, thread)
+        finally:
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+
+
 def is_running_here() -> bool:
     return "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
 

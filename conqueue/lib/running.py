@@ -9,3 +9,6 @@ if TYPE_CHECKING:
 
 # It holds a function, so that tasks that never ask cost nothing.
 running: ContextVar[Callable[[], "CurrentTask"]] = ContextVar("conqueue.running")
+
+# `drain` sets it. A handler's `result()` calls it, to have tasks run until the argument gives True.
+while_waiting: ContextVar[Callable[[Callable[[], bool]], None]] = ContextVar("conqueue.waiting")

@@ -2,10 +2,14 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from contextvars import Context, copy_context
 
-from conqueue.lib import codec
-from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError
+from conqueue.lib import codec, loops
+from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError, TaskFailed
 from conqueue.lib.outcomes import Report
+from conqueue.lib.running import while_waiting
 from conqueue.store import upkeep as store_upkeep
 from conqueue.store.link import Link, raise_first
 from conqueue.store.upkeep import Release, Upkeep
@@ -19,68 +23,145 @@ from conqueue.worker.troubles import Trouble
 from conqueue.worker.wear import Wear
 
 _MAX_PUT_OFF = 200
+_MAX_WAITING = 16
 
 
-def drain_queues(plan: Plan, max_added: int) -> int:
-    if not plan.topology.in_process:
-        raise ConfigError(
-            f"drain() would run delayed tasks early in Redis at {plan.topology.address}. "
-            "Call it inside `with conqueue.testing.in_memory(app):`."
-        )
-    stored = sum(s.queued + s.scheduled + s.waiting for s in plan.client.stats())
-    guard = _Guard(stored + max_added)
-    worker = f"drain:{os.getpid()}:{os.urandom(4).hex()}"
-    lease, link = f"{worker}.1", Link(plan.topology)
+class _Endless(BaseException):
+    """It must pass through the handlers that are waiting for a result."""
 
-    # Order is kept. The other limits only make tasks wait, and nothing here waits.
-    limits = {
-        name: '{"ordered": true}' if queue.limits.get("ordered") else "{}"
-        for name, queue in plan.settings.queues.items()
-    }
-    inputs = {
-        "worker": worker,
-        "leases": [lease],
-        "lease_ms": 3_600_000,
-        "names": plan.names,
-        "takes": plan.takes,
-        "about": "",
-        "scan": plan.roster and plan.roster.queues,
-        "declare": plan.declaration() | {"limits": limits, "age_ms": 0},
-    }
 
-    def upkeep(skip_ms: float = 0) -> Upkeep:
-        found = store_upkeep.run(link, {0: inputs | {"skip_ms": skip_ms}})[0]
+class Drain(Host):
+    """Setting `stopping` ends it after the task that is running."""
+
+    def __init__(self, plan: Plan, *, max_added: int, allow_failure: bool) -> None:
+        if not plan.topology.in_process:
+            raise ConfigError(
+                f"drain() would run delayed tasks early in Redis at {plan.topology.address}. "
+                "Call it inside `with conqueue.testing.in_memory(app):`."
+            )
+        super().__init__()
+        stored = sum(s.queued + s.scheduled + s.waiting for s in plan.client.stats())
+        self._plan = plan
+        self._allow_failure = allow_failure
+        self._guard = _Guard(stored + max_added)
+        self._errors: dict[str, BaseException] = {}  # each task's last, in the order they came
+        self._waiting = 0
+        self._first_context = Context()
+
+    def run(self, loop: loops.Loop) -> int:
+        """Returns how many attempts ran."""
+        failed_before = self._failed_ids()
+        try:
+            copy_context().run(self._run_as_a_child, loop)
+        except _Endless as reason:
+            raise ConqueueError(f"drain() would never end: {reason}.") from None
+        if not self._allow_failure:
+            self._raise_first_failure(self._failed_ids() - (failed_before - self._errors.keys()))
+        return self._guard.attempts
+
+    def note_error(self, task_id: str, error: BaseException) -> None:
+        if isinstance(error, KeyboardInterrupt | _Endless):
+            raise error
+        self._errors.pop(task_id, None)
+        self._errors[task_id] = error
+
+    def _run_as_a_child(self, loop: loops.Loop) -> None:
+        with hooks.child_lifetime(self._plan, loop):
+            while_waiting.set(self._run_for_a_waiting_task)
+            self._first_context = copy_context()
+            self._run_until(lambda: False)
+
+    def _run_for_a_waiting_task(self, has_ended: Callable[[], bool]) -> None:
+        """In a worker, another child would run the task whose result it wants."""
+        if self._waiting >= _MAX_WAITING:
+            raise _Endless(
+                f"{_MAX_WAITING} tasks wait for other tasks' results, which would fill a worker; "
+                "use depends_on"
+            )
+        self._waiting += 1
+        try:
+            self._first_context.copy().run(self._run_until, has_ended)
+        finally:
+            self._waiting -= 1
+
+    def _run_until(self, is_done: Callable[[], bool]) -> None:
+        with closing(_Session(self._plan, self)) as session:
+            while not (self.stopping or is_done()) and session.skip_to_work():
+                ran = self._guard.attempts
+                while not (self.stopping or is_done()) and (done := session.run_one()):
+                    self._guard.check(*done)
+                self._guard.check_progress(stuck=ran == self._guard.attempts)
+
+    def _failed_ids(self) -> set[str]:
+        client = self._plan.client
+        queues = [stats.name for stats in client.stats() if stats.failed]
+        return {task_id for queue in queues for task_id in client.queue(queue).task_ids("failed")}
+
+    def _raise_first_failure(self, failed: set[str]) -> None:
+        if not failed:
+            return
+        # One that never ran has only lost a parent.
+        first = next((task_id for task_id in self._errors if task_id in failed), min(failed))
+        failure = TaskFailed(first, "failed", self._plan.client.handle(first).info().errors[-1])
+        if len(failed) > 1:
+            failure.add_note(f"{len(failed)} tasks failed in all.")
+        failure.add_note("If the test expects that, call drain(app, allow_failure=True).")
+        raise failure from self._errors.get(first)
+
+
+class _Session:
+    """A worker with one child, which runs one task at a time and has no supervisor."""
+
+    def __init__(self, plan: Plan, host: Host) -> None:
+        self._worker = f"drain:{os.getpid()}:{os.urandom(4).hex()}"
+        self._lease = f"{self._worker}.1"
+        self._link = Link(plan.topology)
+        self._runner = SerialRunner(plan, host, Journal(), Wear(), batches=False)
+        self._intake = Intake(plan, self._lease, self._runner, _raise_trouble)
+        # Order is kept. The other limits only make tasks wait, and nothing here waits.
+        limits = {
+            name: '{"ordered": true}' if queue.limits.get("ordered") else "{}"
+            for name, queue in plan.settings.queues.items()
+        }
+        self._inputs = {
+            "worker": self._worker,
+            "leases": [self._lease],
+            "lease_ms": 3_600_000,
+            "names": plan.names,
+            "takes": plan.takes,
+            "about": "",
+            "scan": plan.roster and plan.roster.queues,
+            "declare": plan.declaration() | {"limits": limits, "age_ms": 0},
+        }
+
+    def skip_to_work(self) -> bool:
+        """False if there is none, now or later."""
+        state = self._upkeep()
+        if not state.work_left and state.next_timer_ms is not None:
+            self._upkeep(skip_ms=state.next_timer_ms)
+        self._intake.look_everywhere()
+        return state.work_left or state.next_timer_ms is not None
+
+    def run_one(self) -> tuple[bytes, Report] | None:
+        if not (batch := self._intake.exchange(self._runner.room())):
+            return None
+        self._runner.start(batch)
+        self._intake.report(report := self._runner.collect()[0])
+        return batch.entries[0], report
+
+    def close(self) -> None:
+        self._intake.exchange(None)
+        releases = [Release(self._lease), Release(self._worker)]
+        raise_first(self._link.run_many([store_upkeep.settling(0, [], releases)]))
+        for closable in (self._intake, self._runner, self._link):
+            closable.close()
+
+    def _upkeep(self, skip_ms: float = 0) -> Upkeep:
+        found = store_upkeep.run(self._link, {0: self._inputs | {"skip_ms": skip_ms}})[0]
         if isinstance(found, StoreError):
             raise found
-        inputs["declare"] = None
+        self._inputs["declare"] = None
         return found
-
-    def complain(trouble: Trouble | None) -> None:
-        if trouble:
-            raise StoreError(trouble.message)
-
-    runner = SerialRunner(plan, Host(), Journal(), Wear(), batches=False)
-    intake = Intake(plan, lease, runner, complain)
-    try:
-        with hooks.child_lifetime(plan, runner.loop):
-            while (state := upkeep()).work_left or state.next_timer_ms is not None:
-                if not state.work_left:
-                    upkeep(skip_ms=state.next_timer_ms or 0)
-                intake.look_everywhere()
-                ran = guard.attempts
-                while batch := intake.exchange(runner.room()):
-                    runner.start(batch)
-                    intake.report(report := runner.collect()[0])
-                    guard.check(batch.entries[0], report)
-                guard.check_progress(stuck=state.work_left and ran == guard.attempts)
-    finally:
-        intake.exchange(None)
-        raise_first(
-            link.run_many([store_upkeep.settling(0, [], [Release(lease), Release(worker)])])
-        )
-        for closable in (intake, runner, link):
-            closable.close()
-    return guard.attempts
 
 
 class _Guard:
@@ -99,18 +180,20 @@ class _Guard:
         task = f"task {entry[1:].decode()}"
         if verb == "unhandled":
             cause = codec.decode(report.outcomes[0].body).get("cause")
-            self._give_up(
+            raise _Endless(
                 f"{task} cannot run: {cause}" if cause else f"{task} has no handler in this app"
             )
         if self._put_off[entry] > _MAX_PUT_OFF:
-            self._give_up(f"{task} has raised Later {_MAX_PUT_OFF} times")
+            raise _Endless(f"{task} has raised Later {_MAX_PUT_OFF} times")
         if len(self._put_off) > self._max_tasks:
-            self._give_up("tasks keep adding tasks; if they do stop, raise max_added")
+            raise _Endless("tasks keep adding tasks; if they do stop, raise max_added")
 
     def check_progress(self, *, stuck: bool) -> None:
         self._stuck_rounds = self._stuck_rounds + 1 if stuck else 0
         if self._stuck_rounds > 1000:
-            self._give_up("tasks are ready, but cannot be claimed")
+            raise _Endless("tasks are ready, but cannot be claimed")
 
-    def _give_up(self, reason: str) -> None:
-        raise ConqueueError(f"drain() would never end: {reason}.")
+
+def _raise_trouble(trouble: Trouble | None) -> None:
+    if trouble:
+        raise StoreError(trouble.message)
