@@ -66,6 +66,8 @@ class Attempt:
         self._plan = plan
         self._host = host
         self._around = plan.registry.around
+        if self._around and layout.holds_endings(batch.queue):
+            self._around = []
         self._record = batch.records[index]
         self._type: str | None = None
         self._data: Any = None
@@ -183,6 +185,8 @@ class Attempt:
         return None
 
     def __str__(self) -> str:
+        if layout.holds_endings(self.batch.queue) and self._data:
+            return f"The task_ended hook for task {self._data['id']} in {self._data['queue']}"
         what = f" ({self._type!s:.200})" if self._type else ""
         return f"Task {self.id}{what} in {self.batch.queue}"
 

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from contextlib import closing
 from contextvars import Context, copy_context
 
-from conqueue.lib import codec, loops
+from conqueue.lib import codec, layout, loops
 from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError, TaskFailed
 from conqueue.lib.outcomes import Report
 from conqueue.lib.running import while_waiting
 from conqueue.store import upkeep as store_upkeep
+from conqueue.store.claiming import Batch
 from conqueue.store.link import Link, raise_first
 from conqueue.store.upkeep import Release, Upkeep
-from conqueue.worker import hooks
+from conqueue.worker import endings, hooks
 from conqueue.worker.host import Host
 from conqueue.worker.intake import Intake
 from conqueue.worker.journal import Journal
@@ -87,10 +88,9 @@ class Drain(Host):
     def _run_until(self, is_done: Callable[[], bool]) -> None:
         with closing(_Session(self._plan, self)) as session:
             while not (self.stopping or is_done()) and session.skip_to_work():
-                ran = self._guard.attempts
+                self._guard.count_round()
                 while not (self.stopping or is_done()) and (done := session.run_one()):
                     self._guard.check(*done)
-                self._guard.check_progress(stuck=ran == self._guard.attempts)
 
     def _failed_ids(self) -> set[str]:
         client = self._plan.client
@@ -142,12 +142,12 @@ class _Session:
         self._intake.look_everywhere()
         return state.work_left or state.next_timer_ms is not None
 
-    def run_one(self) -> tuple[bytes, Report] | None:
+    def run_one(self) -> tuple[Batch, Report] | None:
         if not (batch := self._intake.exchange(self._runner.room())):
             return None
         self._runner.start(batch)
         self._intake.report(report := self._runner.collect()[0])
-        return batch.entries[0], report
+        return batch, report
 
     def close(self) -> None:
         self._intake.exchange(None)
@@ -173,8 +173,12 @@ class _Guard:
         self._put_off: Counter[bytes] = Counter()
         self._stuck_rounds = 0
 
-    def check(self, entry: bytes, report: Report) -> None:
+    def check(self, batch: Batch, report: Report) -> None:
+        self._stuck_rounds = 0
+        if layout.holds_endings(batch.queue):
+            return endings.raise_unless_run(report)
         self.attempts += 1
+        entry = batch.entries[0]
         verb = report.outcomes[0].verb if report.outcomes else "succeed"
         self._put_off[entry] += verb.startswith("later")
         task = f"task {entry[1:].decode()}"
@@ -187,9 +191,10 @@ class _Guard:
             raise _Endless(f"{task} has raised Later {_MAX_PUT_OFF} times")
         if len(self._put_off) > self._max_tasks:
             raise _Endless("tasks keep adding tasks; if they do stop, raise max_added")
+        return None
 
-    def check_progress(self, *, stuck: bool) -> None:
-        self._stuck_rounds = self._stuck_rounds + 1 if stuck else 0
+    def count_round(self) -> None:
+        self._stuck_rounds += 1
         if self._stuck_rounds > 1000:
             raise _Endless("tasks are ready, but cannot be claimed")
 
