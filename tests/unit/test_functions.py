@@ -114,7 +114,7 @@ def test_arguments_that_a_worker_cannot_decode_fail_at_once(app):
     client = app.client()
     wrong_type = client.enqueue(f"{__name__}.next_year", args=["soon"])
     wrong_count = client.enqueue(f"{__name__}.count_words", args=[1, 2])
-    assert drain(app) == 2
+    assert drain(app, allow_failure=True) == 2
     assert "does not fit its annotation datetime" in wrong_type.info().errors[0].message
     assert "too many positional arguments" in wrong_count.info().errors[0].message
 
@@ -154,7 +154,7 @@ def test_the_nearest_policy_wins():
             by_queue.enqueue(),
             by_queue.options(queue="b").enqueue(),
         ]
-        drain(app)
+        drain(app, allow_failure=True)
         assert [task.info().attempts for task in tasks] == [2, 3, 4, 5]
 
 
@@ -167,7 +167,7 @@ def test_a_handler_sees_its_task_and_steers_it(app):
         raise Later(3600) if me.attempt < 3 else GiveUp("410 Gone")
 
     task = work.options(meta={"seen": [], "user": 7}, retries=9).enqueue()
-    drain(app)
+    drain(app, allow_failure=True)
     info = task.info()
     assert (info.progress, info.meta) == ((3, 3), {"seen": [task.id] * 3, "user": 7})
     assert [str(error) for error in info.errors] == ["GiveUp: 410 Gone"]
@@ -192,7 +192,7 @@ def test_hooks_run_around_each_attempt_and_once_for_a_failure(app):
 
     app.worker().register_task("jobs", int, retries=1)
     task = app.client().add_task("jobs", "x")
-    drain(app)
+    drain(app, allow_failure=True)
     assert events == ["start", 1, "after", 2, "after", ("x", ValueError), "stop"]
     assert task.status() == "failed"
 
@@ -272,7 +272,7 @@ def test_an_argument_whose_class_refuses_it_fails_only_its_task(app):
         app.client().enqueue("take", args=[{"number": -1}]),
         take.enqueue(None, (Positive(1),)),
     )
-    drain(app)
+    drain(app, allow_failure=True)
     assert (bad.status(), bad.info().attempts, good.status()) == ("failed", 1, "succeeded")
     with pytest.raises(PayloadError, match="blob"):
         take.enqueue(None, blob="abcd")
