@@ -4,12 +4,12 @@ A value is flattened (converters.py) and marked (marks.py), and then built again
 build it. It passes only if the two do not differ (difference.py).
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, Literal, get_origin
 
 from conqueue.lib import codec, marks
-from conqueue.lib.classes import field_names, is_record
+from conqueue.lib.classes import is_record, parts_of
 from conqueue.lib.converters import Converter, flatten
 from conqueue.lib.difference import find_difference
 from conqueue.lib.exceptions import PayloadError
@@ -147,10 +147,19 @@ def _may_become(value: object, back: object) -> bool:
     if isinstance(value, _CONTAINERS) and isinstance(back, _CONTAINERS):
         if isinstance(back, set | frozenset):
             return not any(map(is_record, map(type, value))) or not find_difference({*value}, back)
-        pairs = zip(value, back, strict=False)
-        return all(not find_difference(*pair) or _may_become(*pair) for pair in pairs)
+        return all(map(_is_or_may_become, value, back))
+    if isinstance(value, dict) and is_record(type(back)):
+        fields = dict(parts_of(back))
+        # Its fields are written as JSON, in which an integer key would turn into text unnoticed.
+        return all(_is_or_may_become(value[name], fields[name]) for name in value.keys() & fields)
     # Text for bytes would be read as base64.
     return not (isinstance(value, str) and isinstance(back, bytes | bytearray))
+
+
+def _is_or_may_become(value: object, back: object) -> bool:
+    if isinstance(value, list) and isinstance(back, list):
+        return all(map(_is_or_may_become, value, back))
+    return not find_difference(value, back) or _may_become(value, back)
 
 
 def _has_lookalike(value: Any) -> bool:
@@ -173,18 +182,11 @@ def _deepest(value: object, is_at_fault: Callable[[object], bool]) -> str:
     """The place of the innermost part that is at fault, such as ".lines[0]"."""
     path = ""
     for _ in range(codec.MAX_DEPTH):
-        if not (found := next((one for one in _parts(value) if is_at_fault(one[1])), None)):
+        if not (found := next((one for one in parts_of(value) if is_at_fault(one[1])), None)):
             break
-        path, value = path + found[0], found[1]
+        step = f".{found[0]}" if is_record(type(value)) else f"[{quoted(found[0], 60)}]"
+        path, value = path + step, found[1]
     return path
-
-
-def _parts(value: Any) -> Iterator[tuple[str, object]]:
-    if isinstance(value, Mapping):
-        return ((f"[{quoted(key, 60)}]", item) for key, item in value.items())
-    if isinstance(value, list | tuple):
-        return ((f"[{index}]", item) for index, item in enumerate(value))
-    return ((f".{name}", getattr(value, name, None)) for name in field_names(type(value)))
 
 
 def _shown(annotation: Any) -> object:

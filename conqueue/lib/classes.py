@@ -1,7 +1,7 @@
 """Tells the classes that hold named fields, without importing Pydantic or attrs."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -41,3 +41,12 @@ def field_names(cls: Any) -> Sequence[str]:
         return tuple(field.name for field in dataclasses.fields(cls))
     of_attrs = tuple(field.name for field in getattr(cls, "__attrs_attrs__", ()))
     return getattr(cls, "__struct_fields__", of_attrs)
+
+
+def parts_of(value: object) -> Iterable[tuple[object, object]]:
+    """What a mapping, a list, a tuple or a record holds, by key, index or name."""
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, list | tuple):
+        return enumerate(value)
+    return ((name, getattr(value, name, None)) for name in field_names(type(value)))

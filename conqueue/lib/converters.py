@@ -1,7 +1,7 @@
 """Turns a value into JSON's types, and builds it again from its annotation.
 
-msgspec does both, and leaves each model to Pydantic. A union of models is beyond msgspec, so
-Pydantic takes the whole of an annotation that has one.
+msgspec does both, and leaves each model to Pydantic. Pydantic takes the whole of an annotation
+that is beyond msgspec, such as a union of models.
 """
 
 import typing
@@ -16,7 +16,7 @@ import msgspec
 from msgspec import inspect as kinds
 
 from conqueue.lib import codec, marks
-from conqueue.lib.classes import is_model, is_record
+from conqueue.lib.classes import is_model, is_record, parts_of
 
 _JSON_SCALARS = (
     kinds.AnyType
@@ -39,15 +39,21 @@ def converter_for(annotation: Any) -> Converter | None:
     """None if its values are plain JSON. Raises TypeError or NameError if it cannot be used."""
     parts = list(_parts(annotation, []))
     has_models = any(map(_is_model_class, parts))
+    validated = [one for one in parts if hasattr(one, "__pydantic_validator__")]
     try:
         kind = kinds.type_info(annotation)
     except TypeError:
-        if not has_models or any(map(_is_ambiguous, parts)):
+        if not validated or any(map(_is_ambiguous, parts)):
             raise
         return _by_pydantic(annotation)
     if _is_json(kind, set()):
         return None
+    build: Callable[[Any], Any]
     build = partial(msgspec.convert, type=annotation, str_keys=True, dec_hook=_build_custom)
+    if not all(map(is_model, validated)):  # there is a Pydantic dataclass
+        if any(map(_only_pydantic_knows, parts)):
+            return _by_pydantic(annotation)
+        build = partial(_with_pydantic_defaults, build, annotation)
     return Converter(flatten, build, has_models)
 
 
@@ -66,6 +72,20 @@ def _by_pydantic(annotation: Any) -> Converter:
         adapter.dump_python, mode="json", by_alias=False, round_trip=True, warnings=False
     )
     return Converter(dump, partial(_validate, adapter.validate_json, adapter.validate_python), True)
+
+
+def _with_pydantic_defaults(build: Callable[[Any], Any], annotation: Any, plain: Any) -> Any:
+    """For a field that the JSON lacks, msgspec takes `Field(default=1)` itself as the default.
+
+    Complete JSON stays with msgspec, which wrote it: Pydantic reads bytes in another way.
+    """
+    from pydantic.fields import FieldInfo
+
+    def holds_field(value: object) -> bool:
+        return isinstance(value, FieldInfo) or any(holds_field(one) for _, one in parts_of(value))
+
+    value = build(plain)
+    return _by_pydantic(annotation).build(plain) if holds_field(value) else value
 
 
 def _flatten_custom(value: Any) -> Any:
@@ -146,6 +166,13 @@ def _is_ambiguous(annotation: Any) -> bool:
     members = (get_origin(one) or one for one in get_args(annotation))
     return any(
         one is Any or (isinstance(one, type) and issubclass(one, Mapping)) for one in members
+    )
+
+
+def _only_pydantic_knows(cls: Any) -> bool:
+    """Such as HttpUrl."""
+    return (
+        isinstance(cls, type) and hasattr(cls, "__get_pydantic_core_schema__") and not is_model(cls)
     )
 
 

@@ -6,13 +6,16 @@ it denies that a time in the hour that repeats equals the same instant in anothe
 
 from collections import deque
 from collections.abc import Iterable, Mapping, Set
-from datetime import datetime, time, timezone
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from conqueue.lib.classes import field_names, is_model, is_record
 from conqueue.lib.sizes import quoted
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
+_LEAVES = _SCALARS | {bytes, date, timedelta, Decimal, UUID}
 _CHANGES = "it would arrive with another value"
 
 
@@ -23,12 +26,11 @@ class Difference(NamedTuple):
 
 def find_difference(sent: Any, back: Any) -> Difference | None:
     cls: type = type(sent)
-    if cls in _SCALARS and type(back) in _SCALARS:
-        return None if sent == back else Difference(_CHANGES)
+    if sent is back or (cls in _LEAVES and sent == back):
+        return None
     if is_record(cls):
-        return (
-            _in_record(sent, back) if _origin(cls) is _origin(type(back)) else _retyped(sent, back)
-        )
+        is_alike = cls is type(back) or _origin(cls) is _origin(type(back))
+        return _in_record(sent, back) if is_alike else _retyped(sent, back)
     if isinstance(sent, Mapping) and isinstance(back, Mapping):
         return _in_mapping(sent, back)
     if isinstance(sent, list | tuple | deque) and isinstance(sent, type(back)):
@@ -41,23 +43,22 @@ def find_difference(sent: Any, back: Any) -> Difference | None:
 
 
 def _in_record(sent: Any, back: Any) -> Difference | None:
-    cls: type = type(sent)
-    if not is_model(cls):
-        return _first(
-            (f".{name}", getattr(sent, name, None), getattr(back, name, None))
-            for name in field_names(cls)
-        )
     mine, theirs = _state(sent), _state(back)
-    if found := _first((f".{name}", mine.get(name), theirs.get(name)) for name in mine | theirs):
-        return found
-    if names := sent.model_fields_set ^ back.model_fields_set:
+    for name in mine | theirs:
+        if found := find_difference(mine.get(name), theirs.get(name)):
+            return found._replace(place=f".{name}{found.place}")
+    if is_model(type(sent)) and (names := sent.model_fields_set ^ back.model_fields_set):
         return Difference("whether it was set would be lost", f".{min(names)}")
     return None
 
 
-def _state(model: Any) -> dict[str, Any]:
-    fields = {name: vars(model).get(name) for name in field_names(type(model))}
-    return fields | (model.model_extra or {}) | (model.__pydantic_private__ or {})
+def _state(record: Any) -> dict[str, Any]:
+    names = field_names(type(record))
+    if not is_model(type(record)):
+        return {name: getattr(record, name, None) for name in names}
+    stored = vars(record)  # reading a deprecated field would warn
+    fields = {name: stored.get(name) for name in names}
+    return fields | (record.model_extra or {}) | (record.__pydantic_private__ or {})
 
 
 def _in_mapping(sent: Mapping[Any, Any], back: Mapping[Any, Any]) -> Difference | None:
@@ -82,7 +83,7 @@ def _in_mapping(sent: Mapping[Any, Any], back: Mapping[Any, Any]) -> Difference 
 def _in_sequence(sent: Any, back: Any) -> Difference | None:
     if len(sent) != len(back):
         return Difference("it would arrive with another length")
-    if _SCALARS.issuperset(map(type, sent)) and sent == back:
+    if _LEAVES.issuperset(map(type, sent)) and sent == back:
         return None  # long lists of numbers are common, and this runs in C
     for index, (mine, theirs) in enumerate(zip(sent, back, strict=True)):
         if found := find_difference(mine, theirs):
@@ -100,13 +101,6 @@ def _in_set(sent: Set[Any], back: Set[Any]) -> Difference | None:
             return Difference(f"a member of type {type(member).__name__} would change")
         del left[twin]
     return Difference("it would arrive with other members") if left else None
-
-
-def _first(parts: Iterable[tuple[str, Any, Any]]) -> Difference | None:
-    for place, mine, theirs in parts:
-        if found := find_difference(mine, theirs):
-            return found._replace(place=place + found.place)
-    return None
 
 
 def _comparable(value: Any) -> Any:

@@ -10,9 +10,10 @@ JSON without marks means what it says, so other languages need not know of them.
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from conqueue.lib.classes import field_names, is_model, is_root_model
@@ -21,6 +22,7 @@ _UNSET = "__unset__"
 _VALUE = "__value__"
 _FOLD = "[fold=1]"
 _FOLDED = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?" + re.escape(_FOLD))
+_ARRAYS: Any = (list, tuple, deque, Set)
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 # Given Pydantic's FieldInfo and the value of an unset field: whether to leave it out of the JSON.
@@ -38,14 +40,16 @@ def add(value: Any, plain: Any, leave_out: LeaveOut) -> Any:
         marked = add(value.root, plain, leave_out)
         return marked if value.model_fields_set else {_VALUE: marked, _UNSET: ["root"]}
     marked = plain
-    if isinstance(plain, dict | list | tuple):
+    if isinstance(plain, (dict, list, tuple)):
         marked = dict(plain) if isinstance(plain, dict) else list(plain)
         for place, part in _pairs(value, plain):
             marked[place] = add(part, plain[place], leave_out)
-    if isinstance(value, Mapping) and isinstance(plain, dict) and len(value) == len(plain):
+    if is_model(type(value)):
+        return _list_unset(value, marked, leave_out)
+    if isinstance(plain, dict) and isinstance(value, Mapping) and len(value) == len(plain):
         items = zip(value, marked.items(), strict=True)
         return {add(key, text, leave_out): item for key, (text, item) in items}
-    return _list_unset(value, marked, leave_out) if is_model(type(value)) else marked
+    return marked
 
 
 def are_in(text: bytes) -> bool:
@@ -75,7 +79,7 @@ def remove(marked: Any) -> Any:
 
 def apply(value: Any, marked: Any) -> None:
     """Tell the models in a value, which was just built from `remove(marked)`, what was not set."""
-    if not isinstance(marked, dict | list):
+    if type(marked) in _SCALARS:
         return
     if is_root_model(type(value)):
         if isinstance(marked, dict) and _is_wrapped(marked) and marked[_UNSET] == ["root"]:
@@ -85,7 +89,7 @@ def apply(value: Any, marked: Any) -> None:
         return
     if isinstance(marked, dict) and is_model(type(value)):
         value.model_fields_set.difference_update(marked.get(_UNSET, ()))
-    if isinstance(value, Set):
+    if isinstance(value, (set, frozenset)):
         _apply_to_members(value, marked)
         return
     for place, part in _pairs(value, marked):
@@ -115,20 +119,18 @@ def _apply_to_members(members: Set[Any], marked: Any) -> None:
                 apply(own.get(twin), item)
 
 
-def _pairs(value: Any, plain: Any) -> Iterator[tuple[Any, Any]]:
+def _pairs(value: Any, plain: Any) -> Iterable[tuple[Any, Any]]:
     """Each part of the value, after its key or index in the value's JSON."""
-    if isinstance(value, Mapping):
-        if isinstance(plain, dict) and len(value) == len(plain):
-            yield from zip(plain, value.values(), strict=True)
-    elif isinstance(value, list | tuple | deque | Set):
-        if not isinstance(plain, dict) and len(value) == len(plain):
-            yield from enumerate(value)
-    elif isinstance(plain, dict):
-        stored_as = getattr(value, "__struct_encode_fields__", None)
-        names = field_names(type(value))
-        for key, name in zip(stored_as or names, names, strict=True):
-            if key in plain:
-                yield key, vars(value).get(name) if is_model(type(value)) else getattr(value, name)
+    is_object = isinstance(plain, dict)
+    if names := field_names(type(value)):
+        is_pydantic = is_model(type(value))  # reading a deprecated field would warn
+        read = vars(value).get if is_pydantic else partial(getattr, value)
+        keys = getattr(type(value), "__struct_encode_fields__", names) if not is_pydantic else names
+        both = zip(keys, names, strict=True)
+        return [(key, read(name)) for key, name in both if is_object and key in plain]
+    if isinstance(value, Mapping if is_object else _ARRAYS) and len(value) == len(plain):
+        return zip(plain, value.values(), strict=True) if is_object else enumerate(value)
+    return ()
 
 
 def _is_wrapped(marked: dict[str, Any]) -> bool:

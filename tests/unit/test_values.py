@@ -143,6 +143,17 @@ class Checked:
     count: int = Field(default=1, ge=0)
 
 
+@pydantic.dataclasses.dataclass
+class Link:
+    url: pydantic.HttpUrl | None = Field(default=None)
+
+
+@pydantic.dataclasses.dataclass
+class Blob:
+    data: bytes = b""
+    tags: list[str] = Field(default_factory=list)
+
+
 def models(cls, **fields):
     return st.fixed_dictionaries({}, optional=fields).map(lambda given: cls(**given))
 
@@ -216,6 +227,7 @@ class Loose(BaseModel):
 
     kind: Literal["loose"] = "loose"
     name: str = None
+    limit: float = float("nan")
     code: Annotated[str, pydantic.AfterValidator(str.upper)] = "none"
     secret: pydantic.SecretStr = pydantic.SecretStr("default")
     id: UUID = Field(default_factory=uuid4)
@@ -270,10 +282,12 @@ def with_changed_default():
         (Patch, Patch().model_copy(update={"size": 4})),
         (Patch, Patch.model_construct({"size"}, name="not counted as set", size=1)),
         (Loose, Loose()),
+        (Link, Link("https://example.org")),
+        (Link | Cat, Link()),
         (Box[Left | Right], Box[Left | Right](held=Right())),
         (Strict, Strict(when=REPEATED.replace(fold=1), ids=(uuid4(),))),
         (Box[Money], Box[Money](held=Money(cents=5))),
-        (Box[deque[Patch]], Box[deque[Patch]](held=deque([Patch()]))),
+        (Box[deque[Tag]], Box[deque[Tag]](held=deque([Tag(name="a")]))),
         (RootModel[dict[str, Patch]], RootModel[dict[str, Patch]]({"a": Patch()})),
         (RootModel[Patch], RootModel[Patch](Patch())),
         (Keyed, Keyed(patch=Patch())),
@@ -322,6 +336,7 @@ def with_private():
         (Cat, Kitten(), "it is of type Kitten, and would arrive as Cat"),
         (list[Cat], (Kitten(),), "would not come back equal"),
         (list[Report], (Report({7: 1}),), "would not come back equal"),
+        (Report, {"counts": {7: 1}, "anything": None}, "would not come back equal"),
         (Box[Cat], Box[Cat](held=Kitten()), "value.held would not come back equal"),
         (Private, Private(hidden=1), "value.hidden would not come back equal"),
         (Private, Private(hidden=0), "value.hidden would not come back equal: whether it was set"),
@@ -341,6 +356,7 @@ def test_a_value_of_another_type_is_converted():
     assert read(UUID, stored(UUID, str(one))) == one
     assert read(list[Cat], stored(list[Cat], (Cat(),)))[0].model_fields_set == set()
     assert read(Left, stored(Left, {})) == Left()
+    assert read(Box[list[UUID]], stored(Box[list[UUID]], {"held": [str(one)]})).held == [one]
 
 
 def test_stored_json_has_marks_only_where_it_needs_them():
@@ -354,7 +370,9 @@ def test_stored_json_has_marks_only_where_it_needs_them():
 def test_json_without_marks_is_read_as_it_stands():
     assert read(Patch, {"name": None, "size": 3}).model_fields_set == {"name", "size"}
     assert read(Patch, {"sentAt": "2030-01-01T00:00:00"}).sent_at == datetime(2030, 1, 1)
-    assert read(Checked, {"patch": {}}).count == 1
+    assert read(list[Link], [{}]) == [Link()]
+    assert read(list[Blob], [{}]) == [Blob()]
+    assert read(Blob, {"data": "/w==", "tags": []}) == Blob(b"\xff", [])
 
 
 def test_a_partial_update_stays_partial_through_a_worker():
