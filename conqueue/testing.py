@@ -34,8 +34,9 @@ def drain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) 
     again, or more than `max_added` tasks are added along the way.
     """
     job = _prepare(app, allow_failure, max_added)
-    # In an async test, this call blocks the test's own loop.
-    with loops.on_a_thread() if loops.is_running_here() else closing(loops.OwnLoop()) as loop:
+    # In an async test, this call blocks the test's own loop. Django's ORM needs this thread free.
+    is_taken = loops.is_running_here() or "to_thread" in app.extensions
+    with loops.on_a_thread() if is_taken else closing(loops.OwnLoop()) as loop:
         return job.run(loop)
 
 

@@ -42,8 +42,10 @@ class Registry:
         self.around_add: list[Around] = []
         self.around: list[Around] = []
         # For adapters: each makes a context manager, which is entered around each run of a
-        # task_ended hook, on the thread that calls it. No around_task hook covers those runs.
+        # task_failed or task_ended hook, on its thread. No around_task hook covers those runs.
         self.around_hooks: list[Callable[[], AbstractContextManager[object]]] = []
+        # For error trackers: called with (task, error) before each failed attempt is logged.
+        self.failure_watchers: list[Callable[[Any, BaseException], None]] = []
         self._found: dict[str, Definition] = {}
         self._runs: dict[str, Run | None] = {}  # what registered each of `functions`
 

@@ -20,6 +20,7 @@ class Details(Struct, frozen=True):
     index: int = 0
     attempt: int = 1
     failures: int = 0
+    crashes: int = 0
     options: str | None = None
     key: str | None = None
     meta: str | None = None

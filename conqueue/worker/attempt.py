@@ -93,7 +93,8 @@ class Attempt:
         except Exception as error:  # decoding arguments can run the user's code
             self._host.note_error(self.id, error)
             _drop_our_frames(error)
-            log.error("%s cannot be read, so it has failed: %s", self, error)
+            self._tell_watchers(error)
+            log.error("%s cannot be read, so it has failed: %s", self, error, exc_info=error)
             self._line_up_failure_hooks(error)
             return Outcome(self.entry, "fail", 0, describe_exception(error))
         self.policy = self._plan.policy(self.batch.queue, self.definition)
@@ -168,6 +169,7 @@ class Attempt:
         # Error trackers hear of the first failure at once, and of the last, but not of each.
         level = logging.WARNING if self.details.failures and delay_ms is not None else logging.ERROR
         attempt = self.details.attempt
+        self._tell_watchers(error)
         log.log(level, "%s failed on attempt %d; %s", self, attempt, then, exc_info=error)
         if delay_ms is None:
             self._line_up_failure_hooks(error)
@@ -297,14 +299,25 @@ class Attempt:
                 worker=None,
             )
             error = TaskFailed(self.id, "failed", last)
-        log.error("%s has failed: %s: %s", self, stored["type"], stored["message"])
+        self._tell_watchers(error)
+        log.error("%s has failed: %s: %s", self, stored["type"], stored["message"], exc_info=error)
         self._line_up_failure_hooks(error)
         return Outcome(self.entry, "confirm")
+
+    def _tell_watchers(self, error: BaseException) -> None:
+        for watch in self._plan.registry.failure_watchers:
+            try:
+                watch(self.task, error)
+            except Exception:
+                log.exception("%s failed, and its error could not be reported", self)
 
     def _line_up_failure_hooks(self, error: BaseException) -> None:
         def call(hook: Callable[..., object]) -> None:
             try:
-                with CopiesEnd():
+                with ExitStack() as stack:
+                    for around in self._plan.registry.around_hooks:
+                        stack.enter_context(around())
+                    stack.enter_context(CopiesEnd())
                     hook(self.task, error)
             except BaseException as raised:
                 self._host.note_error("", raised)

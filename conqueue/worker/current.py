@@ -46,6 +46,7 @@ class CurrentTask:
         self._batch = batch
         self._policy = policy
         self._failures = details.failures
+        self._follows_first_crash = details.crashes == 1 and bool(details.company)
 
     @property
     def is_last_attempt(self) -> bool:

@@ -93,7 +93,7 @@ class Plan:
             "function_ttls": dict.fromkeys(self.functions, False) | self.registry.result_ttls_ms(),
             "rosters": [roster for roster in (self.roster, self.endings) if roster],
             "hooked": bool(self.endings),
-            "announce": bool(self.failure_hooks),
+            "announce": bool(self.failure_hooks or self.registry.failure_watchers),
             "http": bool(self.settings.http.allowed_hosts),
         }
 

@@ -31,7 +31,7 @@ local function admit(batch, task)
   batch.details[#batch.details + 1] = cjson.encode({
     index = #batch.entries, attempt = number(task.attempts) + 1, failures = number(task.failures),
     options = task.options, key = task.key, meta = task.meta, company = tonumber(task.company or ""),
-    unhandled_since = task.unhandled_since, verdict = task.verdict,
+    unhandled_since = task.unhandled_since, verdict = task.verdict, crashes = tonumber(task.crashes or ""),
   })
   push(batch, task.entry, make_record(task.added, task.kind, task.queue, data))
   batch.bytes = batch.bytes + task.size
