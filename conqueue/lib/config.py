@@ -34,6 +34,7 @@ class BaseConfig:
     CRASH_RETRIES: int = 3
     TASK_TIMEOUT: float | None = None
     RESULT_TTL: float = 500
+    FAILED_TTL: float | None = None
     MAX_PAYLOAD_BYTES: int = 8 * 1024 * 1024
     SCHEDULES: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
 

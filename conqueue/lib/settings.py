@@ -17,6 +17,8 @@ from conqueue.lib.schedules import Schedule, read_schedules
 
 T = TypeVar("T")
 _NAMES = [name for name in vars(BaseConfig) if name.isupper()]
+# A class that worked before these were settings may have its own attribute with a similar name.
+_ADDED_LATER = {"FAILED_TTL"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +42,7 @@ class Settings:
     policy: Policy
     queues: Mapping[str, QueueSettings]
     crash_retries: int
+    failed_ttl: float | None
     max_payload_bytes: int
     schedules: Mapping[str, Schedule]
     http: HttpSettings
@@ -93,6 +96,7 @@ def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
         policy=policy,
         queues=read("QUEUES", read_queues, policy),
         crash_retries=read("CRASH_RETRIES", values.whole),
+        failed_ttl=optional("FAILED_TTL", values.seconds),
         max_payload_bytes=max_bytes,
         schedules=read("SCHEDULES", read_schedules, max_bytes),
         http=HttpSettings(
@@ -109,7 +113,7 @@ def _check_spelling(config: object) -> None:
     for name in dir(config):
         if name in _NAMES or name.startswith("_") or callable(value := getattr(config, name)):
             continue
-        for setting in _NAMES:
+        for setting in (one for one in _NAMES if one not in _ADDED_LATER):
             # Two edits would turn the shortest names into other words: POOL into PORT.
             if values.edits(name.upper(), setting) <= (2 if len(setting) > 4 else 1):
                 secret = setting.startswith("REDIS") or setting.endswith(("SECRET", "TOKEN"))

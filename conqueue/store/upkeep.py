@@ -28,6 +28,7 @@ class Upkeep(Struct, frozen=True):
     solved: bool = False  # whether a search among suspects has found a task at fault
     limit_changes: Sequence[tuple[str, str, str]] = ()  # a queue, and its old and new JSON
     not_a_list: str | None = None  # a queue's key that holds something else
+    more_old_failures: bool = False  # whether those queues have more for FAILED_TTL to delete
 
 
 class Release(Struct, frozen=True, omit_defaults=True):

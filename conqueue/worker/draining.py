@@ -18,6 +18,7 @@ from conqueue.worker import endings, hooks
 from conqueue.worker.host import Host
 from conqueue.worker.intake import Intake
 from conqueue.worker.journal import Journal
+from conqueue.worker.old_failures import OldFailures
 from conqueue.worker.plan import Plan
 from conqueue.worker.serial import SerialRunner
 from conqueue.worker.troubles import Trouble
@@ -87,6 +88,8 @@ class Drain(Host):
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
         with closing(_Session(self._plan, self)) as session:
+            if not self._waiting:  # FAILED_TTL must not hide this drain's own failures
+                session.delete_old_failures(OldFailures(self._plan))
             while not (self.stopping or is_done()) and session.skip_to_work():
                 self._guard.count_round()
                 while not (self.stopping or is_done()) and (done := session.run_one()):
@@ -134,6 +137,11 @@ class _Session:
             "declare": plan.declaration() | {"limits": limits, "age_ms": 0},
         }
 
+    def delete_old_failures(self, rounds: OldFailures) -> None:
+        while rounds.is_in_first_round:
+            if not self._upkeep(old_failures=rounds.inputs(0)).more_old_failures:
+                rounds.note_done(0)
+
     def skip_to_work(self) -> bool:
         """False if there is none, now or later."""
         state = self._upkeep()
@@ -156,8 +164,8 @@ class _Session:
         for closable in (self._intake, self._runner, self._link):
             closable.close()
 
-    def _upkeep(self, skip_ms: float = 0) -> Upkeep:
-        found = store_upkeep.run(self._link, {0: self._inputs | {"skip_ms": skip_ms}})[0]
+    def _upkeep(self, **inputs: object) -> Upkeep:
+        found = store_upkeep.run(self._link, {0: self._inputs | inputs})[0]
         if isinstance(found, StoreError):
             raise found
         self._inputs["declare"] = None

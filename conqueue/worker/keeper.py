@@ -28,6 +28,7 @@ from conqueue.store.link import TIMEOUT_SECONDS, Link
 from conqueue.store.subscription import Subscription
 from conqueue.store.upkeep import Release, Upkeep
 from conqueue.worker.errands import Errands
+from conqueue.worker.old_failures import OldFailures
 from conqueue.worker.plan import Plan
 from conqueue.worker.presence import Presence
 from conqueue.worker.renewer import Renewer
@@ -49,6 +50,7 @@ _CLOSE_SECONDS = 4
 class _Shard:
     number: int
     errands: Errands
+    old_failures: OldFailures
     found: Upkeep = field(default_factory=Upkeep)  # by its last upkeep
     wanted: bool = False  # another thread has asked for an upkeep
     must_declare: bool = True
@@ -91,7 +93,10 @@ class Keeper:
         self._requests = Subscription(
             topology, channel(), channel(self.worker), timeout=timeout, connecting=self._connecting
         )
-        self._shards = [_Shard(number, Errands(number)) for number in range(len(topology.bases))]
+        self._shards = [
+            _Shard(number, Errands(number), OldFailures(plan))
+            for number in range(len(topology.bases))
+        ]
         # Pids by lease. It is replaced, never changed, since three threads read it.
         self._leases: Mapping[str, int] = {}
         self._presence = Presence(plan, self.worker)
@@ -290,6 +295,7 @@ class Keeper:
             "about": about if shard.must_declare or about != shard.about else None,
             "declare": declaration if shard.must_declare else None,
             "scan": roster.queues if roster and now >= shard.scan_at else None,
+            "old_failures": shard.old_failures.inputs(now),
         }
 
     def _learn(self, shard: _Shard, found: Upkeep, sent: Mapping[str, Any], started: float) -> None:
@@ -302,6 +308,8 @@ class Keeper:
             if due_ms is not None:
                 shard.upkeep_at = min(shard.upkeep_at, time.monotonic() + due_ms / 1000)
 
+        if sent["old_failures"] and not found.more_old_failures:
+            shard.old_failures.note_done(started)
         if sent["scan"]:
             shard.scan_at = started + len(sent["scan"]) / _SCANNED_PER_SECOND
         if sent["scan"] or not self._plan.roster:
@@ -311,6 +319,8 @@ class Keeper:
             shard.upkeep_at = min(shard.upkeep_at, self._ticker.retry_at(shard.number))
         elif found.work_left:
             shard.quiet_since = 0.0
+        if shard.old_failures.is_in_first_round:
+            shard.quiet_since = shard.upkeep_at = 0.0
         for other in self._shards if found.solved else ():
             other.must_clear_suspects = True
         self._mention(shard, found)

@@ -19,6 +19,7 @@ def address(**settings):
         ({"POOLSIZE_PER_WORKER": 1.5}, "POOLSIZE_PER_WORKER is 1.5; set it to a whole number"),
         ({"POOLSIZE_PER_WORKER": True}, "POOLSIZE_PER_WORKER is True"),
         ({"RESULT_TTL": float("nan")}, "RESULT_TTL is nan"),
+        ({"FAILED_TTL": -1}, "FAILED_TTL is -1"),
         ({"RETRY_BEHAVIOUR": True}, "such as (True, 100)"),
         ({"RETRY_BACKOFF": (5, 1)}, "the first wait and then the longest"),
         ({"PREFIX": "a:b"}, "PREFIX is 'a:b'"),
@@ -58,6 +59,11 @@ def test_values_may_come_as_strings_and_other_attributes_are_the_users_own():
     settings = Conqueue(config).settings
     assert (settings.lease_seconds, settings.pool_size) == (2.5, 3)
     assert settings.use_multi_processing is False
+
+
+@pytest.mark.parametrize("name", ["FAILED_URL", "FAILED_TTLS", "MAILED_TTL", "failed_ttl"])
+def test_a_newer_setting_leaves_similar_names_to_the_user(name):
+    assert Conqueue(configuration(**{name: 1})).settings.failed_ttl is None
 
 
 def test_the_environment_names_redis_only_if_the_class_does_not(monkeypatch):

@@ -2,9 +2,9 @@
 -- Inputs: worker, leases, lease_ms; names, the queues and the rosters that its children ask for;
 --   takes, as in ready.lua; about (JSON), if that has changed; declare, which a shard that does not
 --   know the worker needs; scan, queues of its roster to look at; burst; skip_ms, by which a test fires
---   timers early.
+--   timers early; old_failures, the queues in which to apply FAILED_TTL, and its ttl_ms.
 -- Replies with the JSON of store/upkeep.py's Upkeep.
---use even_when_full, inputs, pulse, reap, ready, roster, withdraw, dependencies, permits, declare
+--use even_when_full, inputs, pulse, reap, ready, roster, withdraw, dependencies, permits, declare, old_failures
 local STEPS = 250
 
 local function is_known()
@@ -176,12 +176,13 @@ if declared then declare(not known) end
 local dead = redis.call("ZRANGEBYSCORE", key.leases, "-inf", now, "LIMIT", 0, 50)
 local more_to_reap = may_reap and reap(dead)
 local next_timer = math.min(fire(key.deadlines), fire(key.timers))
+local more_old_failures = args.old_failures and delete_old_failures(args.old_failures.queues, args.old_failures.ttl_ms)
 local chores_done = run_chores()
 local more_to_review = review_hooked()
 write_tallies()
 local any_ready = wake_for_ready_tasks()
 
-local next_timer_ms = (more_to_reap or more_to_review or not chores_done) and 0
+local next_timer_ms = (more_to_reap or more_to_review or more_old_failures or not chores_done) and 0
   or next_timer < math.huge and math.max(0, next_timer - now) or nil
 local next_tick = redis.call("ZRANGE", key.ticks, 0, 0, "WITHSCORES")[2]
 local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}
@@ -194,5 +195,6 @@ return cjson.encode({
   limit_changes = limit_changes[1] and limit_changes, not_a_list = not_a_list,
   next_tick_ms = next_tick and math.max(0, next_tick - now), next_timer_ms = next_timer_ms,
   outboxes = outboxes[1] and outboxes, cancelled = find_cancelled(), suspects = count_suspects(),
+  more_old_failures = more_old_failures or nil,
   work_left = #dead > 0 or any_ready or #outboxes > 0 or next_timer_ms == 0,
 })
