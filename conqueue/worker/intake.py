@@ -71,7 +71,9 @@ class Intake:
         self._crowd = Crowd(crowd_file)
         self._crowded_until, self._crowded_out = 0.0, False
         weights = {self._roster: 1} if self._roster and plan.is_weighted else plan.settings.weights
-        self._priority = Priority([name for name in self._names if name != self._endings], weights)
+        self._priority = Priority(
+            [name for name in self._names if name != self._endings], weights, plan.sharing
+        )
         self._shards = Shards(len(plan.topology.bases), self._names)
         self._sharded = len(plan.topology.bases) > 1
         self._lost: list[object] = []

@@ -13,6 +13,7 @@ from conqueue.lib.settings import Settings
 from conqueue.lib.signature import Signature
 from conqueue.store.pool import Pool
 from conqueue.store.topology import Topology
+from conqueue.worker.priority import find_ranks
 from conqueue.worker.roster import Roster, endings_roster, find_roster
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ class Plan:
     client: "Client"
     # For what handlers store about themselves. It does not wait for Redis to come back.
     updates: Pool
+    # The queues that have no order of their own. Those that are neighbours take turns.
+    sharing: frozenset[str] = frozenset()
     _policies: dict[tuple[str, int], Policy] = field(default_factory=dict)
     _usual_ttls: dict[str, int] = field(default_factory=dict)
 
@@ -50,7 +53,7 @@ class Plan:
 
     @cached_property
     def roster(self) -> Roster | None:
-        return find_roster(self.queues, self.settings.weights, self.takes)
+        return find_roster(find_ranks(self.queues, self.sharing), self.settings.weights, self.takes)
 
     @cached_property
     def endings(self) -> Roster | None:

@@ -24,13 +24,21 @@ class Roster(Struct, frozen=True, omit_defaults=True):
     ranks: Sequence[int] | None = None  # from 1, if any queues share one and so take turns
 
 
-def find_roster(queues: Sequence[str], weights: Mapping[str, float], takes: str) -> Roster | None:
+def find_roster(
+    ranks: Mapping[str, int], weights: Mapping[str, float], takes: str
+) -> Roster | None:
     """Workers that would claim the same tasks in the same order share one."""
+    queues = list(ranks)
     if len(queues) <= MAX_NAMED_QUEUES:
         return None
-    own = {queue: weights[queue] for queue in queues if queue in weights}
-    listed = queues if own else queues[_MOST_URGENT:]
-    return Roster(_name(listed, own, takes), listed, own or None)
+    if own := {queue: weights[queue] for queue in queues if queue in weights}:
+        return Roster(_name(queues, own, takes), queues, own)
+    # Queues that take turns are all named, or all listed.
+    listed = [queue for queue in queues if ranks[queue] >= ranks[queues[_MOST_URGENT]]]
+    places = [ranks[queue] for queue in listed]
+    if len(set(places)) == len(places):
+        return Roster(_name(listed, {}, takes), listed)
+    return Roster(_name(listed, places, takes), listed, ranks=places)
 
 
 def endings_roster(queues: Sequence[str], takes: str) -> Roster:

@@ -21,6 +21,7 @@ class Shard:
     answered: int = 0
     asleep: bool = False
     retry_at: float = 0.0
+    chosen_at: dict[str, float] = field(default_factory=dict)  # by name
 
     def may_have(self, names: Iterable[str]) -> None:
         self.promising.update(names)
@@ -32,6 +33,7 @@ class Shards:
         self.all = [Shard(number, set(queues)) for number in range(count)]
         start = random.SystemRandom().randrange(count)
         self._turns = self.all[start:] + self.all[:start]
+        self._here = self._turns[0]
         self._leave_at = 0.0
 
     def next_visit(self, order: Sequence[str]) -> tuple[Shard, Sequence[str]] | None:
@@ -42,22 +44,26 @@ class Shards:
             queues = () if shard.promising.isdisjoint(order) else order
             return (shard, queues) if shard.retry_at <= now and (queues or shard.reports) else None
 
-        if now > self._leave_at:
-            self._turn_to(1, now)
         reachable = [shard for shard in self._turns if shard.retry_at <= now]
-        best = next((s for queue in order for s in reachable if queue in s.promising), None)
+        name = next((name for name in order for s in reachable if name in s.promising), "")
+        best = self._choose(name, reachable, now)
         for shard in reachable:
             if shard.reports and shard is not best:
                 return shard, ()
         if best is None:
             return None
-        if best is not self._turns[0]:
-            self._turn_to(self._turns.index(best), now)
+        best.chosen_at[name] = now
         return best, self._queues_to_try(best, order, reachable)
 
-    def _turn_to(self, index: int, now: float) -> None:
-        self._turns = self._turns[index:] + self._turns[:index]
-        self._leave_at = now + _STAY_SECONDS
+    def _choose(self, name: str, reachable: list[Shard], now: float) -> Shard | None:
+        """Each name goes round the shards by itself, or names that take turns would skip some."""
+        if now <= self._leave_at and self._here.retry_at <= now and name in self._here.promising:
+            return self._here
+        promising = [shard for shard in reachable if name in shard.promising]
+        best = min(promising, key=lambda shard: shard.chosen_at.get(name, 0), default=None)
+        if best and best is not self._here:
+            self._here, self._leave_at = best, now + _STAY_SECONDS
+        return best
 
     @staticmethod
     def _queues_to_try(shard: Shard, order: Sequence[str], reachable: list[Shard]) -> Sequence[str]:

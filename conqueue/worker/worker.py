@@ -1,6 +1,7 @@
 """The consumer's side."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -55,7 +56,8 @@ class Worker:
                 "This worker has nothing to run; call register_task(), decorate a function with "
                 "@app.task, or set TASK_MODULES or HTTP_ALLOWED_HOSTS."
             )
-        launch(plan, partial(_plan_again, self._app, plan.queues, self._handlers), burst=burst)
+        again = partial(_plan_again, self._app, plan.queues, plan.sharing, self._handlers)
+        launch(plan, again, burst=burst)
 
     def adopt_handlers(self) -> None:
         """Take over the handlers that were registered on the app's other workers."""
@@ -85,6 +87,7 @@ class Worker:
             failure_hooks=[*built_in_hooks, *registry.hooks["task_failed"]],
             client=self._app.client(),
             updates=Pool(topology, patience=0),
+            sharing=frozenset(() if self._chosen else queues).difference(self._handlers),
         )
 
 
@@ -93,7 +96,12 @@ def _read_queues(queues: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(check_queue_name, names)))
 
 
-def _plan_again(app: "Conqueue", queues: tuple[str, ...], handlers: dict[str, Definition]) -> Plan:
+def _plan_again(
+    app: "Conqueue",
+    queues: tuple[str, ...],
+    sharing: frozenset[str],
+    handlers: dict[str, Definition],
+) -> Plan:
     worker = app.worker(queues=queues)
     worker._handlers = handlers
-    return worker.plan()
+    return replace(worker.plan(), sharing=sharing)
