@@ -22,7 +22,7 @@ def test_the_digest_has_each_link_once_with_the_newest_first():
 
 def test_a_dead_feed_is_named_and_stays_failed():
     digest = start_round(["sample:garden.xml", "sample:moved.html"])
-    drain(app)
+    drain(app, allow_failure=True)
     assert len(digest.result().entries) == 2
     assert digest.result().problems == [
         "sample:moved.html: GiveUp: This is not an RSS or Atom feed."

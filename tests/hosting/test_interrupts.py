@@ -1,0 +1,296 @@
+"""A timeout, a cancel and a deploy reach the handler, its query and its programs."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import termios
+
+import psycopg
+import pytest
+
+from tests.support.ledger import FOLDER_VARIABLE
+from tests.support.process import is_alive
+from tests.support.project import ROOT
+from tests.support.settings import SETTINGS_VARIABLE
+from tests.support.waiting import wait_until
+
+NAMES = {"timeout": "TaskTimeout", "cancel": "TaskCancelled", "deploy": "TaskInterrupted"}
+STATUSES = {"timeout": "failed", "cancel": "cancelled", "deploy": "queued"}
+NOTE_HOW_IT_ENDS = """
+    @app.around_task
+    def watch():
+        try:
+            yield
+        except BaseException as error:
+            note("ended by", type(error).__name__)
+            raise
+"""
+
+
+def add_and_stop(shop, how, worker, function, has_started):
+    task = shop.add(function, timeout=2 if how == "timeout" else None)
+    wait_until(has_started)
+    if how == "cancel":
+        task.cancel()
+    elif how == "deploy":
+        assert worker.stop() == 0
+    wait_until(lambda: task.status() == STATUSES[how])
+    return task
+
+
+@pytest.mark.parametrize(
+    ("mode", "function"),
+    [
+        ("pool", "plain"),
+        ("pool", "awaited"),
+        ("no pool", "plain"),
+        ("concurrent", "awaited"),
+        ("concurrent, no pool", "awaited"),
+        ("gevent", "plain"),
+    ],
+)
+def test_a_deploy_that_outlasts_the_grace_lets_the_handler_clean_up(shop, ledger, mode, function):
+    source = """
+        @app.task
+        def plain():
+            try:
+                note("locked", current_task().stopping)
+                time.sleep(60)
+            finally:
+                time.sleep(0.5)
+                note("released", current_task().stopping)
+
+        @app.task
+        async def awaited():
+            try:
+                note("locked", current_task().stopping)
+                await asyncio.sleep(60)
+            finally:
+                await asyncio.sleep(0.5)
+                note("released", current_task().stopping)
+
+        app.on("child_stop")(lambda: note("stopped", ""))
+    """
+    worker = shop.start(source, NOTE_HOW_IT_ENDS, mode=mode, SHUTDOWN_GRACE=0.2)
+    task = add_and_stop(shop, "deploy", worker, function, lambda: ledger.entries("locked"))
+    assert (ledger.names("locked"), ledger.names("released")) == ([False], [True])
+    assert (ledger.names("ended by"), ledger.names("stopped")) == (["TaskInterrupted"], [""])
+    assert task.info().errors == []
+    assert "ERROR" not in worker.output
+
+
+@pytest.mark.parametrize("mode", ["concurrent", "concurrent, no pool"])
+def test_a_deploy_hands_back_a_thread_that_cannot_be_interrupted(shop, ledger, mode):
+    source = "@app.task\ndef work():\n    note('start', '')\n    time.sleep(60)"
+    worker = shop.start(source, mode=mode, SHUTDOWN_GRACE=0.2)
+    task = add_and_stop(shop, "deploy", worker, "work", lambda: ledger.entries("start"))
+    assert task.info().errors == []
+
+
+def test_an_error_in_the_clean_up_is_logged_and_spends_no_retry(shop, ledger):
+    source = """
+        @app.task
+        def work():
+            try:
+                note("start", "")
+                time.sleep(60)
+            finally:
+                raise OSError("no such lock")
+    """
+    worker = shop.start(source, SHUTDOWN_GRACE=0)
+    add_and_stop(shop, "deploy", worker, "work", lambda: ledger.entries("start"))
+    assert "OSError: no such lock" in worker.output
+
+
+def test_a_handler_may_hand_itself_back_only_while_its_worker_stops(shop, ledger):
+    source = """
+        @app.task
+        def impatient(): raise TaskInterrupted
+
+        @app.task
+        def polite():
+            note("start", "")
+            while not current_task().stopping:
+                time.sleep(0.01)
+            raise TaskInterrupted
+    """
+    worker, impatient = shop.start(source, SHUTDOWN_GRACE=600), shop.add("impatient")
+    add_and_stop(shop, "deploy", worker, "polite", lambda: ledger.entries("start"))
+    assert impatient.status() == "failed"
+
+
+def queries(database_url):
+    with psycopg.connect(database_url) as connection:
+        sleeping = "wait_event = 'PgSleep' AND datname = current_database()"
+        return connection.execute(f"SELECT pid FROM pg_stat_activity WHERE {sleeping}").fetchall()
+
+
+QUERIES = """
+    import psycopg
+
+    @app.on("child_start")
+    async def connect():
+        global plain_connection, async_connection
+        plain_connection = psycopg.connect({url!r})
+        async_connection = await psycopg.AsyncConnection.connect({url!r})
+
+    @app.task
+    def plain(seconds=60):
+        with plain_connection.transaction():
+            plain_connection.execute("SELECT pg_sleep(%s)", [seconds])
+        return os.getpid()
+
+    @app.task
+    async def awaited(seconds=60):
+        async with async_connection.transaction():
+            await async_connection.execute("SELECT pg_sleep(%s)", [seconds])
+        return os.getpid()
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "mode", "function"),
+    [
+        *((how, "pool", "plain") for how in NAMES),
+        ("timeout", "no pool", "plain"),
+        ("timeout", "pool", "awaited"),
+        ("cancel", "concurrent", "awaited"),
+    ],
+)
+def test_a_stop_cancels_the_query_and_spares_its_connection(
+    shop, ledger, database_url, how, mode, function
+):
+    source = QUERIES.format(url=database_url)
+    worker = shop.start(source, NOTE_HOW_IT_ENDS, mode=mode, SHUTDOWN_GRACE=0)
+    child = shop.add(function, 0).result(timeout=30)
+    add_and_stop(shop, how, worker, function, lambda: queries(database_url))
+    assert (ledger.wait_for("ended by").name, queries(database_url)) == (NAMES[how], [])
+    if how != "deploy":
+        assert shop.add(function, 0).result(timeout=20) == child
+
+
+@pytest.mark.parametrize("how", ["timeout", "deploy"])
+def test_a_threads_query_ends_with_its_child(shop, database_url, how):
+    worker = shop.start(QUERIES.format(url=database_url), mode="concurrent", SHUTDOWN_GRACE=0)
+    task = add_and_stop(shop, how, worker, "plain", lambda: queries(database_url))
+    wait_until(lambda: not queries(database_url))
+    assert [error.type for error in task.info().errors] == ["TaskTimeout"] * (how == "timeout")
+
+
+PROGRAMS = """
+    # It ignores TERM, and the shell that started it is all that subprocess would kill.
+    COMMAND = "sh -c 'trap : TERM; echo $$ >> pids; while :; do sleep 1; done' && echo done"
+
+    @app.on("child_start")
+    def start_a_browser():
+        note("browser", subprocess.Popen(["sleep", "300"]).pid)
+
+    @app.task
+    def shell(): subprocess.run(COMMAND, shell=True)
+
+    @app.task
+    def own_session():
+        with subprocess.Popen(COMMAND, shell=True, start_new_session=True) as program:
+            program.wait()
+
+    @app.task
+    def forked():
+        if os.fork() == 0:
+            os.system(COMMAND)
+        time.sleep(60)
+
+    @app.task
+    async def awaited(): await (await asyncio.create_subprocess_shell(COMMAND)).wait()
+
+    @app.task
+    async def bystander():
+        program = await asyncio.create_subprocess_exec("sleep", "300")
+        note("bystander", program.pid)
+        await program.wait()
+"""
+
+
+@pytest.mark.parametrize(
+    ("how", "mode", "function"),
+    [
+        *((how, "pool", "shell") for how in NAMES),
+        *(("cancel", "no pool", function) for function in ("shell", "own_session", "forked")),
+        ("deploy", "no pool", "shell"),
+        ("cancel", "pool", "own_session"),
+        ("cancel", "pool", "awaited"),
+        ("cancel", "gevent", "shell"),
+        ("cancel", "concurrent", "own_session"),
+    ],
+)
+def test_what_an_attempt_started_ends_with_it(shop, project, ledger, how, mode, function):
+    (project.folder / "pids").touch()
+    worker = shop.start(PROGRAMS, mode=mode, SHUTDOWN_GRACE=0)
+    add_and_stop(shop, how, worker, function, lambda: shop.lines("pids"))
+    wait_until(lambda: not is_alive(int(shop.lines("pids")[0])))
+    if mode == "no pool":
+        assert is_alive(ledger.wait_for("browser").name)
+
+
+def test_a_stopped_coroutine_takes_only_its_own_programs(shop, project, ledger):
+    (project.folder / "pids").touch()
+    worker, bystander = shop.start(PROGRAMS, mode="concurrent"), shop.add("bystander")
+    other = ledger.wait_for("bystander").name
+    add_and_stop(shop, "cancel", worker, "awaited", lambda: shop.lines("pids"))
+    wait_until(lambda: not is_alive(int(shop.lines("pids")[0])))
+    assert (is_alive(other), bystander.status()) == (True, "running")
+
+
+@pytest.mark.parametrize("start_method", ["fork", "fresh"])
+def test_a_program_that_wants_the_terminal_does_not_freeze_its_child(
+    shop, project, redis_url, start_method
+):
+    commands = ["stty -echo", "read line", "read line < /dev/tty", "stty -echo <&2"]
+    tasks = [shop.add("run", command) for command in commands]
+    source = "@app.task\ndef run(command): subprocess.run(command, shell=True)"
+    settings = {"REDIS_URL": redis_url, "START_METHOD": start_method, "POOLSIZE_PER_WORKER": 1}
+    variables = {SETTINGS_VARIABLE: repr(settings), FOLDER_VARIABLE: str(project.folder)}
+    keyboard, terminal = os.openpty()
+    with subprocess.Popen(
+        [sys.executable, shop.write(source, burst=True)],
+        env={**os.environ, **variables, "PYTHONPATH": str(ROOT)},
+        stdin=terminal,
+        stderr=terminal,
+        start_new_session=True,
+        preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0),
+    ) as worker:
+        try:
+            assert [task.result(timeout=30) for task in tasks] == [None] * 4
+        finally:
+            worker.kill()
+            os.close(keyboard)
+            os.close(terminal)
+
+
+HOLD = """
+    @app.task
+    def hold(name):
+        note("start", name)
+        Ledger().wait_at_gate(name)
+"""
+
+
+@pytest.mark.parametrize("mode", ["pool", "fresh", "no pool"])
+def test_a_hangup_is_a_graceful_stop(shop, ledger, mode):
+    worker, task = shop.start(HOLD, mode=mode), shop.add("hold", "one")
+    ledger.wait_for("start")
+    worker.signal_all(signal.SIGHUP)
+    worker.wait_for_output("Stopping")
+    ledger.open_gate("one")
+    assert (worker.wait(), task.status(), task.info().attempts) == (0, "succeeded", 1)
+
+
+def test_under_nohup_a_hangup_does_nothing(shop, ledger):
+    worker = shop.start("import signal; signal.signal(signal.SIGHUP, signal.SIG_IGN)", HOLD)
+    tasks = [shop.add("hold", "one"), shop.add("hold", "one")]
+    child = ledger.wait_for("start").pid
+    worker.signal_all(signal.SIGHUP)
+    ledger.open_gate("one")
+    tasks[1].result(timeout=20)
+    assert {entry.pid for entry in ledger.entries("start")} == {child}
