@@ -37,6 +37,7 @@ TEST_TOOLS = [
     "hypothesis>=6.179",
     "mypy>=2.5",
     "numpy>=2",
+    "opentelemetry-instrumentation-logging>=0.48b0",
     "opentelemetry-sdk>=1.27",
     "playwright>=1.66",
     "psycopg[binary]>=3.2",
