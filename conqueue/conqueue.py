@@ -34,6 +34,9 @@ if TYPE_CHECKING:
 
     from conqueue.client.awaited import AsyncClient
 
+# A fresh child gets its app in an environment variable, which Linux limits to 128 KiB.
+_MAX_CONFIG_BYTES = 16 * 1024
+
 P = ParamSpec("P")
 R = TypeVar("R")
 Hook = TypeVar("Hook", bound=Callable[..., object])
@@ -182,13 +185,18 @@ class Conqueue:
             for name, value in list(getattr(module, "__dict__", {}).items())
             if value is self
         )
-        try:
-            config = pickle.dumps(self.config)
-        except Exception:  # pickle passes on whatever the user's objects raise
-            if self.config is not self._first_config:
-                raise
-            config = None  # the child's own copy of the app makes the same settings
+        config = _pickled(self.config)  # without it, the child's own copy makes the same settings
+        if config is None and self.config is not self._first_config:
+            raise pickle.PicklingError("The app's changed settings cannot be sent to a child.")
         return _find_app, (list(references), config, self.registry.summary())
+
+
+def _pickled(config: Config) -> bytes | None:
+    try:
+        pickled = pickle.dumps(config)
+    except Exception:  # pickle passes on whatever the user's objects raise
+        return None
+    return pickled if len(pickled) <= _MAX_CONFIG_BYTES else None
 
 
 def _find_app(references: list[str], config: bytes | None, summary: object) -> Conqueue:

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event
 from conqueue.lib.parameters import parameters_of
-from conqueue.lib.reimports import Run, current_run, is_run_again, is_same_def
+from conqueue.lib.reimports import Run, current_run, is_run_again, is_same_def, is_same_run
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
 from conqueue.lib.values import milliseconds
@@ -91,6 +91,14 @@ class Registry:
                 if not (is_alike and is_run_again(self._runs[name], run, function)):
                     raise name_clash(name, known.function, function)
                 self.schedules.pop(name, None)
+            elif is_same_run(self._runs[name], run):
+                other = self.schedules.get(name)
+                is_rescheduled = schedule and other and schedule.given != other.given
+                if is_rescheduled or known.overrides != definition.overrides:
+                    raise ConfigError(
+                        f"{name!r} is a task already, with other options, and a worker could "
+                        "follow only one set. Give each its own name= in @app.task."
+                    )
         elif (found := self._found.get(name)) and not is_same_def(found.function, function):
             raise name_clash(name, found.function, function)
         self.functions[name], self._runs[name] = definition, run

@@ -119,7 +119,12 @@ def test_flags_reach_a_fresh_child_over_the_keywords(project, redis_url):
 
 
 @pytest.mark.parametrize(
-    "keyword", ["", "QUEUES={'q': {'retry_on': type('Unpicklable', (Exception,), {})}}"]
+    "keyword",
+    [
+        "",
+        "QUEUES={'q': {'retry_on': type('Unpicklable', (Exception,), {})}}",
+        "SCHEDULES={'large': {'every': 3600, 'queue': 'q', 'data': 'x' * 200_000}}",
+    ],
 )
 def test_a_fresh_child_skips_the_guard_of_a_script_with_keywords(project, keyword):
     guarded = """

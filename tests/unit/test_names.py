@@ -95,6 +95,16 @@ def test_a_refusal_leaves_the_first_function_and_its_schedule(app):
     assert app.registry.functions["a"] is first.definition
 
 
+def test_one_function_cannot_have_two_policies_or_schedules_under_one_name(app):
+    def work(): ...
+
+    app.task(retries=1, every=60)(work)
+    app.task(retries=1, queue="other")(work)
+    for options in ({"retries": 2}, {"retries": 1, "every": 5}):
+        with pytest.raises(ConfigError, match="name="):
+            app.task(**options)(work)
+
+
 def test_a_reload_replaces_functions_and_their_schedules(app, load):
     load("@app.task(every=60)\ndef edited(): return 1" + FACTORY + "made = make(1)")
     module = load("\n@app.task\ndef edited(): return 2" + FACTORY + "made = make(3)")
