@@ -26,6 +26,7 @@ def threads_lost_in_a_fork() -> list[str]:
         for thread in threading.enumerate()
         if thread not in kept
         and not thread.name.startswith(_FORK_SAFE_THREADS)
+        and not _module_of(thread).startswith("sentry_sdk.")  # not all of its threads have names
         and not listener_on(thread)
     ]
 
@@ -58,6 +59,10 @@ def cancel_other_threads_queries() -> None:
             connection.cancel_safe(timeout=_CANCEL_SECONDS)
         except Exception as error:
             log.warning("A stopped task's query may run on; end it in PostgreSQL: %s", error)
+
+
+def _module_of(thread: threading.Thread) -> str:
+    return str(getattr(getattr(thread, "_target", None), "__module__", ""))
 
 
 def _querying_connections() -> Iterator[Any]:

@@ -57,7 +57,8 @@ class Collector:
         self._accepted = 0
         self._counting = threading.Lock()
         self.log = logging.Logger("conqueue", defaults.log.getEffectiveLevel())
-        self.log.addHandler(self._handler)
+        # Sentry patches the class's method, and would hear each line both here and in _Dispatcher.
+        vars(self.log)["callHandlers"] = self._handler.handle
 
         self._bell = Bell()
         self._closing = False
