@@ -2,8 +2,10 @@
 
 import pytest
 
+from conqueue import Conqueue
 from conqueue.lib import layout
 from conqueue.lib.records import TaskInfo
+from conqueue.store import schedules
 from conqueue.store.reading import read_ending
 from tests.store.driver import DEATH, Driver, payloads, successes
 
@@ -206,3 +208,37 @@ def test_a_producers_own_hook_counts_until_a_worker_has_served_the_queue(app, cl
         Driver(app, "plain.1").leave()
     (task := client.add_task("jobs")).cancel()
     assert Hooked(app, "next.1").statuses() == ([] if served else [(task.id, "cancelled")])
+
+
+def test_a_task_that_a_tick_replaces_ends(client, child):
+    client.add_schedule("tick", every=3600, queue="jobs")
+    task = client.run_schedule("tick")
+    child.settle(child.claim(), "later", ms=60_000)
+    child.redis("HSET", "conqueue#schedule:tick", "next", 1)
+    child.redis("ZADD", "conqueue#ticks", 1, "tick")
+    schedules.fire_due(child.link, [0])
+    assert child.statuses() == [(task.id, "cancelled")]
+
+
+def test_a_task_that_no_worker_could_run_ends(client, child):
+    task = client.add_task("jobs", meta={})
+    child.redis("HSET", f"conqueue#task:{task.id}", "unhandled_since", 1)
+    child.settle(child.claim(), "unhandled")
+    assert child.statuses() == [(task.id, "failed")]
+
+
+def test_a_full_redis_drains_while_hooks_run_and_holds_back_while_they_do_not(redis_server):
+    app = Conqueue(REDIS_URL=redis_server.url)
+    child = Hooked(app, "worker.1")
+    app.client().add_tasks("jobs", range(8000))
+    redis_server.call("CONFIG", "SET", "maxmemory", 1)
+    while child.exchange(report := successes(child.claim(16), ttl_ms=0)).word != "full":
+        pass
+    kept = child.redis("LLEN", f"conqueue:{HIDDEN}")
+    assert 0 < kept < 8000
+    child.exchange(report, stopping=True)
+    ended = len(child.endings())
+    while batch := child.claim(16):
+        assert child.exchange(successes(batch, ttl_ms=0)).word != "full"
+        ended += len(child.endings())
+    assert ended == 8000

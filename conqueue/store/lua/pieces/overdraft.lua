@@ -14,12 +14,14 @@ local function freed_by(entry)
 end
 
 -- Returns about how many bytes the reports would add, of what above all, and for how long.
--- An ending keeps the payload until its hooks have run, and is paid back as an error is.
+-- An ending keeps the payload until its hooks have run, so it is owed as an error is, until then.
 local function growth_of(reports)
   local results, errors, freed, ttl_ms = 0, 0, 0, 1
+  local has_endings = false
   for _, report in ipairs(reports) do
     local claim = get_claim((args.lease or report.lease) .. "/" .. report.claim)
     local hooked = claim and rules_of(claim.queue).hooked
+    has_endings = has_endings or (claim and claim.queue:find(ENDINGS_SUFFIX, 1, true))
     local function note_success(entry)
       if hooked then errors = errors + HASH_BYTES else freed = freed + freed_by(entry) end
     end
@@ -37,7 +39,7 @@ local function growth_of(reports)
       end
     end
   end
-  if errors > results then return results + errors - freed, "errors", ERRORS_MS end
+  if errors > results or (has_endings and results == 0) then return results + errors - freed, "errors", ERRORS_MS end
   return results + errors - freed, "results", math.min(ttl_ms, LONGEST_MS)
 end
 
