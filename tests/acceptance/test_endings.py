@@ -215,3 +215,33 @@ def test_a_deploy_without_the_hook_leaves_no_endings(project, ledger):
     run(project, "work.enqueue('seen').cancel()")
     assert start(project, True).wait() == 0
     assert ledger.names("ended") == ["seen"]
+
+
+@pytest.mark.single_redis(reason="the loop is the child's own")
+@CONCURRENCIES
+def test_an_async_hook_runs_on_the_loop_that_child_start_had(project, ledger, concurrency):
+    hooks = """
+    import asyncio
+    loops = []
+
+    @app.on("child_start")
+    async def connect():
+        loops.append(asyncio.get_running_loop())
+
+    @app.on("task_ended")
+    async def note(info):
+        ledger.note("ended", name_of(info), at_home=loops == [asyncio.get_running_loop()])
+    """
+    project.write_module("myapp", APP + hooks)
+    run(project, "work.enqueue('one')")
+    assert start(project, True, CONCURRENCY=concurrency).wait() == 0
+    assert [entry.at_home for entry in ledger.entries("ended")] == [True]
+
+
+@pytest.mark.single_redis(reason="the pool is the child's own")
+def test_endings_run_under_gevent_and_weights(project, ledger):
+    project.write_module("myapp", APP + NOTES)
+    run(project, "work.enqueue_many(zip(range(200)))")
+    settings = {"POOL": "gevent", "CONCURRENCY": 8, "QUEUES": {"default": {"weight": 2}}}
+    assert start(project, True, **settings).wait() == 0
+    assert sorted(ledger.names("ended")) == list(range(200))
