@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from conqueue import Addition, Conqueue, CurrentTask, Later
+from conqueue import Addition, Conqueue, CurrentTask, Later, TaskInterrupted
 from conqueue.lib.extras import needs_extra
 
 with needs_extra("otel"):
@@ -51,7 +51,7 @@ def instrument(app: Conqueue, tracer_provider: trace.TracerProvider | None = Non
 
     @app.on("child_stop")
     def flush() -> None:
-        # A child ends without running exit hooks, where the SDK would export its last spans.
+        # The SDK's exit hook, which would export the last spans, is the supervisor's.
         provider = tracer_provider or trace.get_tracer_provider()
         if force_flush := getattr(provider, "force_flush", None):
             force_flush(_FLUSH_MS)
@@ -81,13 +81,18 @@ def _span(
     ) as span:
         try:
             yield span
-        except Later:
+        except (Later, TaskInterrupted):
             raise  # not an error
         except BaseException as error:  # the SDK would miss a timeout, which is no Exception
             span.record_exception(error)
-            span.set_attribute("error.type", type(error).__qualname__)
+            span.set_attribute("error.type", _full_name(type(error)))
             span.set_status(trace.StatusCode.ERROR, str(error))
             raise
+
+
+def _full_name(kind: type) -> str:
+    """The conventions leave out only the module of a built-in."""
+    return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")
 
 
 def _carrier_of(task: CurrentTask) -> dict[str, str]:

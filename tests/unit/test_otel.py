@@ -1,9 +1,11 @@
+from json import JSONDecodeError
+
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
-from conqueue import Conqueue, Later, current_task
+from conqueue import Conqueue, Later, TaskInterrupted, current_task
 from conqueue.contrib.otel import instrument
 from conqueue.testing import drain, in_memory
 
@@ -37,6 +39,24 @@ def test_a_trace_runs_from_the_producer_through_each_attempt():
             span.attributes["messaging.message.id"],
             span.attributes["messaging.destination.name"],
         ) == (task.id, "mail")
+
+
+def test_an_error_type_has_its_module_and_a_deploy_is_no_error():
+    app, provider, exporter = Conqueue(), TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    instrument(app, provider)
+
+    @app.task
+    def parse():
+        if current_task().attempt < 3:
+            raise [TaskInterrupted(), JSONDecodeError("no", "", 0)][current_task().attempt - 1]
+
+    with in_memory(app):
+        parse.enqueue()
+        drain(app)
+
+    kinds = [span.attributes.get("error.type") for span in exporter.get_finished_spans()[1:]]
+    assert kinds == [None, "json.decoder.JSONDecodeError", None]
 
 
 def test_a_child_exports_its_last_spans(project, client):
