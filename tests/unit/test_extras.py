@@ -36,6 +36,7 @@ def test_importing_conqueue_imports_no_extra():
         ("httpx", "app.reconfigure(HTTP_ALLOWED_HOSTS=['a.example']); app.worker().plan()", "http"),
         ("fastapi", "app.web()", "web"),
         ("opentelemetry", "import conqueue.contrib.otel", "otel"),
+        ("sentry_sdk", "import conqueue.contrib.sentry", "sentry"),
         ("django", "import conqueue.contrib.django", "django"),
     ],
 )
