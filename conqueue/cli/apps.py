@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -34,7 +34,7 @@ allow_host_option = click.option(
 )
 
 
-def allow_hosts(app: Conqueue, hosts: tuple[str, ...]) -> None:
+def allow_hosts(app: Conqueue, hosts: Sequence[str]) -> None:
     if hosts:
         own = values.words("HTTP_ALLOWED_HOSTS", app.config.HTTP_ALLOWED_HOSTS, "")
         app.reconfigure(HTTP_ALLOWED_HOSTS=[*own, *hosts])

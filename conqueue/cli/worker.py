@@ -1,5 +1,7 @@
 """`conqueue worker`."""
 
+from collections.abc import Sequence
+
 import click
 
 from conqueue import Conqueue
@@ -42,6 +44,21 @@ def worker(
     conqueue worker --module count --burst
     conqueue worker --allow-host app.example --concurrency 50
     """
+    apply_flags(app, modules=modules, processes=processes, concurrency=concurrency, hosts=hosts)
+    chosen = app.worker(queues or None)
+    chosen.adopt_handlers()
+    chosen.listen_tasks(burst=burst)
+
+
+def apply_flags(
+    app: Conqueue,
+    *,
+    modules: Sequence[str],
+    processes: int | None,
+    concurrency: int | None,
+    hosts: Sequence[str],
+) -> None:
+    """What the flags do to the settings, here and in Django's conqueue_worker."""
     allow_hosts(app, hosts)
     added = [import_user_module(module).__name__ for module in modules]
     override(
@@ -51,6 +68,3 @@ def worker(
         POOLSIZE_PER_WORKER=processes or None,
         USE_MULTI_PROCESSING=None if processes is None else processes > 0,
     )
-    chosen = app.worker(queues or None)
-    chosen.adopt_handlers()
-    chosen.listen_tasks(burst=burst)

@@ -1,1 +1,1 @@
-"""The processes behind `conqueue dev`."""
+"""The processes behind `conqueue dev` and Django's `conqueue_worker --reload`."""

@@ -1,4 +1,4 @@
-"""A process that `conqueue dev` starts again after each change."""
+"""A Python process that is started again after each change."""
 
 import os
 import signal
@@ -15,8 +15,13 @@ class Program:
     def __init__(
         self, arguments: Sequence[str], environment: Mapping[str, str], *, fds: Sequence[int] = ()
     ) -> None:
-        self._command = [sys.executable, "-m", *arguments]
-        self._environment = environment
+        self._command = [sys.executable, *arguments]
+        self._environment = {
+            **environment,
+            # Cached bytecode misses an edit of the same size within the same second.
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONUNBUFFERED": "1",
+        }
         self._fds = fds
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -35,6 +40,17 @@ class Program:
             return False
         self.stop()
         return True
+
+    def send(self, number: int) -> None:
+        if self._process:
+            self._process.send_signal(number)
+
+    def wait_for_stop(self) -> int:
+        """Let it stop in its own time. Returns its exit status, or 0 if a signal ended it."""
+        if self._process is None:
+            return 0
+        self._process.terminate()  # in case it was started after the signal came
+        return max(0, self._process.wait())
 
     def stop(self) -> None:
         if (process := self._process) is None:
