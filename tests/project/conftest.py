@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -6,12 +7,39 @@ from pathlib import Path
 import pytest
 
 from tests.support.building import copy_checkout, run, wheel_of
+from tests.support.django_site import Site
 from tests.support.process import Process
+from tests.support.pythons import python_for_django
 
 ROOT = Path(__file__).resolve().parents[2]
 READER = Path(__file__).with_name("reader")
 # A Process always starts in this interpreter.
 BECOME_COMMAND = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+SETTINGS = """
+SECRET_KEY = "for tests"
+INSTALLED_APPS = ["conqueue.contrib.django", "shop"]
+DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}}
+TASKS = {
+    "default": {
+        "BACKEND": "conqueue.contrib.django.Backend",
+        "QUEUES": ["default", "mail"],
+        "OPTIONS": {"POOLSIZE_PER_WORKER": 1},
+    }
+}
+"""
+TASKS_HEAD = """
+import asyncio, os, time
+from asgiref.sync import sync_to_async
+from conqueue import current_task
+from django.db import connection, transaction
+from django.dispatch import receiver
+from django.tasks import task
+from django.tasks.signals import task_enqueued, task_finished, task_started
+
+@task
+def echo(value=None):
+    return value
+"""
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +54,29 @@ def installed(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("installed")
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", folder, wheel)
     return folder
+
+
+@pytest.fixture(scope="session")
+def django_python(wheel, tmp_path_factory):
+    """With Django and the wheel. Its tests are in one xdist group, so it is made once."""
+    if not (python := python_for_django()):
+        pytest.skip("Django 6 needs Python 3.12 or later. tools/test can fetch one.")
+    run(python, "-m", "venv", "--without-pip", venv := tmp_path_factory.mktemp("django"))
+    wanted = [f"{wheel}[django,testing,reload,sentry]", "psycopg[binary]", "structlog"]
+    run(sys.executable, "-m", "pip", "--python", venv, "install", *wanted)
+    return venv / "bin/python"
+
+
+@pytest.fixture
+def site(django_python, start_program, redis_server, tmp_path):
+    """A bare Django project on SQLite, with an app `shop` whose tasks the test writes."""
+    site = Site(tmp_path / "site", django_python, start_program)
+    site.environment["CONQUEUE_REDIS_URL"] = redis_server.url
+    site.add("mysite/settings.py", SETTINGS)
+    site.add("shop/__init__.py", "")
+    site.add("shop/tasks.py", TASKS_HEAD)
+    shutil.copy(ROOT / "examples/django_site/manage.py", site.folder)
+    return site
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from conqueue.lib.extras import needs_extra
 with needs_extra("django"):
     import django.tasks  # noqa: F401
 
+from conqueue.contrib.django.adding import options
 from conqueue.contrib.django.backend import Backend
 
-__all__ = ["Backend"]
+__all__ = ["Backend", "options"]

@@ -2,35 +2,26 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from django.apps import apps
 from django.core import checks
-from django.tasks import Task, TaskResult, TaskResultStatus
+from django.tasks import DEFAULT_TASK_QUEUE_NAME, Task, TaskResult
 from django.tasks.backends.base import BaseTaskBackend
-from django.tasks.exceptions import TaskResultDoesNotExist
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
 from django.utils import timezone
-from django.utils.json import normalize_json
 
-from conqueue import ConfigError, Conqueue, ConqueueError, TaskNotFound
-from conqueue.contrib.django.finding import find_task
-from conqueue.contrib.django.results import RUN_AFTER, to_result
-from conqueue.contrib.django.running import teach_to_run
-from conqueue.lib import codec
-
-_POLICY = ("retries", "backoff", "timeout", "result_ttl")
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class ConqueueTask(Task):
-    """From Django 6.1 on, `@task` passes these on."""
-
-    retries: int | None = None
-    backoff: tuple[float, float] | None = None
-    timeout: float | None = None
-    result_ttl: float | None = None
+from conqueue import ConfigError, ConqueueError, TaskNotFound
+from conqueue.contrib.django.app import DjangoApp
+from conqueue.contrib.django.finding import find_task, is_allowed
+from conqueue.contrib.django.queues import warn_if_unserved
+from conqueue.contrib.django.results import RUN_AFTER, TASK_NAME, new_result, stored_result
+from conqueue.contrib.django.task import ConqueueTask, as_json, policy_of
+from conqueue.lib.options import merge_options
+from conqueue.lib.policy import read_overrides
+from conqueue.store.reading import moment
 
 
 class Backend(BaseTaskBackend):
@@ -40,49 +31,53 @@ class Backend(BaseTaskBackend):
     supports_get_result = True
 
     # Django makes a backend for each thread. They share an app, and so its connections and hooks.
-    _apps: ClassVar[dict[str, tuple[object, Conqueue]]] = {}
+    # An app outlasts override_settings, since modules have put their hooks on it.
+    _apps: ClassVar[list[tuple[str, object, DjangoApp]]] = []
     _making = threading.Lock()
 
     def __init__(self, alias: str, params: Mapping[str, Any]) -> None:
         super().__init__(alias, params)
-        self.queue_order = list(params.get("QUEUES") or ["default"])
-        self._app: Conqueue | None = None
+        self.named_queues: list[str] = list(params.get("QUEUES", ()))
+        self._app: DjangoApp | None = None
 
     @property
-    def app(self) -> Conqueue:
+    def app(self) -> DjangoApp:
         """For the client, the hooks and the dashboard. Raises ConfigError if OPTIONS are wrong."""
         if self._app is None:
             with self._making:
-                if self._apps.get(self.alias, (None,))[0] != self.options:
-                    self._apps[self.alias] = (self.options, self._make_app())
-                self._app = self._apps[self.alias][1]
+                self._app = self._shared_app()
         return self._app
 
-    def enqueue(self, task: Task, args: Sequence[Any], kwargs: Mapping[str, Any]) -> TaskResult:
+    def validate_task(self, task: Task) -> None:
+        super().validate_task(task)
+        try:
+            read_overrides(policy_of(task))
+        except ConfigError as error:
+            raise InvalidTask(f"In {task.module_path}: {error}") from None
+
+    def enqueue(
+        self,
+        task: Task,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        options: Mapping[str, Any] | None = None,
+    ) -> TaskResult:
         self.validate_task(task)
-        codec.check_fits((args, kwargs), self.app.settings.max_payload_bytes, "call")
-        args, kwargs, at = normalize_json(args), normalize_json(kwargs), task.run_after
-        options: dict[str, Any] = {name: getattr(task, name, None) for name in _POLICY}
-        if at is not None:
-            options["at"] = timezone.make_aware(at) if timezone.is_naive(at) else at
-            options["meta"] = {RUN_AFTER: at.isoformat()}
+        self._check_workers_can_find(task)
         call = {"type": task.module_path, "args": args, "params": kwargs}
-        added = self.app.client().add_call(task.queue_name, call, keep_payload=True, **options)
-        result = TaskResult(
-            task=task,
-            id=added.id,
-            status=TaskResultStatus.READY,
-            enqueued_at=timezone.now(),
-            started_at=None,
-            last_attempted_at=None,
-            finished_at=None,
-            args=args,
-            kwargs=kwargs,
-            backend=self.alias,
-            errors=[],
-            worker_ids=[],
+        call = as_json(call, self.app.settings.max_payload_bytes, "call")
+        added = self.app.client().add_call(task.queue_name, call, **_options_of(task, options))
+        if not self.queues:
+            warn_if_unserved(self.app, task.queue_name)
+        added_ms = added._origin.added_ms
+        result = new_result(
+            task, added.id, call, self.alias, moment(added_ms) if added_ms else None
         )
-        task_enqueued.send(type(self), task_result=result)
+        if added.is_new:
+            task_enqueued.send(type(self), task_result=result)
+            return result
+        with suppress(TaskResultDoesNotExist):  # it has only just ended, or is not Django's
+            return self.get_result(added.id)
         return result
 
     def get_result(self, result_id: str) -> TaskResult:
@@ -90,9 +85,10 @@ class Backend(BaseTaskBackend):
             info = self.app.client().handle(result_id).info()
         except TaskNotFound:
             raise TaskResultDoesNotExist(result_id) from None
-        if (task := find_task(info.type or "", self.app.settings.task_modules)) is None:
+        name = str(info.type or info.meta.get(TASK_NAME))
+        if (task := find_task(name, self.app.settings.task_modules)) is None:
             raise TaskResultDoesNotExist(f"{result_id} is not a task of this project.")
-        return to_result(task, info, self.alias)
+        return stored_result(task, info, self.alias)
 
     def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
         problems = []
@@ -101,18 +97,45 @@ class Backend(BaseTaskBackend):
             message = "There is no conqueue_worker command to run this backend's tasks."
             problems.append(checks.Error(message, hint=hint, id="conqueue.E001"))
         try:
-            for queue in self.queue_order:
+            for queue in self.named_queues or [DEFAULT_TASK_QUEUE_NAME]:
                 self.app.client().queue(queue)
         except ConqueueError as error:
             problems.append(checks.Error(str(error), id="conqueue.E002"))
         return problems
 
-    def _make_app(self) -> Conqueue:
-        try:
-            app = Conqueue()
-            # Django's users expect no retries unless they ask for them.
-            app.reconfigure(**{"RETRY_BEHAVIOUR": (False, 0), **self.options})
-        except ConfigError as error:
-            raise ConfigError(f"In TASKS[{self.alias!r}]['OPTIONS']: {error}") from None
-        teach_to_run(app, type(self), self.alias)
+    def _shared_app(self) -> DjangoApp:
+        for alias, options, app in self._apps:
+            if (alias, options) == (self.alias, self.options):
+                return app
+        app = DjangoApp(self.alias, self.options, type(self))
+        self._apps.append((self.alias, self.options, app))
         return app
+
+    def _check_workers_can_find(self, task: Task) -> None:
+        module, allowed = task.func.__module__, self.app.settings.task_modules
+        if find_task(task.module_path, allowed):
+            return
+        if is_allowed(module, allowed):
+            fix = f"Decorate it with @task at the top level of {module}."
+        elif is_allowed(module, [module]):
+            fix = (
+                f"Move it into an installed app, or add {module!r} to "
+                f"TASKS[{self.alias!r}]['OPTIONS']['TASK_MODULES']."
+            )
+        else:
+            fix = "Move it from this script into an installed app."
+        raise InvalidTask(f"No worker would find the task {task.module_path}. {fix}")
+
+
+def _options_of(task: Task, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    own = {**policy_of(task), "keep_payload": True}
+    own.pop("retry_on", None)  # the worker reads it from the task
+    if (at := task.run_after) is not None:
+        own["at"] = timezone.make_aware(at) if timezone.is_naive(at) else at
+    options = merge_options(own, {k: v for k, v in (given or {}).items() if v is not None})
+    meta = dict(options.get("meta", {}))
+    if at is not None and options["at"] is own["at"]:
+        meta[RUN_AFTER] = at.isoformat()
+    if not options["keep_payload"]:
+        meta[TASK_NAME] = task.module_path
+    return {**options, "meta": meta or None}

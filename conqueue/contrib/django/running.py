@@ -1,75 +1,93 @@
-"""Runs Django's tasks in a worker, with their context, signals and database connections."""
+"""Runs Django's tasks in a worker, with their context and signals."""
 
-import asyncio
 import inspect
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from inspect import iscoroutinefunction
 from typing import Any
 
-from asgiref.sync import async_to_sync
-from django.db import close_old_connections, reset_queries
-from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus
+from django.dispatch import Signal
+from django.tasks import Task, TaskContext, TaskResult, TaskResultStatus, signals
 from django.tasks.base import TaskError
-from django.tasks.signals import task_finished, task_started
 from django.utils import timezone
-from django.utils.json import normalize_json
 
 from conqueue import Conqueue, CurrentTask, current_task
+from conqueue.contrib.django.coroutines import finish
 from conqueue.contrib.django.finding import find_task
-from conqueue.contrib.django.results import to_result
+from conqueue.contrib.django.results import amend, new_result, stored_result
+from conqueue.contrib.django.task import as_json, policy_of
 from conqueue.lib import codec
 from conqueue.lib.annotations import signature_of
+from conqueue.lib.policy import read_overrides
+from conqueue.lib.registry import Definition
+from conqueue.lib.signature import Signature
 
 
-def teach_to_run(app: Conqueue, sender: type, alias: str) -> None:
-    def running_result(task: Task, me: CurrentTask) -> TaskResult:
-        return to_result(task, me.info(), alias)
+class Runner:
+    def __init__(self, app: Conqueue, sender: type, alias: str) -> None:
+        self._app = app
+        self._sender = sender
+        self._alias = alias
 
-    @app.task_finder
-    def find(name: str) -> Callable[..., Any] | None:
-        if (task := find_task(name, app.settings.task_modules)) is None:
+    def define(self, name: str) -> Definition | None:
+        """How to run the task of that name, and how a schedule is to add it."""
+        if (task := find_task(name, self._app.settings.task_modules)) is None:
             return None
 
         def run(*args: Any, **kwargs: Any) -> Any:
-            result = running_result(task, current_task())
-            task_started.send_robust(sender, task_result=result)
-            context = [TaskContext(task_result=result)] if task.takes_context else []
-            value = _call(task, *context, *args, **kwargs)
-            codec.check_fits(value, app.settings.max_payload_bytes, "The return value")
-            value = normalize_json(value)
-            # Django has no status for a success whose result was not stored.
-            codec.encode(value, app.settings.max_payload_bytes, "The return value")
-            _finish(sender, result, status=TaskResultStatus.SUCCESSFUL, _return_value=value)
-            return value
+            return self._run(task, args, kwargs)
 
         run.__signature__ = _parameters_of(task)  # type: ignore[attr-defined]
-        return run
+        overrides = read_overrides(policy_of(task))
+        for_adds = {"keep_payload": True, "result_ttl": overrides.get("result_ttl")}
+        return Definition(run, task.queue_name, overrides, Signature(run), for_adds)
 
-    @app.on("task_failed")
-    def report_failure(me: CurrentTask, error: BaseException) -> None:
-        if task := find_task(me.type or "", app.settings.task_modules):
-            info, kind = me.info(), type(error)
-            result = to_result(task, info, alias)
-            text = "".join(traceback.format_exception(error))
-            last = TaskError(
-                exception_class_path=f"{kind.__module__}.{kind.__qualname__}", traceback=text
-            )
-            # Redis has the error already if the task failed outside its attempt, as by a crash.
-            is_recorded = info.errors and info.errors[-1].attempt == me.attempt
-            errors = result.errors if is_recorded else [*result.errors, last]
-            _finish(sender, result, status=TaskResultStatus.FAILED, errors=errors)
-
-    @app.around_task
-    def tidy_connections() -> Iterator[None]:
-        """What Django does around a request."""
-        reset_queries()
-        close_old_connections()
+    def report_failure(self, me: CurrentTask, error: BaseException) -> None:
+        if not (task := find_task(me.type or "", self._app.settings.task_modules)):
+            return
+        info, kind, frames = me.info(), type(error), error.__traceback__
+        result = stored_result(task, info, self._alias)
+        # Redis has the error already if the task failed outside its attempt, as by a crash.
+        if not info.errors or info.errors[-1].attempt != me.attempt:
+            path, text = f"{kind.__module__}.{kind.__qualname__}", traceback.format_exception(error)
+            result.errors.append(TaskError(exception_class_path=path, traceback="".join(text)))
+        amend(result, status=TaskResultStatus.FAILED, finished_at=timezone.now())
         try:
-            yield
-        finally:
-            close_old_connections()
+            raise error  # Django's log line, and so its mail to admins, reads sys.exc_info()
+        except BaseException:
+            error.__traceback__ = frames
+            self._send(signals.task_finished, result)
+
+    def _run(self, task: Task, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        me, max_bytes = current_task(), self._app.settings.max_payload_bytes
+        if task.takes_context or _has_listeners():
+            result = stored_result(task, me.info(), self._alias)
+        else:  # Django's log lines need nothing that would take a call to Redis
+            result = new_result(task, me.id, {}, self._alias, None)
+        self._send(signals.task_started, amend(result, status=TaskResultStatus.RUNNING))
+
+        context = [TaskContext(task_result=result)] if task.takes_context else []
+        value = task.func(*context, *args, **kwargs)
+        if inspect.isawaitable(value):
+            value = finish(value)
+        value = as_json(value, max_bytes, "The return value")
+        # Django has no status for a success whose result was not stored.
+        codec.encode(value, max_bytes, "The return value")
+
+        if result.enqueued_at is None and _has_listeners():  # the task has imported one
+            result = stored_result(task, me.info(), self._alias)
+        amend(result, status=TaskResultStatus.SUCCESSFUL, finished_at=timezone.now())
+        self._send(signals.task_finished, amend(result, _return_value=value))
+        return value
+
+    def _send(self, signal: Signal, result: TaskResult) -> None:
+        """Django logs a receiver's error, which must not change the task's outcome."""
+        signal.send_robust(self._sender, task_result=result)
+
+
+def _has_listeners() -> bool:
+    """Apart from the two with which Django logs. Its receivers are listed by their ids."""
+    own = id(signals.log_task_started), id(signals.log_task_finished)
+    every = (*signals.task_started.receivers, *signals.task_finished.receivers)
+    return any(receiver[0][0] not in own for receiver in every)
 
 
 def _parameters_of(task: Task) -> inspect.Signature:
@@ -78,28 +96,3 @@ def _parameters_of(task: Task) -> inspect.Signature:
     if task.takes_context and every[0].kind != every[0].VAR_POSITIONAL:
         del every[0]
     return inspect.Signature([one.replace(annotation=one.empty) for one in every])
-
-
-def _finish(sender: type, result: TaskResult, **fields: object) -> None:
-    for name, value in {**fields, "finished_at": timezone.now()}.items():
-        object.__setattr__(result, name, value)
-    task_finished.send_robust(sender, task_result=result)  # a receiver's error must not undo it
-
-
-def _call(task: Task, /, *args: Any, **kwargs: Any) -> Any:
-    """A coroutine goes through asgiref, so that its database calls come back to this thread."""
-    if not iscoroutinefunction(task.func):
-        return task.func(*args, **kwargs)
-    started: list[asyncio.Task[Any]] = []
-
-    async def run() -> Any:
-        started.extend(filter(None, [asyncio.current_task()]))
-        return await task.func(*args, **kwargs)
-
-    try:
-        return async_to_sync(run)()
-    finally:
-        # A timeout or cancel is raised here, and the coroutine would run on, on its own thread.
-        for coroutine in started:
-            with suppress(RuntimeError):  # it has ended, and its loop with it
-                coroutine.get_loop().call_soon_threadsafe(coroutine.cancel)
