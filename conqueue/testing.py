@@ -11,6 +11,7 @@ from conqueue.lib.platforms import check_can_run_tasks
 
 if TYPE_CHECKING:
     from conqueue.worker.draining import Drain
+    from conqueue.worker.plan import Plan
 
 
 @contextmanager
@@ -56,9 +57,13 @@ def _prepare(app: Conqueue, allow_failure: bool, max_added: int) -> "Drain":
     check_can_run_tasks("drain()")
     from conqueue.worker.draining import Drain
 
+    return Drain(lambda: _plan(app), max_added=max_added, allow_failure=allow_failure)
+
+
+def _plan(app: Conqueue) -> "Plan":
     own = app.worker()
     own.adopt_handlers()
     stored = [queue.name for queue in app.client().queues()]
     worker = app.worker([*own.plan().queues, *stored])
     worker.adopt_handlers()
-    return Drain(worker.plan(), max_added=max_added, allow_failure=allow_failure)
+    return worker.plan()

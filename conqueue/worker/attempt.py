@@ -38,7 +38,7 @@ from conqueue.worker.plan import Plan
 
 _FIRST_ATTEMPT = Details()
 HOOK_SECONDS = 10
-_OUR_MODULES = ("conqueue.worker.", "conqueue.lib.loops")
+_OUR_MODULES = ("conqueue.worker.", "conqueue.lib.loops", "conqueue.contrib.django.running")
 
 
 class _NotHere(Exception):

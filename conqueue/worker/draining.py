@@ -35,7 +35,10 @@ class _Endless(BaseException):
 class Drain(Host):
     """Setting `stopping` ends it after the task that is running."""
 
-    def __init__(self, plan: Plan, *, max_added: int, allow_failure: bool) -> None:
+    def __init__(
+        self, make_plan: Callable[[], Plan], *, max_added: int, allow_failure: bool
+    ) -> None:
+        plan = make_plan()
         if not plan.topology.in_process:
             raise ConfigError(
                 f"drain() would run delayed tasks early in Redis at {plan.topology.address}. "
@@ -43,7 +46,7 @@ class Drain(Host):
             )
         super().__init__()
         stored = sum(s.queued + s.scheduled + s.waiting for s in plan.client.stats())
-        self._plan = plan
+        self._plan, self._make_plan = plan, make_plan
         self._allow_failure = allow_failure
         self._guard = _Guard(stored + max_added)
         self._errors: dict[str, BaseException] = {}  # each task's last, in the order they came
@@ -87,8 +90,15 @@ class Drain(Host):
             self._waiting -= 1
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
-        with closing(_Session(self._plan, self)) as session:
-            if not self._waiting:  # FAILED_TTL must not hide this drain's own failures
+        self._serve(plan := self._plan, is_done, is_first=not self._waiting)
+        # Its tasks may have added others to a queue that nothing had named before.
+        while not (self.stopping or is_done()) and _has_other_queues(plan):
+            self._plan = plan = self._make_plan()
+            self._serve(plan, is_done, is_first=False)
+
+    def _serve(self, plan: Plan, is_done: Callable[[], bool], *, is_first: bool) -> None:
+        with closing(_Session(plan, self)) as session:
+            if is_first:  # FAILED_TTL must not hide this drain's own failures
                 session.delete_old_failures(OldFailures(self._plan))
             while not (self.stopping or is_done()) and session.skip_to_work():
                 self._guard.count_round()
@@ -205,6 +215,10 @@ class _Guard:
         self._stuck_rounds += 1
         if self._stuck_rounds > 1000:
             raise _Endless("tasks are ready, but cannot be claimed")
+
+
+def _has_other_queues(plan: Plan) -> bool:
+    return any(queue.name not in plan.queues for queue in plan.client.queues())
 
 
 def _raise_trouble(trouble: Trouble | None) -> None:

@@ -121,3 +121,16 @@ def test_a_task_that_waits_for_a_result_gets_it(app):
     whole.enqueue_many(zip(range(20)))
     with pytest.raises(ConqueueError, match=r"never end.*depends_on"):
         drain(app)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_tasks_in_a_queue_that_only_a_task_names_are_run(app, waits):
+    @app.task
+    def hop(left):
+        if left:
+            added = hop.options(queue=f"queue-{left}").enqueue(left - 1)
+            return waits and added.result()
+        return None
+
+    hop.enqueue(2)
+    assert drain(app) == 3
