@@ -1,1 +1,1 @@
-"""Thin adapters for other frameworks. They use the public API and the hooks."""
+"""Adapters for other libraries. Nothing else in conqueue imports them."""

@@ -1,6 +1,10 @@
 """`drain` and `adrain` in Django's own kinds of test."""
 
+import subprocess
+
 import pytest
+
+from tests.support.project import ROOT
 
 pytestmark = [pytest.mark.timeout(300), pytest.mark.xdist_group("django")]
 
@@ -119,3 +123,13 @@ def test_tasks_run_on_the_tests_own_connection(site, database_url):
     for name, source in {"models": MODELS, "tasks": TASKS, "tests": TESTS}.items():
         site.add(f"shop/{name}.py", source)
     assert "Ran 9 tests" in site.manage("test", "--noinput")
+
+
+def test_the_project_in_the_docs_passes_its_tests(follow_page, django_python, tmp_path):
+    assert follow_page(ROOT / "docs/django.rst").returncode == 0
+    (folder := tmp_path / "reader").joinpath("shop/__init__.py").touch()
+    with (folder / "site_settings.py").open("a") as settings:
+        settings.write("DATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3'}}")
+    command = [django_python, "-m", "django", "test", "shop", "--settings=site_settings"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0 and "Ran 2 tests" in done.stderr, done.stderr
