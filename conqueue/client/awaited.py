@@ -11,7 +11,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 from conqueue.client.client import Client
 from conqueue.client.queue import Queue
 from conqueue.client.task import Task
-from conqueue.lib import loops
+from conqueue.lib import advice, loops
+from conqueue.lib.options import Label
 from conqueue.lib.records import Status
 
 P = ParamSpec("P")
@@ -54,6 +55,7 @@ async def _in_pages(items: Iterator[Any]) -> AsyncIterator[Any]:
             yield item
 
 
+@advice.on_attributes(advice.FOR_TASKS)
 class AsyncTask(Generic[R_co]):
     def __init__(self, sync: Task[R_co]) -> None:
         self.sync = sync
@@ -132,7 +134,7 @@ class AsyncClient:
     def queue(self, name: str) -> AsyncQueue:
         return AsyncQueue(self.sync.queue(name))
 
-    def handle(self, task_id: str) -> AsyncTask[Any]:
+    def handle(self, task_id: Label) -> AsyncTask[Any]:
         return AsyncTask(self.sync.handle(task_id))
 
     add_task = _awaited_as(AsyncTask[Any], Client.add_task)

@@ -20,6 +20,7 @@ from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
 from conqueue.lib.options import (
     BulkOptions,
     HasId,
+    Label,
     Options,
     TaskOptions,
     id_of,
@@ -80,6 +81,8 @@ class Client:
             return self.add_calls(changed, [(args, kwargs or {})])[0]
         name, signature = calls.identify(function)
         known = self._registry.functions.get(name)
+        if known and not isinstance(function, str):
+            self._registry.check_name(name, function)
         payload = calls.call_payload(name, signature, args, kwargs or {}, self._max_bytes)
         if queue is None:
             queue = known.queue if known else DEFAULT_QUEUE
@@ -120,7 +123,8 @@ class Client:
         """Have a worker post `params` to `url`, and then the answer to `callback`."""
         call, host = http_tasks.request_call(url, params, callback)
         self._check_http_is_allowed()
-        options["key"] = options.get("key") or host
+        if options.get("key") in (None, ""):  # 0 is a key
+            options["key"] = host
         return self.add_call(queue, call, **options)
 
     def add_schedule(self, name: str, **given: Unpack[ScheduleOptions]) -> None:
@@ -162,13 +166,13 @@ class Client:
         ]
         return self._add(function.queue, layout.CALL, payloads, options, definition)
 
-    def get_task(self, task_id: str | HasId) -> Task[Any]:
+    def get_task(self, task_id: Label | HasId) -> Task[Any]:
         """Raises TaskNotFound if the id is unknown or its result is no longer kept."""
         task: Task[Any] = Task(id_of(task_id), self._origin)
         task.status()
         return task
 
-    def handle(self, task_id: str) -> Task[Any]:
+    def handle(self, task_id: Label) -> Task[Any]:
         """Like `get_task`, without asking Redis whether the task exists."""
         return Task(id_of(task_id), self._origin)
 

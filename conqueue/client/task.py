@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from conqueue.client.waiting import Wait
+from conqueue.lib import advice
 from conqueue.lib.exceptions import TaskNotFound
 from conqueue.lib.records import Status, TaskInfo
 from conqueue.store import control, queries
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 R_co = TypeVar("R_co", covariant=True)
 
 
+@advice.on_attributes(advice.FOR_TASKS)
 class Task(Generic[R_co]):
     """Holds only an id; each method asks Redis.
 

@@ -32,6 +32,7 @@ fetch.options(delay=1).enqueue("a", lmit=2)  # wrong
 fetch.options(dealy=1)  # wrong
 size.enqueue()  # wrong
 fetch.options(key=7, unique=uuid4(), task_id=uuid4(), depends_on=[7, uuid4()])
+app.client().get_task(uuid4()), app.client().handle(7), app.async_client().handle(7)
 fetch.options(key=7.5)  # wrong
 fetch.delay("a")  # wrong
 fetch.enqueue("a").get()  # wrong

@@ -90,6 +90,10 @@ def test_their_attributes_are_absent_and_name_ours(app):
         (function, "delay", ".enqueue("),
         (function.options(delay=1), "apply_async", ".options("),
         (function, "s", "depends_on="),
+        (function.enqueue(), "get", ".result()"),
+        (function.enqueue(), "ready", ".status()"),
+        (app.async_client().handle(7), "revoke", ".cancel()"),
+        (app.async_client().handle(7), "state", ".status()"),
     ]:
         assert not hasattr(owner, theirs) and not hasattr(type(owner), theirs)
         assert theirs not in dir(owner)

@@ -34,9 +34,7 @@ def address(app):
 
 
 def test_the_keywords_are_the_settings_with_their_types():
-    assert get_type_hints(SettingKeywords) == {"FAILED_TTL": float | None} | get_type_hints(
-        BaseConfig
-    )
+    assert get_type_hints(SettingKeywords) == get_type_hints(BaseConfig)
 
 
 def test_keywords_override_the_class_and_leave_it_as_it_is():

@@ -157,6 +157,12 @@ def test_a_name_in_task_modules_cannot_be_taken(app, load, source):
         app.worker().plan()
 
 
+def test_an_undecorated_function_is_not_added_under_anothers_name(app, load):
+    module = load("def ship(): ...\n@app.task(name='named_tasks.ship')\ndef other(): ...")
+    with pytest.raises(ConfigError, match="name="):
+        app.client().enqueue(module.ship)
+
+
 def test_a_function_in_task_modules_may_be_decorated_too(app, load):
     module = load("def ship(): ...\ndef later(): ...\ntask = app.task(functools.cache(ship))")
     app.reconfigure(TASK_MODULES=["named_tasks"])
@@ -190,6 +196,8 @@ def test_integers_and_uuids_serve_as_ids_and_keys(app, label, text):
     assert work.options(unique=label).enqueue() == work.options(unique=text).enqueue()
     client.add_schedule("tick", every=60, queue="other", key=label)
     assert client.run_schedule("tick").info().key == text
+    app.reconfigure(HTTP_ALLOWED_HOSTS=["app.example"])
+    assert client.add_http_task("https://app.example", key=label).info().key == text
 
 
 @pytest.mark.parametrize("option", ["key", "unique", "task_id", "depends_on"])
