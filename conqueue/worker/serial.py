@@ -4,9 +4,8 @@ import math
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import cache, partial
-from types import MethodType
 from typing import Any
 
 from msgspec import DecodeError
@@ -34,6 +33,9 @@ from conqueue.worker.journal import (
 from conqueue.worker.plan import Plan
 from conqueue.worker.shortcuts import Shortcuts, find_shortcuts
 from conqueue.worker.wear import Wear
+
+# In its batch, of the task whose context this is. A number is the quickest thing to set.
+_index: ContextVar[int] = ContextVar("conqueue.index")
 
 
 class SerialRunner:
@@ -136,7 +138,8 @@ class SerialRunner:
         clock, decode, keep = time.monotonic_ns, codec.decode, report.results.append
         data_kind, call_kind, kind_at = layout.DATA, layout.CALL, layout.KIND_AT
         depth, attempts = forks.depth, self._attempts
-        name_task, task_at = running.set, attempts.task_at
+        set_index = _index.set
+        running.set(attempts.current_task)
 
         for index, record in enumerate(batch.records):
             # In this order: a supervisor that sees the batch closed, and then this position,
@@ -144,8 +147,8 @@ class SerialRunner:
             words[POSITION] = index
             if clock() > words[CLOSES_AT] and index:
                 return index
-            name_task(MethodType(task_at, index))  # as partial would, in half the time
-            run = copy_context().run
+            set_index(index)
+            context = copy_context()
             function = call = None
             if index not in details:
                 if (kind := record[kind_at]) == data_kind:
@@ -157,7 +160,7 @@ class SerialRunner:
                     except DecodeError:
                         pass  # the attempt will say why
             if function is None:
-                run(self._run_attempt, attempts.at(index), report)
+                context.run(self._run_attempt, attempts.at(index), report)
                 if self._wear.is_too_large():
                     return index + 1
                 continue
@@ -166,20 +169,20 @@ class SerialRunner:
                 try:
                     self._in_handler = True
                     if call is None:
-                        value = run(function, decode(record[offset:]))
+                        value = context.run(function, decode(record[offset:]))
                     else:
-                        value = run(function, *call.args, **call.params)
+                        value = context.run(function, *call.args, **call.params)
                 finally:
                     self._in_handler = False
             except BaseException as error:
                 if forks.depth != depth:
                     forks.end_copy(error)
-                run(self._fail, attempts.at(index), error, report)
+                context.run(self._fail, attempts.at(index), error, report)
                 continue
             if forks.depth != depth:
                 forks.end_copy(None)
             if (result := b"null" if value is None else _small_result(value)) is None:
-                run(self._resume, attempts.prepared_at(index), value, report)
+                context.run(self._resume, attempts.prepared_at(index), value, report)
                 continue
             line = b"%b%.13b%b\n" % (entries[index], record, result)
             keep(line)
@@ -280,8 +283,8 @@ class _Attempts:
             attempt.prepare()
         return attempt
 
-    def task_at(self, index: int) -> current.CurrentTask:
-        return self.prepared_at(index).task
+    def current_task(self) -> current.CurrentTask:
+        return self.prepared_at(_index.get()).task
 
 
 def _small_result(value: Any) -> bytes | None:

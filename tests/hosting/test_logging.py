@@ -167,10 +167,12 @@ def test_processes_that_a_handler_forks_log_whole_lines_too(shop):
     ids=["a queue", "a queue between processes", "a buffer"],
 )
 def test_handlers_that_hold_records_back_deliver_each_once(shop, set_up):
-    shop.add("say", "first"), shop.add("say", "second")
+    shop.add("say", "first", 900), shop.add("say", "second")
     before = "import atexit\nfrom logging.handlers import *"
     output = shop.run(before, set_up, SAY, "logging.warning('script')", MAX_TASKS_PER_CHILD=1)
-    assert sorted(shop.lines("out")) == ["first 0", "script", "second 0"]
+    assert sorted(shop.lines("out")) == sorted(
+        ["script", "second 0", *(f"first {number}" for number in range(900))]
+    )
     assert output == ""
 
 
