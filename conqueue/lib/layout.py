@@ -10,6 +10,7 @@ line     entry, 13 digits of time added, the result, a newline. Before the newli
 
 import os
 import re
+import struct
 import time
 
 MARK = b"\x01"
@@ -82,4 +83,7 @@ def payload_offset(queue: str) -> int:
 
 
 def split_entries(joined: bytes) -> list[bytes]:
+    count = joined.count(MARK)
+    if len(joined) == count * ENTRY_BYTES and joined[::ENTRY_BYTES] == MARK * count:
+        return list(struct.unpack(f"{ENTRY_BYTES}s" * count, joined))  # much the quicker way
     return [MARK + task_id for task_id in joined.split(MARK)[1:]]

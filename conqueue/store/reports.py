@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import groupby
+import re
 from operator import itemgetter
 
 from conqueue.lib import layout
@@ -15,7 +15,9 @@ _MAX_WEIGHT, _OUTCOME_WEIGHT = 3000, 12
 _MAX_BYTES = 1024 * 1024
 
 _ENTRY = itemgetter(slice(layout.ENTRY_BYTES))
-_BUCKET = itemgetter(slice(layout.BUCKET_BYTES))
+# Neighbouring entries of one bucket. It finds them faster than a loop over the lines could.
+_REST = b".{%d}" % (layout.ENTRY_BYTES - layout.BUCKET_BYTES)
+_RUN = re.compile(rb"(.{%d})%b(?:\1%b)*" % (layout.BUCKET_BYTES, _REST, _REST), re.DOTALL)
 
 
 def portion(reports: Sequence[Report]) -> tuple[list[Report], list[Report]]:
@@ -44,13 +46,11 @@ def pack(reports: Sequence[Report]) -> tuple[list[dict[str, object]], list[Argum
     headers: list[dict[str, object]] = []
     arguments: list[Argument] = []
     for report in reports:
-        buckets: dict[bytes, list[bytes]] = defaultdict(list)
-        for bucket, lines in groupby(report.results, _BUCKET):
-            buckets[bucket] += lines
+        entries, buckets = _entries_and_buckets(report.results)
         ended = [outcome for outcome in report.outcomes if outcome.verb != "hand_back"]
-        arguments.append(b"".join(map(_ENTRY, report.results)))
+        arguments.append(entries)
         arguments.append(b"".join(o.entry for o in report.outcomes if o.verb == "hand_back"))
-        arguments += map(b"".join, buckets.values())
+        arguments += buckets
         for outcome in ended:
             arguments += outcome
         headers.append(
@@ -68,6 +68,17 @@ def pack(reports: Sequence[Report]) -> tuple[list[dict[str, object]], list[Argum
 
 def entries_of(report: Report) -> bytes:
     return b"".join([*map(_ENTRY, report.results), *(o.entry for o in report.outcomes)])
+
+
+def _entries_and_buckets(lines: list[bytes]) -> tuple[bytes, list[bytes]]:
+    entries = b"".join(map(_ENTRY, lines))
+    buckets: dict[bytes, list[bytes]] = defaultdict(list)
+    start = 0
+    for run in _RUN.finditer(entries):
+        end = run.end() // layout.ENTRY_BYTES
+        buckets[run[1]] += lines[start:end]
+        start = end
+    return entries, [b"".join(own) for own in buckets.values()]
 
 
 def _part(report: Report, results: list[bytes], outcomes: list[Outcome]) -> Report:

@@ -133,7 +133,7 @@ class SerialRunner:
         """
         _, handler, functions = shortcuts
         details, entries = batch.details, batch.entries
-        offset = layout.payload_offset(batch.queue)
+        payload = slice(layout.payload_offset(batch.queue), None)
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
         clock, decode, keep = time.monotonic_ns, codec.decode, report.results.append
         data_kind, call_kind, kind_at = layout.DATA, layout.CALL, layout.KIND_AT
@@ -155,7 +155,7 @@ class SerialRunner:
                     function = handler
                 elif kind == call_kind:
                     try:
-                        call = decode_call(record[offset:])
+                        call = decode_call(record[payload])
                         function = functions.get(call.type)
                     except DecodeError:
                         pass  # the attempt will say why
@@ -169,7 +169,7 @@ class SerialRunner:
                 try:
                     self._in_handler = True
                     if call is None:
-                        value = context.run(function, decode(record[offset:]))
+                        value = context.run(function, decode(record[payload]))
                     else:
                         value = context.run(function, *call.args, **call.params)
                 finally:

@@ -7,9 +7,9 @@ TARGET_NS = 10_000_000
 CLOSE_AFTER_NS = 16_000_000  # no task of a batch starts later than this
 MAX_BATCH = 1000
 QUICK_SECONDS = 0.02
-# Redis writes 64 KB of a reply and then serves others. A child that must wait out another's script
-# for the rest falls into step with it, and then Redis idles while both run their tasks.
-_REPLY_BYTES, _OVERHEAD_BYTES = 62_000, 36
+# Redis writes four 20 KB blocks of a reply and then serves others. A child that must wait out
+# another's script for the rest falls into step with it, and Redis idles while both run their tasks.
+_REPLY_BYTES, _OVERHEAD_BYTES = 80_000, 36
 _REMEMBERED_QUEUES = 32
 _MAX_GUESS = 16
 
