@@ -1,8 +1,8 @@
 """Packs reports for pieces/settle.lua, in portions that one call can carry."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
-import re
 from operator import itemgetter
 
 from conqueue.lib import layout

@@ -1,16 +1,14 @@
 """One run of one task: from its record to its outcome."""
 
-import inspect
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, ExitStack, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
-from types import TracebackType
 from typing import Any
 
-from conqueue.lib import codec, layout, loops
+from conqueue.lib import codec, layout
 from conqueue.lib.exceptions import (
     GiveUp,
     Later,
@@ -21,14 +19,12 @@ from conqueue.lib.exceptions import (
     TaskInterrupted,
     TaskTimeout,
 )
-from conqueue.lib.hooks import Returned
-from conqueue.lib.job import Job
 from conqueue.lib.outcomes import Outcome, after_failure, describe_error, describe_exception
 from conqueue.lib.payloads import Call, read_call, read_raw
 from conqueue.lib.records import TaskError
 from conqueue.lib.registry import Definition
 from conqueue.store.claiming import Batch, Details
-from conqueue.worker import libraries, steering
+from conqueue.worker import calling, libraries, steering
 from conqueue.worker.current import CurrentTask
 from conqueue.worker.forks import CopiesEnd
 from conqueue.worker.host import Host
@@ -38,7 +34,6 @@ from conqueue.worker.plan import Plan
 
 _FIRST_ATTEMPT = Details()
 HOOK_SECONDS = 10
-_OUR_MODULES = ("conqueue.worker.", "conqueue.lib.loops", "conqueue.contrib.django.running")
 
 
 class _NotHere(Exception):
@@ -46,7 +41,7 @@ class _NotHere(Exception):
 
 
 class Attempt:
-    """`prepare`, then `run`, then `succeeded` or `failed`, all in a context of its own.
+    """`prepare`, then `calling.run`, then `succeeded` or `failed`, all in a context of its own.
 
     An outcome counts only once the runner has called whatever `failure_hooks` then holds.
     """
@@ -63,11 +58,11 @@ class Attempt:
         self.definition: Definition | None = None
         self.call: Callable[[], Any]
         self.failure_hooks: deque[Callable[[], None]] | None = None
+        self.around = plan.registry.around
+        if self.around and layout.holds_endings(batch.queue):
+            self.around = []
         self._plan = plan
         self._host = host
-        self._around = plan.registry.around
-        if self._around and layout.holds_endings(batch.queue):
-            self._around = []
         self._record = batch.records[index]
         self._type: str | None = None
         self._data: Any = None
@@ -92,32 +87,14 @@ class Attempt:
             return self._unhandled(str(error))
         except Exception as error:  # decoding arguments can run the user's code
             self._host.note_error(self.id, error)
-            _drop_our_frames(error)
-            self._tell_watchers(error)
-            log.error("%s cannot be read, so it has failed: %s", self, error, exc_info=error)
+            calling.drop_our_frames(error)
+            self._report(logging.ERROR, f"cannot be read, so it has failed: {error}", error)
             self._line_up_failure_hooks(error)
             return Outcome(self.entry, "fail", 0, describe_exception(error))
         self.policy = self._plan.policy(self.batch.queue, self.definition)
         if self.details.options:
             self.policy = self.policy.overridden(codec.decode(self.details.options))
         return None
-
-    def run(self) -> object:
-        """Call the handler within its hooks, and wait for it if it is async."""
-        if not self._around:
-            return self._call()
-        if any(hook.is_async for hook in self._around) and is_async(self.definition):
-            return loops.finish(self.run_async())  # so that they share one asyncio task
-        returned = Returned()
-        with ExitStack() as hooks:
-            for hook in self._around:
-                hooks.enter_context(hook(self.task, returned))
-            returned.value = self._call()
-        return returned.value
-
-    def run_async(self) -> Awaitable[object]:
-        """`run`, for an async handler and a caller that is on its loop."""
-        return self._call_async_within_hooks() if self._around else self._call_async()
 
     def note_stop(self, reason: BaseException) -> None:
         """The runner is about to raise that in the handler. Safe in a signal handler."""
@@ -158,8 +135,7 @@ class Attempt:
         if isinstance(error, Later):
             log.debug("%s runs again in %g s", self, error.delay_ms / 1000)
             return Outcome(self.entry, "later_key" if error.whole_key else "later", error.delay_ms)
-        _drop_our_frames(error)
-        defaults.stay_enabled()
+        calling.drop_our_frames(error)
         if self._is_interruption(error):
             if not isinstance(error, TaskInterrupted):
                 log.warning("%s was interrupted, and its clean-up failed", self, exc_info=error)
@@ -168,12 +144,18 @@ class Attempt:
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
         # Error trackers hear of the first failure at once, and of the last, but not of each.
         level = logging.WARNING if self.details.failures and delay_ms is not None else logging.ERROR
-        attempt = self.details.attempt
-        self._tell_watchers(error)
-        log.log(level, "%s failed on attempt %d; %s", self, attempt, then, exc_info=error)
+        self._report(level, f"failed on attempt {self.details.attempt}; {then}", error)
         if delay_ms is None:
             self._line_up_failure_hooks(error)
         return after_failure(self.entry, delay_ms, describe_exception(error))
+
+    def given_up(self) -> Outcome:
+        """It could not be stopped. This counts once its process is dead; another runs its hooks."""
+        reason = self.stop_reason or TaskCancelled()
+        is_final = isinstance(reason, TaskTimeout) and self.retry_delay_ms(reason) is None
+        if is_final and self._plan.announces_failures:
+            return Outcome(self.entry, "condemn", 0, describe_error("TaskTimeout", str(reason)))
+        return self.failed(reason)
 
     def as_line(self, outcome: Outcome, batch_ttl_ms: int) -> bytes | None:
         """The outcome as a result line, if it can be one."""
@@ -191,26 +173,6 @@ class Attempt:
             return f"The task_ended hook for task {self._data['id']} in {self._data['queue']}"
         what = f" ({self._type!s:.200})" if self._type else ""
         return f"Task {self.id}{what} in {self.batch.queue}"
-
-    def _call(self) -> object:
-        with _InHandler(self):
-            value = self.call()
-            return loops.finish(value) if isinstance(value, Awaitable) else value
-
-    async def _call_async(self) -> object:
-        with _InHandler(self):
-            return await self.call()
-
-    async def _call_async_within_hooks(self) -> object:
-        returned = Returned()
-        async with AsyncExitStack() as hooks:
-            for hook in self._around:
-                if hook.is_async:
-                    await hooks.enter_async_context(hook.awaited(self.task, returned))
-                else:
-                    hooks.enter_context(hook(self.task, returned))
-            returned.value = await self._call_async()
-        return returned.value
 
     def _is_interruption(self, error: BaseException) -> bool:
         """A handler may raise TaskInterrupted by itself, but only while its worker is stopping."""
@@ -299,17 +261,18 @@ class Attempt:
                 worker=None,
             )
             error = TaskFailed(self.id, "failed", last)
-        self._tell_watchers(error)
-        log.error("%s has failed: %s: %s", self, stored["type"], stored["message"], exc_info=error)
+        self._report(logging.ERROR, f"has failed: {stored['type']}: {stored['message']}", error)
         self._line_up_failure_hooks(error)
         return Outcome(self.entry, "confirm")
 
-    def _tell_watchers(self, error: BaseException) -> None:
+    def _report(self, level: int, words: str, error: BaseException) -> None:
+        defaults.stay_enabled()
         for watch in self._plan.registry.failure_watchers:
             try:
                 watch(self.task, error)
             except Exception:
                 log.exception("%s failed, and its error could not be reported", self)
+        log.log(level, "%s %s", self, words, exc_info=error)
 
     def _line_up_failure_hooks(self, error: BaseException) -> None:
         def call(hook: Callable[..., object]) -> None:
@@ -324,51 +287,3 @@ class Attempt:
                 log.exception("A task_failed hook failed")
 
         self.failure_hooks = deque(partial(call, hook) for hook in self._plan.failure_hooks)
-
-
-class _InHandler(CopiesEnd):
-    """Hooks see one exception for each way to end, whatever asyncio has made of it."""
-
-    __slots__ = ("_attempt",)
-
-    def __init__(self, attempt: Attempt) -> None:
-        super().__init__()
-        self._attempt = attempt
-
-    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        super().__exit__(kind, error, _)
-        if error is None:
-            return
-        meant = steering.unwrapped(error)
-        if self._attempt.stop_reason and loops.is_cancellation(error):
-            meant = self._attempt.stop_reason.with_traceback(error.__traceback__)
-        if meant is not error:
-            context = meant.__context__
-            try:
-                raise meant
-            finally:
-                meant.__context__ = context  # not the exception that it stands for
-
-
-def is_async(definition: Definition | None) -> bool:
-    function: Any = definition and definition.function
-    if isinstance(function, type):
-        return issubclass(function, Job) and inspect.iscoroutinefunction(function.run)
-    # A plain wrapper may hand on a coroutine, or may run it itself; blocking suits both.
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
-
-
-def _drop_our_frames(error: BaseException) -> None:
-    """Start the traceback at the handler, and end it before the signal handler, if one raised."""
-    frames = error.__traceback__
-    while frames and frames.tb_next and _is_ours(frames):
-        frames = frames.tb_next
-    error.__traceback__ = frames
-    while isinstance(error, TaskTimeout) and frames and frames.tb_next:
-        if _is_ours(frames.tb_next):
-            frames.tb_next = None
-        frames = frames.tb_next
-
-
-def _is_ours(frames: TracebackType) -> bool:
-    return str(frames.tb_frame.f_globals.get("__name__")).startswith(_OUR_MODULES)

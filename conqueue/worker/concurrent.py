@@ -154,10 +154,7 @@ class ConcurrentRunner:
             return False
         # The supervisor settles these once the process is dead, and hands back the others.
         for run in self._hung:
-            outcome = run.context.copy().run(run.attempt.failed, run.stop_reason or TaskCancelled())
-            self._record(
-                run, outcome._replace(verb="condemn") if outcome.verb == "fail" else outcome
-            )
+            self._record(run, run.context.copy().run(run.attempt.given_up))
         self._journal.words[TIMEOUT_AT] = 0
         return True
 

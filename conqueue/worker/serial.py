@@ -16,7 +16,7 @@ from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.payloads import decode_call
 from conqueue.lib.running import running
 from conqueue.store.claiming import Batch
-from conqueue.worker import current, forks, sizing
+from conqueue.worker import calling, current, forks, sizing
 from conqueue.worker.attempt import HOOK_SECONDS, Attempt
 from conqueue.worker.host import Host
 from conqueue.worker.journal import (
@@ -212,7 +212,7 @@ class SerialRunner:
         try:
             try:
                 self._in_handler = True
-                value = attempt.run()
+                value = calling.run(attempt)
             finally:
                 self._in_handler = False
                 self._journal.words[TIMEOUT_AT] = 0

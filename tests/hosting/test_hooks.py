@@ -103,3 +103,16 @@ def test_a_timeout_is_retried_only_if_retry_on_lists_it(shop, mode):
     worker.wait_for_output("(?s)it has failed.*it has failed")
     assert worker.stop() == 0
     assert [len(task.info().errors) for task in tasks] == [2, 1]
+
+
+@pytest.mark.parametrize("mode", ["pool", "concurrent"])
+def test_a_last_timeout_is_logged_once_and_hooks_get_its_own_class(shop, ledger, mode):
+    source = """
+        @app.task(timeout=0.1)
+        def slow(): time.sleep(60)
+
+        app.on("task_failed")(lambda task, error: note("failed", type(error).__name__))
+    """
+    worker, _ = shop.start(source, mode=mode), shop.add("slow")
+    assert ledger.wait_for("failed").name == "TaskTimeout"
+    assert (worker.stop(), worker.output.count("ERROR")) == (0, 1)

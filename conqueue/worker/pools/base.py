@@ -7,6 +7,7 @@ from contextvars import Context
 from typing import Protocol
 
 from conqueue.lib.outcomes import Report
+from conqueue.worker import calling
 from conqueue.worker.attempt import Attempt
 
 BEAT_SECONDS = 0.05
@@ -59,7 +60,7 @@ class Run:
     def call_plainly(self) -> tuple[object, BaseException | None]:
         """Run a handler that blocks. Returns its value or its exception."""
         try:
-            return self.attempt.run(), None
+            return calling.run(self.attempt), None
         except BaseException as error:
             return None, error
 

@@ -6,7 +6,7 @@ from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from conqueue.lib.registry import Definition
-from conqueue.worker.attempt import is_async
+from conqueue.worker.calling import is_async
 from conqueue.worker.plan import Plan
 from conqueue.worker.pools.base import Finish, Pool, Run
 from conqueue.worker.pools.threads import Threads

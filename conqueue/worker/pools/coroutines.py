@@ -9,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from conqueue.lib.loops import SharedLoop
+from conqueue.worker import calling
 from conqueue.worker.pools.base import BEAT_SECONDS, Finish, Pulse, Run
 
 _run: ContextVar[Run | None] = ContextVar("conqueue.run", default=None)
@@ -74,7 +75,7 @@ class Coroutines:
         value, error = None, run.stop_reason
         try:
             if error is None:
-                value = await run.attempt.run_async()
+                value = await calling.run_async(run.attempt)
         except asyncio.CancelledError as cancelled:  # in a hook
             error = (run.stop_reason or cancelled).with_traceback(cancelled.__traceback__)
         except BaseException as raised:
