@@ -3,10 +3,13 @@
 import asyncio
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import timedelta
 from itertools import islice
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from conqueue.client.client import Client
 from conqueue.client.queue import Queue
@@ -21,19 +24,28 @@ R_co = TypeVar("R_co", covariant=True)
 Method = Callable[Concatenate[Any, P], R]
 Awaited = Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]
 
+_hooks_threads: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = (
+    WeakKeyDictionary()
+)
+
 
 def _awaited(method: Method[P, R]) -> Awaited[P, R]:
     @functools.wraps(method)
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        callers_loop = loops.the_running_one()
-
-        def on_the_thread() -> Any:
-            loops.home.set(callers_loop)  # for async hooks
-            return _wrap(method(self.sync, *args, **kwargs))
-
-        return await asyncio.to_thread(on_the_thread)
+        hooks = self.sync._origin.registry.around_add
+        to_thread = _to_hooks_thread if any(hook.is_async for hook in hooks) else asyncio.to_thread
+        return await to_thread(lambda: _wrap(method(self.sync, *args, **kwargs)))
 
     return call
+
+
+async def _to_hooks_thread(call: Callable[[], R]) -> R:
+    """It waits there for hooks on this loop. They may need the loop's own threads, as for DNS."""
+    loop, context = asyncio.get_running_loop(), copy_context()
+    context.run(loops.home.set, loops.the_running_one())
+    if loop not in _hooks_threads:
+        _hooks_threads[loop] = ThreadPoolExecutor(thread_name_prefix="conqueue-adds")
+    return await loop.run_in_executor(_hooks_threads[loop], context.run, call)
 
 
 def _awaited_as(_: type[R], method: Method[P, Any]) -> Awaited[P, R]:

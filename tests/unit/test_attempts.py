@@ -156,3 +156,16 @@ def test_an_async_around_add_hook_runs_on_the_producers_loop(app):
     assert app.client().add_task("jobs").info().meta == {"tenant": "acme"}
     asyncio.run(view())
     assert len(app.client().queue("jobs")) == 2
+
+
+def test_many_adds_at_once_leave_threads_for_their_async_hooks(app):
+    @app.around_add
+    async def insert_row():
+        await asyncio.to_thread(int)  # as a driver does to look up its host
+        yield
+
+    async def view():
+        adds = (app.async_client().add_task("jobs") for _ in range(100))
+        return await asyncio.wait_for(asyncio.gather(*adds), 20)
+
+    assert len(asyncio.run(view())) == 100
