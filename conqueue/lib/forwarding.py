@@ -6,15 +6,18 @@ argument itself. Only its source tells the two kinds apart without running it.
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from tokenize import TokenError
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, ForwardRef, NamedTuple
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _READING_METHODS = ("get", "items", "keys", "values", "copy")
+# Any other function that is handed the keywords might add one.
+_REPORTERS: tuple[str, ...] = ("print", "repr", "str", "len", "format", "dumps")
+_REPORTERS += ("log", "debug", "info", "warning", "error", "exception")
 
 
 class Forwarding(NamedTuple):
@@ -27,6 +30,7 @@ class Forwarding(NamedTuple):
     after: tuple[str | None, ...] = ()
     named: tuple[tuple[str, str | None], ...] = ()
     changes_keywords: bool = False  # it may add others, or take some for itself
+    annotations: tuple[tuple[str, object], ...] = ()  # the wrapper's own, which `wraps` replaces
 
 
 def read_forwarding(wrapper: Callable[..., Any], wrapped: object) -> Forwarding | None:
@@ -44,7 +48,15 @@ def read_forwarding(wrapper: Callable[..., Any], wrapped: object) -> Forwarding 
     }
     if len({way and (way.before, way.after) for way in ways}) != 1 or not (way := ways.pop()):
         return None
+    way = way._replace(annotations=tuple(_annotations(node, function.__globals__.get("__name__"))))
     return way._replace(named=(), changes_keywords=True) if ways else way
+
+
+def _annotations(wrapper: _Def, module: str | None) -> Iterator[tuple[str, object]]:
+    for one in (*wrapper.args.posonlyargs, *wrapper.args.args, *wrapper.args.kwonlyargs):
+        text = ast.unparse(one.annotation) if one.annotation else "Any"
+        if text.rpartition(".")[2] not in ("Any", "object"):
+            yield one.arg, ForwardRef(text, module=module)
 
 
 def _read_call(call: ast.Call, wrapper: _Def) -> Forwarding | None:
@@ -80,7 +92,16 @@ def _is_only_read(parameter: ast.arg, wrapper: _Def) -> bool:
         for node in ast.walk(wrapper)
         if parameter.arg in map(_name, ast.iter_child_nodes(node))
     )
-    return all(map(_only_reads, users))
+    reported = [part for node in ast.walk(wrapper) if _reports(node) for part in ast.walk(node)]
+    is_shown = ast.keyword | ast.Tuple | ast.Dict | ast.BinOp
+    return all(
+        _only_reads(node) or _reports(node) or (isinstance(node, is_shown) and node in reported)
+        for node in users
+    )
+
+
+def _reports(node: ast.AST) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in _REPORTERS
 
 
 def _only_reads(node: ast.AST) -> bool:

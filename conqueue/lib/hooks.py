@@ -9,7 +9,7 @@ from contextlib import (
     contextmanager,
 )
 from contextvars import copy_context
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from conqueue.lib import loops
 from conqueue.lib.annotations import signature_of
@@ -76,29 +76,41 @@ class _Sending:
         return getattr(self._generator, name)
 
 
-def _sending(generator: Any, returned: Returned) -> Any:
-    return _Sending(generator, returned)
-
-
-_as_manager: Callable[..., AbstractContextManager[object]] = contextmanager(_sending)
+_as_manager: Callable[..., AbstractContextManager[object]] = contextmanager(cast(Any, _Sending))
 _as_async_manager: Callable[..., AbstractAsyncContextManager[object]] = asynccontextmanager(
-    _sending
+    cast(Any, _Sending)
 )
 
 
 @contextmanager
 def _blocking(manager: AbstractAsyncContextManager[object]) -> Iterator[None]:
-    context = copy_context()  # one for both halves, or the second could not reset a variable
+    """The hook has one context for both halves, or the second could not reset a variable.
+
+    That and the caller's are kept alike, as if they were one.
+    """
+    context = copy_context()
     with loops.at_home() as loop:
         loop.finish(manager.__aenter__(), context)
-        loops.adopt(context)
+        adopted = loops.adopt(context)
+
+        def leave(error: BaseException | None) -> object:
+            context.run(loops.adopt, copy_context())
+            details = (type(error), error, error.__traceback__) if error else (None, None, None)
+            try:
+                return loop.finish(manager.__aexit__(*details), context)
+            finally:
+                loops.adopt(context)
+                for token in adopted:
+                    if token.var not in context:
+                        token.var.reset(token)
+
         try:
             yield
         except BaseException as error:
-            if not loop.finish(manager.__aexit__(type(error), error, error.__traceback__), context):
+            if not leave(error):
                 raise
         else:
-            loop.finish(manager.__aexit__(None, None, None), context)
+            leave(None)
 
 
 def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:

@@ -4,11 +4,12 @@ A connection that a hook opens works only on the loop that opened it, so a child
 handlers all share one. asyncio is imported late, since most programs never need it.
 """
 
+import os
 import sys
 import threading
 from collections.abc import Awaitable, Coroutine, Iterator
 from contextlib import closing, contextmanager, suppress
-from contextvars import Context, ContextVar, copy_context
+from contextvars import Context, ContextVar, Token, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from conqueue.lib.exceptions import ConfigError
@@ -23,13 +24,16 @@ class Loop(Protocol):
 
 
 # A child sets it to its handlers' loop, and the async client to its caller's.
-home: ContextVar[Loop] = ContextVar("conqueue.loop")
+home: ContextVar[Loop | None] = ContextVar("conqueue.loop", default=None)
+
+if hasattr(os, "register_at_fork"):  # a loop does not survive one
+    os.register_at_fork(after_in_child=lambda: home.set(None))
 
 
 @contextmanager
 def at_home() -> Iterator[Loop]:
     """The loop for async hooks. A producer that has none gets one for the length of the block."""
-    if loop := home.get(None):
+    if loop := home.get():
         yield loop
     else:
         with closing(OwnLoop()) as own:
@@ -46,9 +50,8 @@ def finish(awaitable: Awaitable[Any]) -> Any:
         adopt(context)
 
 
-def adopt(context: Context) -> None:
-    for variable, value in context.items():
-        variable.set(value)
+def adopt(context: Context) -> list[Token[Any]]:
+    return [variable.set(value) for variable, value in context.items()]
 
 
 def the_running_one() -> Loop:
@@ -87,6 +90,8 @@ class OwnLoop:
     def __init__(self) -> None:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._thread = threading.get_ident()
+        self._task: asyncio.Task[Any] | None = None
+        self._reason: BaseException | None = None
 
     def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:
         import asyncio
@@ -97,20 +102,45 @@ class OwnLoop:
             with closing(OwnLoop()) as own:
                 return own.finish(awaitable, context)
         loop = self._loop = self._loop or asyncio.new_event_loop()
-        task = loop.create_task(_awaited(awaitable), context=context)
+        task = self._task = loop.create_task(_awaited(awaitable), context=context)
         try:
             return loop.run_until_complete(task)
+        except asyncio.CancelledError as cancelled:
+            if self._reason is None:
+                raise
+            raise self._reason.with_traceback(cancelled.__traceback__) from None
         except OSError:
             if not task.done():
                 raise
             return task.result()  # its own error or, if it has broken the loop, its value
         finally:
+            self._task = self._reason = None
             # An interrupt leaves the loop, not the coroutine, whose `finally` blocks must run.
             if task.cancel():
                 with suppress(asyncio.CancelledError, Exception):
                     loop.run_until_complete(task)
             elif not task.cancelled():
                 task.exception()  # we raise it, so asyncio need not log it
+
+    def interrupt(self, reason: BaseException, *, is_callers_context: bool) -> bool:
+        """For a signal handler on this thread: returns whether it should raise `reason` as well.
+
+        Raised in some other coroutine, it would end only that one, and the handler could go on.
+        So the handler is cancelled. It is raised only where the handler's code may be blocking.
+        """
+        if not is_running_here():
+            return True
+        asyncio = sys.modules["asyncio"]
+        loop, current = asyncio.get_running_loop(), asyncio.current_task()
+        if loop is self._loop and self._task:
+            self._reason = reason
+            if current is not self._task:
+                self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+            return current is not None and is_callers_context
+        # The handler runs a loop of its own, as asyncio.run does. An exception ends that by itself.
+        for task in asyncio.all_tasks() - {current} if current else ():
+            loop.call_soon_threadsafe(task.cancel)
+        return True
 
     def close(self) -> None:
         if self._loop:

@@ -1,8 +1,8 @@
 """Marks in a value's JSON, for what its type's own JSON leaves out.
 
-- A Pydantic model lists the fields that were not set: `{"id": 7, "__unset__": ["id"]}`. Their
+- A Pydantic model lists the fields that were not set: `{"id": 7, "conqueue.unset": ["id"]}`. Their
   values stay, so that a default_factory does not run again. If the model's JSON is not an object
-  of its fields, it goes under "__value__".
+  of its fields, it goes under "conqueue.value".
 - A naive datetime in the second pass through an hour that repeats ends in "[fold=1]".
 
 JSON without marks means what it says, so other languages need not know of them.
@@ -18,8 +18,8 @@ from typing import Any
 
 from conqueue.lib.classes import field_names, is_model, is_root_model
 
-_UNSET = "__unset__"
-_VALUE = "__value__"
+_UNSET = "conqueue.unset"
+_VALUE = "conqueue.value"
 _FOLD = "[fold=1]"
 _FOLDED = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?" + re.escape(_FOLD))
 _ARRAYS: Any = (list, tuple, deque, Set)
@@ -54,7 +54,7 @@ def add(value: Any, plain: Any, leave_out: LeaveOut) -> Any:
 
 def are_in(text: bytes) -> bool:
     """Whether this JSON may have marks."""
-    return b'"__unset__":[' in text or b'[fold=1]"' in text
+    return b'"conqueue.unset":[' in text or b'[fold=1]"' in text
 
 
 def holds_datetime(plain: object) -> bool:
@@ -126,6 +126,9 @@ def _pairs(value: Any, plain: Any) -> Iterable[tuple[Any, Any]]:
         is_pydantic = is_model(type(value))  # reading a deprecated field would warn
         read = vars(value).get if is_pydantic else partial(getattr, value)
         keys = getattr(type(value), "__struct_encode_fields__", names) if not is_pydantic else names
+        if not is_object and hasattr(value, "__struct_config__"):  # array_like, after any tag
+            first = int(value.__struct_config__.tag is not None)
+            return list(zip(range(first, len(plain)), map(read, names), strict=False))
         both = zip(keys, names, strict=True)
         return [(key, read(name)) for key, name in both if is_object and key in plain]
     if isinstance(value, Mapping if is_object else _ARRAYS) and len(value) == len(plain):

@@ -107,9 +107,11 @@ def _reached_through(one: Parameter, stars: dict[Any, Parameter]) -> Parameter |
 
 
 def _annotated(own: Parameter, inner: Parameters, way: Forwarding) -> Parameter:
-    """It takes the annotation of the parameter that it is passed to, or else of its namesake."""
+    """The annotation of the parameter that it is passed to, else its own or its namesake's."""
     leads_to = dict(zip(way.before, _positional(inner), strict=False))
     leads_to.update({variable: keyword for keyword, variable in way.named})
+    if own.name not in leads_to and own.name in (declared := dict(way.annotations)):
+        return own.replace(annotation=declared[own.name])
     target = inner.signature.parameters.get(leads_to.get(own.name, own.name))
     return own.replace(annotation=target.annotation if target else own.empty)
 

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event
 from conqueue.lib.parameters import parameters_of
-from conqueue.lib.reimports import Run, current_run, is_run_again, is_same_def, is_same_run
+from conqueue.lib.reimports import Run, current_run, is_rerun_of, is_run_again, is_same_def
 from conqueue.lib.schedules import Schedule, read_schedule
 from conqueue.lib.signature import Signature
 from conqueue.lib.values import milliseconds
@@ -91,7 +91,7 @@ class Registry:
                 if not (is_alike and is_run_again(self._runs[name], run, function)):
                     raise name_clash(name, known.function, function)
                 self.schedules.pop(name, None)
-            elif is_same_run(self._runs[name], run):
+            elif not is_rerun_of(self._runs[name], run, function):
                 other = self.schedules.get(name)
                 is_rescheduled = schedule and other and schedule.given != other.given
                 if is_rescheduled or known.overrides != definition.overrides:

@@ -51,6 +51,12 @@ def is_run_again(before: Run | None, now: Run | None, function: Callable[..., An
     return before.scope is now.scope and is_defined_here
 
 
+def is_rerun_of(before: Run | None, now: Run | None, function: Callable[..., Any]) -> bool:
+    """`is_run_again` for the very same function, which a notebook's later cell may redecorate."""
+    is_later_cell = before and now and before.scope is now.scope and before.code is not now.code
+    return bool(is_later_cell) or is_run_again(before, now, function)
+
+
 def is_same_def(one: Callable[..., Any], other: Callable[..., Any]) -> bool:
     """Whether both are one function under any decorators, or its copies from two imports."""
     one, other = inspect.unwrap(one), inspect.unwrap(other)

@@ -46,7 +46,8 @@ class Attempt:
     An outcome counts only once the runner has called whatever `failure_hooks` then holds.
     """
 
-    is_prepared = False
+    _is_prepared = False
+    _refusal: Outcome | None = None
     stop_reason: BaseException | None = None
 
     def __init__(self, plan: Plan, host: Host, batch: Batch, index: int) -> None:
@@ -75,26 +76,10 @@ class Attempt:
 
     def prepare(self) -> Outcome | None:
         """Read the payload and find its function. Returns an outcome if the task cannot run."""
-        self.is_prepared = True
-        if self.details.verdict:
-            return self._announce(self.details.verdict.encode())
-        try:
-            call = self._read()
-            if self.definition is None:
-                return self._unhandled()
-            self.call = self._bind(self.definition, call)
-        except _NotHere as error:
-            return self._unhandled(str(error))
-        except Exception as error:  # decoding arguments can run the user's code
-            self._host.note_error(self.id, error)
-            calling.drop_our_frames(error)
-            self._report(logging.ERROR, f"cannot be read, so it has failed: {error}", error)
-            self._line_up_failure_hooks(error)
-            return Outcome(self.entry, "fail", 0, describe_exception(error))
-        self.policy = self._plan.policy(self.batch.queue, self.definition)
-        if self.details.options:
-            self.policy = self.policy.overridden(codec.decode(self.details.options))
-        return None
+        if not self._is_prepared:
+            self._is_prepared = True  # first, since the user's code may ask for its task meanwhile
+            self._refusal = self._prepare()
+        return self._refusal
 
     def note_stop(self, reason: BaseException) -> None:
         """The runner is about to raise that in the handler. Safe in a signal handler."""
@@ -173,6 +158,28 @@ class Attempt:
             return f"The task_ended hook for task {self._data['id']} in {self._data['queue']}"
         what = f" ({self._type!s:.200})" if self._type else ""
         return f"Task {self.id}{what} in {self.batch.queue}"
+
+    def _prepare(self) -> Outcome | None:
+        if self.details.verdict:
+            return self._announce(self.details.verdict.encode())
+        try:
+            call = self._read()
+            if self.definition is None:
+                return self._unhandled()
+            self.call = self._bind(self.definition, call)
+        except _NotHere as error:
+            return self._unhandled(str(error))
+        except Exception as error:  # decoding arguments can run the user's code
+            self._host.note_error(self.id, error)
+            calling.drop_our_frames(error)
+            self._report(logging.ERROR, f"cannot be read, so it has failed: {error}", error)
+            self._line_up_failure_hooks(error)
+            return Outcome(self.entry, "fail", 0, describe_exception(error))
+        self.policy = self._plan.policy(self.batch.queue, self.definition)
+        if self.details.options:
+            self.policy = self.policy.overridden(codec.decode(self.details.options))
+        vars(self).pop("task", None)  # the user's code may have asked for it too early
+        return None
 
     def _is_interruption(self, error: BaseException) -> bool:
         """A handler may raise TaskInterrupted by itself, but only while its worker is stopping."""

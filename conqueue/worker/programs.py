@@ -7,8 +7,11 @@ import functools
 import os
 import signal
 import subprocess
-from collections.abc import Iterable, Iterator
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -28,32 +31,34 @@ class Programs:
         # Those that had cut themselves loose end only with the child's process group, and later
         # tasks may have counted on the others. So the child is then replaced.
         self.any_killed = False
+        # While only one runs, it owns what threads start that do not carry its context.
+        self.sole_task: Callable[[], object] | None = None
         self._started: WeakKeyDictionary[object, set[Process]] = WeakKeyDictionary()
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Python has no hook that gives a new process's id, so this wraps the two ways to one."""
-        start, fork, depth = subprocess.Popen.__init__, os.fork, forks.depth
+        """Python has no hook that gives a new process's id, so this wraps the ways to one."""
+        depth = forks.depth
 
-        def note(pid: int) -> None:
-            if forks.depth == depth and (find_task := running.get(None)):
-                self._add(find_task(), pid)
+        def noting(start: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(start)
+            def start_and_note(*args: Any, **kwargs: Any) -> Any:
+                forked = start(*args, **kwargs)
+                if forks.depth == depth and (find_task := running.get(None) or self.sole_task):
+                    self._add(find_task(), forked or args[0].pid)
+                return forked
 
-        @functools.wraps(start)
-        def start_and_note(popen: "subprocess.Popen[Any]", *args: Any, **kwargs: Any) -> None:
-            start(popen, *args, **kwargs)
-            note(popen.pid)
+            return start_and_note
 
-        @functools.wraps(fork)
-        def fork_and_note() -> int:
-            note(pid := fork())
-            return pid
-
-        subprocess.Popen.__init__, os.fork = start_and_note, fork_and_note  # type: ignore[method-assign, assignment]
+        ways = [(subprocess.Popen, "__init__"), (BaseProcess, "start"), (os, "fork")]
+        originals = [(owner, name, getattr(owner, name)) for owner, name in ways]
+        for owner, name, start in originals:
+            setattr(owner, name, noting(start))
         try:
             yield
         finally:
-            subprocess.Popen.__init__, os.fork = start, fork  # type: ignore[method-assign]
+            for owner, name, start in originals:
+                setattr(owner, name, start)
 
     def add_descendants(self, task: object) -> None:
         """Before any of them ends, since nothing then leads to what it has started."""
@@ -74,10 +79,20 @@ class Programs:
         import psutil  # most workers never need it
 
         started = self._started.setdefault(task, set())
+        if _is_for_an_executor():
+            return  # other tasks may share it, so it ends only with the child
         if len(started) % _PRUNE_EVERY == 0:
             started -= {process for process in tuple(started) if not process.is_running()}
         with _unless_gone():
             started.add(psutil.Process(pid))
+
+
+def _is_for_an_executor() -> bool:
+    """A ProcessPoolExecutor starts its processes for whichever task first uses it."""
+    modules = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    return "concurrent.futures.process" in modules
 
 
 def _send(processes: Iterable["Process"], number: int) -> None:

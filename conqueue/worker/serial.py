@@ -76,11 +76,13 @@ class SerialRunner:
         words = self._journal.words
         self._attempts, self._claim = _Attempts(self._plan, self._host, batch), batch.claim
         self._journal.begin(report, batch.queue, batch.joined_entries, sizing.CLOSE_AFTER_NS)
+        self._host.programs.sole_task = partial(self._attempts.task_at_position, words)
         ran = 0
         if not self._host.stopping:
             ran = copy_context().run(self._run_until_closed, batch, shortcuts, report)
         for entry in batch.entries[ran:]:
             self._record(report, Outcome(entry, "hand_back"))
+        self._host.programs.sole_task = None
         words[POSITION] = NOWHERE
         del self._attempts  # their payloads may be large
 
@@ -119,7 +121,10 @@ class SerialRunner:
             attempt = self._attempts.prepared_at(self._journal.words[POSITION])
             attempt.note_stop(reason)
             attempt.terminate_programs()
-            raise reason
+            find_task = running.get(None)
+            is_own = find_task is not None and find_task() is attempt.task
+            if self.loop.interrupt(reason, is_callers_context=is_own):
+                raise reason
 
     def close(self) -> None:
         self.loop.close()
@@ -273,15 +278,19 @@ class _Attempts:
 
     def __init__(self, plan: Plan, host: Host, batch: Batch) -> None:
         self._make: Callable[[int], Attempt] = partial(Attempt, plan, host, batch)
+        self._count = len(batch.entries)
         self._made: dict[int, Attempt] = {}
 
     def at(self, index: int) -> Attempt:
         return self._made.get(index) or self._made.setdefault(index, self._make(index))
 
     def prepared_at(self, index: int) -> Attempt:
-        if not (attempt := self.at(index)).is_prepared:
-            attempt.prepare()
+        (attempt := self.at(index)).prepare()
         return attempt
+
+    def task_at_position(self, words: memoryview) -> current.CurrentTask:
+        # Another thread asks, so the position may be that of the next batch by now.
+        return self.prepared_at(words[POSITION] % self._count).task
 
     def current_task(self) -> current.CurrentTask:
         return self.prepared_at(_index.get()).task

@@ -116,3 +116,23 @@ def test_a_last_timeout_is_logged_once_and_hooks_get_its_own_class(shop, ledger,
     worker, _ = shop.start(source, mode=mode), shop.add("slow")
     assert ledger.wait_for("failed").name == "TaskTimeout"
     assert (worker.stop(), worker.output.count("ERROR")) == (0, 1)
+
+
+def test_a_handlers_fork_can_add_a_task_through_an_async_hook(shop, ledger):
+    source = """
+        @app.around_add
+        async def adding():
+            yield
+
+        @app.task
+        async def added(): note("ran", "added")
+
+        @app.task
+        def forks():
+            if pid := os.fork():
+                return os.waitpid(pid, 0)[1]
+            added.enqueue()
+    """
+    shop.start(source, mode="concurrent")
+    assert shop.add("forks").result(timeout=20) == 0
+    ledger.wait_for("ran")

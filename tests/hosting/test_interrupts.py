@@ -202,6 +202,17 @@ PROGRAMS = """
         time.sleep(60)
 
     @app.task
+    def on_a_thread():
+        threading.Thread(target=shell, daemon=True).start()
+        time.sleep(60)
+
+    @app.task
+    def spawned():
+        import multiprocessing
+        multiprocessing.get_context("spawn").Process(target=os.system, args=[COMMAND]).start()
+        time.sleep(60)
+
+    @app.task
     async def awaited(): await (await asyncio.create_subprocess_shell(COMMAND)).wait()
 
     @app.task
@@ -217,6 +228,7 @@ PROGRAMS = """
     [
         *((how, "pool", "shell") for how in NAMES),
         *(("cancel", "no pool", function) for function in ("shell", "own_session", "forked")),
+        *(("cancel", "no pool", function) for function in ("on_a_thread", "spawned")),
         ("deploy", "no pool", "shell"),
         ("cancel", "pool", "own_session"),
         ("cancel", "pool", "awaited"),
@@ -231,6 +243,68 @@ def test_what_an_attempt_started_ends_with_it(shop, project, ledger, how, mode, 
     wait_until(lambda: not is_alive(int(shop.lines("pids")[0])))
     if mode == "no pool":
         assert is_alive(ledger.wait_for("browser").name)
+
+
+@pytest.mark.parametrize("mode", ["no pool", "concurrent"])
+def test_a_stopped_task_leaves_a_shared_process_pool_to_the_others(shop, ledger, mode):
+    source = """
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+
+        @app.on("child_start")
+        def start():
+            global pool
+            pool = ProcessPoolExecutor(2, get_context("fork"))
+
+        @app.task
+        async def first():
+            note("start", pool.submit(os.getpid).result())
+            await asyncio.sleep(60)
+
+        @app.task
+        async def second():
+            await asyncio.to_thread(Ledger().wait_at_gate, "second")
+            return pool.submit(abs, -1).result()
+    """
+    worker, first, second = shop.start(source, mode=mode), shop.add("first"), shop.add("second")
+    ledger.wait_for("start")
+    first.cancel()
+    wait_until(lambda: first.status() == "cancelled")
+    ledger.open_gate("second")
+    assert second.result(timeout=20) == 1
+    assert "ERROR" not in worker.output
+
+
+@pytest.mark.parametrize("function", ["gathers", "runs_a_loop", "after_a_lingerer"])
+def test_a_timeout_stops_the_handler_whichever_coroutine_is_running(shop, function):
+    source = """
+        async def spin():
+            while True:
+                time.sleep(0.05)
+                await asyncio.sleep(0)
+
+        @app.task
+        async def gathers():
+            await asyncio.gather(spin(), asyncio.sleep(1), return_exceptions=True)
+
+        @app.task
+        def runs_a_loop(): asyncio.run(gathers())
+
+        @app.task
+        async def leave(): app.extensions["left"] = asyncio.create_task(spin())
+
+        @app.task
+        async def after_a_lingerer(): await asyncio.sleep(1)
+
+        @app.task
+        def lingers(): return not app.extensions["left"].done()
+    """
+    if function == "after_a_lingerer":
+        shop.add("leave")
+    task, lingers = shop.add(function, timeout=0.3), shop.add("lingers")
+    shop.run(source)
+    assert [error.type for error in task.info().errors] == ["TaskTimeout"]
+    assert function != "after_a_lingerer" or lingers.result(timeout=0)
 
 
 def test_a_stopped_coroutine_takes_only_its_own_programs(shop, project, ledger):

@@ -162,9 +162,17 @@ def test_processes_that_a_handler_forks_log_whole_lines_too(shop):
         (listener := QueueListener(waiting, logging.FileHandler("out"))).start()
         atexit.register(listener.stop)
         """,
+        """
+        import queue
+        waiting = queue.Queue()
+        logging.root.addHandler(QueueHandler(waiting))
+        (listener := QueueListener(waiting, logging.FileHandler("out"))).start()
+        atexit.register(listener.stop)
+        app.on("child_stop")(listener.stop)
+        """,
         """logging.root.addHandler(MemoryHandler(1000, target=logging.FileHandler("out")))""",
     ],
-    ids=["a queue", "a queue between processes", "a buffer"],
+    ids=["a queue", "a queue between processes", "a queue that a hook stops", "a buffer"],
 )
 def test_handlers_that_hold_records_back_deliver_each_once(shop, set_up):
     shop.add("say", "first", 900), shop.add("say", "second")
@@ -174,6 +182,37 @@ def test_handlers_that_hold_records_back_deliver_each_once(shop, set_up):
         ["script", "second 0", *(f"first {number}" for number in range(900))]
     )
     assert output == ""
+
+
+def test_a_record_factory_runs_where_each_record_is_made(shop):
+    source = """
+        def make_record(*args, **kwargs):
+            record = logging.LogRecord(*args, **kwargs)
+            record.package, record.lock = record.name.upper(), threading.Lock()
+            return record
+
+        logging.setLogRecordFactory(make_record)
+        logging.basicConfig(filename="out", level="INFO", format="%(package)s %(message)s")
+    """
+    shop.add("say", "hello")
+    shop.run(source, SAY)
+    assert shop.lines("out")[1:] == ["SHOP hello 0", "CONQUEUE Worker stopped"]
+
+
+def test_a_stream_in_memory_has_the_line_in_the_task_and_in_the_script(shop):
+    source = """
+        import atexit, io
+        logging.getLogger("shop").addHandler(logging.StreamHandler(stream := io.StringIO()))
+        atexit.register(lambda: print("the script has", stream.getvalue()))
+
+        @app.task
+        def read_back():
+            say("hello")
+            return stream.getvalue()
+    """
+    task = shop.add("read_back")
+    assert "the script has hello 0" in shop.run(SAY, source)
+    assert task.result(timeout=0) == "hello 0\n"
 
 
 def test_a_fresh_child_uses_the_logging_that_is_under_the_main_guard(shop):

@@ -1,10 +1,22 @@
 """What decides an attempt's outcome, and what a handler and its hooks know of it."""
 
 import asyncio
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 import pytest
 
-from conqueue import ConfigError, Conqueue, GiveUp, Later, RetryIn, TaskCancelled, current_task
+from conqueue import (
+    ConfigError,
+    Conqueue,
+    ConqueueError,
+    GiveUp,
+    Later,
+    RetryIn,
+    TaskCancelled,
+    current_task,
+)
 from conqueue.testing import drain, in_memory
 
 
@@ -169,3 +181,36 @@ def test_many_adds_at_once_leave_threads_for_their_async_hooks(app):
         return await asyncio.wait_for(asyncio.gather(*adds), 20)
 
     assert len(asyncio.run(view())) == 100
+
+
+def test_an_async_hook_shares_its_context_with_a_plain_caller(app):
+    tenant, order, seen = ContextVar("tenant"), ContextVar("order"), []
+
+    async def enter_tenant():
+        token = tenant.set("acme")
+        yield
+        seen.append(order.get(None))
+        tenant.reset(token)
+
+    app.around_add(enter_tenant), app.around_task(enter_tenant)
+    task = app.task(name="work")(lambda: order.set(7) and tenant.get()).enqueue()
+    assert tenant.get(None) is None
+    drain(app)
+    assert (task.result(), seen) == ("acme", [None, 7])
+
+
+@dataclass
+class Curious:
+    def __post_init__(self):
+        with suppress(ConqueueError):  # as a log filter would
+            current_task()
+
+
+def test_a_task_that_is_asked_for_early_still_has_its_own_policy(app):
+    @app.task(retries=0)
+    def work(argument: Curious):
+        return current_task().is_last_attempt
+
+    task = work.enqueue(Curious())
+    drain(app)
+    assert task.result() is True

@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import functools
+import logging
 from datetime import date
 from typing import TYPE_CHECKING
 from unittest import mock
@@ -227,3 +228,30 @@ def test_an_annotation_for_type_checkers_only_is_named_as_the_cause(app):
     drain(app)
     with pytest.raises(PayloadError, match=cause):
         task.result()
+
+
+def test_a_wrapper_that_logs_its_keywords_keeps_the_check(app):
+    def noisy(function):
+        @functools.wraps(function)
+        def call(*args, **kwargs):
+            logging.getLogger("calls").debug("%s %s", args, kwargs, extra={"given": kwargs})
+            return function(*args, **kwargs)
+
+        return call
+
+    with pytest.raises(TypeError, match="missing"):
+        app.task(noisy(session_last)).enqueue(USER)
+
+
+def test_a_wrapper_that_converts_its_argument_has_its_own_annotation(app):
+    def by_text(function):
+        @functools.wraps(function)
+        def call(user: str, day: date):
+            return function(UUID(user), day.replace(day=2), None)
+
+        return call
+
+    function = app.task(by_text(session_last))
+    task = function.enqueue(str(USER), DAY)
+    drain(app)
+    assert task.result() == function(str(USER), DAY)

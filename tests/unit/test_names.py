@@ -211,3 +211,9 @@ def test_other_values_do_not(app, option, value):
         app.client().add_task("jobs", **{option: value})
     with pytest.raises(ConfigError, match=option):
         app.task(name="work")(lambda: 1).options(**{option: value})
+
+
+def test_two_modules_cannot_give_one_function_different_options(load):
+    load("def send(): ...\napp.task(retries=0)(send)", "mail")
+    with pytest.raises(ConfigError, match="other options"):
+        load("import mail\napp.task(retries=5)(mail.send)", "billing")

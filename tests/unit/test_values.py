@@ -331,7 +331,7 @@ def with_private():
         (Report, Report({}, [object()]), "value.anything[0]: object cannot be stored"),
         (Report, Report({}, Patch()), "value.anything would not come back equal"),
         (Report, Report({"a": float("inf")}), "value['counts']['a'] is infinite"),
-        (Report, Report({"__unset__": []}), "value.counts would not come back equal"),
+        (Report, Report({"conqueue.unset": []}), "value.counts would not come back equal"),
         (Report, Summary({}), "it is of type Summary, and would arrive as Report"),
         (Cat, Kitten(), "it is of type Kitten, and would arrive as Cat"),
         (list[Cat], (Kitten(),), "would not come back equal"),
@@ -362,7 +362,7 @@ def test_a_value_of_another_type_is_converted():
 def test_stored_json_has_marks_only_where_it_needs_them():
     assert stored(Left, Left()) == {}
     assert stored(Left, Left(left=None)) == {"left": None}
-    assert stored(Cat, Cat(lives=2)) == {"kind": "cat", "lives": 2, "__unset__": ["kind"]}
+    assert stored(Cat, Cat(lives=2)) == {"kind": "cat", "lives": 2, "conqueue.unset": ["kind"]}
     assert stored(datetime, REPEATED.replace(fold=1)) == "2027-10-31T02:30:00[fold=1]"
     assert stored(datetime, REPEATED.replace(fold=1, tzinfo=BERLIN)) == "2027-10-31T02:30:00+01:00"
 
@@ -385,3 +385,12 @@ def test_a_partial_update_stays_partial_through_a_worker():
         task = echo.enqueue(patch := Patch(name="new"))
         drain(app)
         assert meaning(task.result()) == meaning((patch, ["name"]))
+
+
+class Row(msgspec.Struct, array_like=True, tag=True):
+    number: int
+    cat: Cat
+
+
+def test_a_model_keeps_its_unset_fields_in_a_struct_that_is_an_array():
+    assert_carried(Row, Row(1, Cat(lives=2)))

@@ -47,8 +47,8 @@ class DjangoApp(Conqueue):
         return nullcontext() if self._is_in_memory else as_in_a_request()
 
     def _share_the_tests_thread(self) -> None:
-        if self._is_in_memory:
-            loops.home.set(coroutines.QueriesComeBack(loops.home.get()))
+        if self._is_in_memory and (loop := loops.home.get()):
+            loops.home.set(coroutines.QueriesComeBack(loop))
 
     def __reduce__(self) -> NoReturn:
         """So a fresh child runs manage.py again, which sets Django up before it imports tasks."""

@@ -40,10 +40,32 @@ class _Dispatcher(logging.Handler):
                 case {"handler": number}:
                     self._outputs.handle(number, record)
                 case _:
-                    defaults.log.handle(record)
+                    defaults.log.handle(_as_the_application_makes_it(record))
         except Exception:
             self.handleError(record)
         self.handled += 1
+
+
+class _OwnLogger(logging.Logger):
+    """Its records reach the application only in _Dispatcher, through the usual logger.
+
+    Otherwise a record factory could make them unfit to pickle, and Sentry would hear them twice.
+    """
+
+    def makeRecord(self, *fields: Any, **more: Any) -> logging.LogRecord:
+        return logging.LogRecord(*fields[:8])
+
+    def callHandlers(self, record: logging.LogRecord) -> None:
+        self.handlers[0].handle(record)
+
+
+def _as_the_application_makes_it(bare: logging.LogRecord) -> logging.LogRecord:
+    place = bare.pathname, bare.lineno
+    record = defaults.log.makeRecord(
+        bare.name, bare.levelno, *place, bare.msg, (), None, bare.funcName
+    )
+    record.created, record.msecs = bare.created, bare.msecs
+    return record
 
 
 class Collector:
@@ -56,9 +78,8 @@ class Collector:
         self._handler.addFilter(self._count)
         self._accepted = 0
         self._counting = threading.Lock()
-        self.log = logging.Logger("conqueue", defaults.log.getEffectiveLevel())
-        # Sentry patches the class's method, and would hear each line both here and in _Dispatcher.
-        vars(self.log)["callHandlers"] = self._handler.handle
+        self.log = _OwnLogger("conqueue", defaults.log.getEffectiveLevel())
+        self.log.addHandler(self._handler)
 
         self._bell = Bell()
         self._closing = False
@@ -122,8 +143,10 @@ class Collector:
             os.close(pipe)
             return
         for message in reader.feed(data):
-            fields = message.pop("record")
-            self._handler.handle(logging.makeLogRecord({**fields, "conqueue_route": message}))
+            # Not makeLogRecord: the application's record factory has run, in the child.
+            record = logging.LogRecord("", logging.NOTSET, "", 0, "", None, None)
+            vars(record).update(message.pop("record"), conqueue_route=message)
+            self._handler.handle(record)
 
 
 def _queue_handler(dispatcher: _Dispatcher) -> Any:

@@ -1,5 +1,6 @@
 """A child's logging: its own handlers, with the supervisor in place of their streams and files."""
 
+import io
 import logging
 import queue
 import weakref
@@ -34,7 +35,8 @@ class Relay:
     def close(self) -> None:
         """What logging does when a process ends, apart from the supervisor's outputs."""
         for listener in self._listeners:
-            listener.stop()
+            if listener._thread:  # a hook may have stopped it
+                listener.stop()
         own = [handler for handler in outputs.all_handlers() if not self._is_relayed(handler)]
         logging.shutdown([weakref.ref(handler) for handler in own])
 
@@ -50,7 +52,9 @@ class Relay:
                 except Exception:
                     return handler.handleError(record)
                 fields = {"name": record.name, "levelno": record.levelno, "finished_line": line}
-                if self._pipe.send({"output": name, "record": fields}):
+                is_sent = self._pipe.send({"output": name, "record": fields})
+                # A task may read back a stream in memory, such as a StringIO.
+                if is_sent and not isinstance(handler.stream, io.StringIO):
                     return None
             return write_here(handler, record)
 
