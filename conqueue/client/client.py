@@ -141,6 +141,10 @@ class Client:
 
     def run_schedule(self, name: str) -> Task[Any]:
         """Add the schedule's task now. Its next tick stays as it is."""
+        in_code = {**self._pool.settings.schedules, **self._registry.schedules}
+        if self._pool.topology.in_process and name in in_code:  # no worker may have declared it
+            with self._pool.link() as link:
+                schedules.put(link, self._registry.complete(in_code[name], self._max_bytes))
         if (task_id := schedules.run_now(self._pool, name)) is None:
             raise ScheduleNotFound(f"There is no schedule {name!r}.")
         return Task(task_id, self._origin, is_new=True)

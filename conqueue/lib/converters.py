@@ -5,11 +5,12 @@ that is beyond msgspec, such as a union of models.
 """
 
 import typing
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
-from types import UnionType
+from types import GenericAlias, UnionType
 from typing import Any, NamedTuple, get_args, get_origin
 
 import msgspec
@@ -18,6 +19,7 @@ from msgspec import inspect as kinds
 from conqueue.lib import codec, marks
 from conqueue.lib.classes import is_model, is_record, parts_of
 
+_MAPPINGS = (Counter, OrderedDict, defaultdict)
 _JSON_SCALARS = (
     kinds.AnyType
     | kinds.NoneType
@@ -103,7 +105,18 @@ def _build_custom(annotation: Any, plain: Any) -> Any:
     cls = get_origin(annotation) or annotation
     if _is_model_class(cls):
         return _validate(annotation.model_validate_json, annotation.model_validate, plain)
+    if cls in _MAPPINGS:
+        return _build_mapping(cls, get_args(annotation), plain)
     return cls(plain) if _is_carried(cls) else plain  # msgspec checks the type of what we return
+
+
+def _build_mapping(cls: Any, parts: tuple[Any, ...], plain: Any) -> Any:
+    key, value = (*parts, Any, Any)[:2]
+    annotation = GenericAlias(dict, (key, value))
+    items = msgspec.convert(plain, annotation, str_keys=True, dec_hook=_build_custom)
+    if cls is not defaultdict:
+        return cls(items)
+    return defaultdict(None if value is Any else get_origin(value) or value, items)
 
 
 def _validate(from_json: Callable[..., Any], from_python: Callable[..., Any], plain: Any) -> Any:
@@ -181,4 +194,6 @@ def _is_model_class(cls: Any) -> bool:
 
 
 def _is_carried(cls: Any) -> bool:
-    return isinstance(cls, type) and (issubclass(cls, PurePath) or is_model(cls))
+    return isinstance(cls, type) and (
+        issubclass(cls, PurePath) or is_model(cls) or cls in _MAPPINGS
+    )

@@ -4,7 +4,7 @@
 it denies that a time in the hour that repeats equals the same instant in another zone.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Set
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -62,6 +62,14 @@ def _state(record: Any) -> dict[str, Any]:
 
 
 def _in_mapping(sent: Mapping[Any, Any], back: Mapping[Any, Any]) -> Difference | None:
+    if (
+        isinstance(sent, defaultdict)
+        and isinstance(back, defaultdict)
+        and sent.default_factory is not back.default_factory
+    ):
+        return Difference(
+            "its default_factory is not the type that its annotation gives its values"
+        )
     if sent.keys() == back.keys() and _SCALARS.issuperset(map(type, sent)):
         keys: Iterable[tuple[Any, Any]] = zip(sent, sent, strict=True)
     else:

@@ -89,28 +89,28 @@ def _blocking(manager: AbstractAsyncContextManager[object]) -> Iterator[None]:
     That and the caller's are kept alike, as if they were one.
     """
     context = copy_context()
-    with loops.at_home() as loop:
-        loop.finish(manager.__aenter__(), context)
-        adopted = loops.adopt(context)
+    loop = loops.at_home()
+    loop.finish(manager.__aenter__(), context)
+    adopted = loops.adopt(context)
 
-        def leave(error: BaseException | None) -> object:
-            context.run(loops.adopt, copy_context())
-            details = (type(error), error, error.__traceback__) if error else (None, None, None)
-            try:
-                return loop.finish(manager.__aexit__(*details), context)
-            finally:
-                loops.adopt(context)
-                for token in adopted:
-                    if token.var not in context:
-                        token.var.reset(token)
-
+    def leave(error: BaseException | None) -> object:
+        context.run(loops.adopt, copy_context())
+        details = (type(error), error, error.__traceback__) if error else (None, None, None)
         try:
-            yield
-        except BaseException as error:
-            if not leave(error):
-                raise
-        else:
-            leave(None)
+            return loop.finish(manager.__aexit__(*details), context)
+        finally:
+            loops.adopt(context)
+            for token in adopted:
+                if token.var not in context:
+                    token.var.reset(token)
+
+    try:
+        yield
+    except BaseException as error:
+        if not leave(error):
+            raise
+    else:
+        leave(None)
 
 
 def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:

@@ -4,11 +4,12 @@ A connection that a hook opens works only on the loop that opened it, so a child
 handlers all share one. asyncio is imported late, since most programs never need it.
 """
 
+import functools
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Coroutine, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar, Token, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -26,26 +27,34 @@ class Loop(Protocol):
 # A child sets it to its handlers' loop, and the async client to its caller's.
 home: ContextVar[Loop | None] = ContextVar("conqueue.loop", default=None)
 
-if hasattr(os, "register_at_fork"):  # a loop does not survive one
-    os.register_at_fork(after_in_child=lambda: home.set(None))
 
-
-@contextmanager
-def at_home() -> Iterator[Loop]:
-    """The loop for async hooks. A producer that has none gets one for the length of the block."""
+def at_home() -> Loop:
+    """The loop for async hooks."""
     if loop := home.get():
-        yield loop
-    else:
-        with closing(OwnLoop()) as own:
-            yield own
+        return loop
+    return OwnLoop() if is_running_here() else _producers_loop()  # the first only refuses
+
+
+@functools.cache
+def _producers_loop() -> Loop:
+    """For plain adds. It lasts, since a hook may keep its connections from one to the next."""
+    return _start_on_a_thread()[0]
+
+
+def _forget_loops() -> None:
+    home.set(None)
+    _producers_loop.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_loops)
 
 
 def finish(awaitable: Awaitable[Any]) -> Any:
     """Like `await`, for code that blocks: what it sets in its context then holds for the caller."""
     context = copy_context()
     try:
-        with at_home() as loop:
-            return loop.finish(awaitable, context)
+        return at_home().finish(awaitable, context)
     finally:
         adopt(context)
 
@@ -64,16 +73,26 @@ def the_running_one() -> Loop:
 @contextmanager
 def on_a_thread() -> Iterator[Loop]:
     """A new loop, for a thread that cannot turn one because it has one running."""
+    loop, stop = _start_on_a_thread()
+    try:
+        yield loop
+    finally:
+        stop()
+
+
+def _start_on_a_thread() -> tuple[Loop, Callable[[], None]]:
     import asyncio
 
-    with closing(asyncio.new_event_loop()) as loop:
-        thread = threading.Thread(target=loop.run_forever, name="conqueue-loop", daemon=True)
-        thread.start()
-        try:
-            yield SharedLoop(loop, thread)
-        finally:
-            loop.call_soon_threadsafe(loop.stop)
-            thread.join()
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="conqueue-loop", daemon=True)
+    thread.start()
+
+    def stop() -> None:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+    return SharedLoop(loop, thread), stop
 
 
 def is_running_here() -> bool:
@@ -99,8 +118,7 @@ class OwnLoop:
         if is_running_here():
             _refuse(awaitable)
         if threading.get_ident() != self._thread:  # a handler's own thread, with its context
-            with closing(OwnLoop()) as own:
-                return own.finish(awaitable, context)
+            return _producers_loop().finish(awaitable, context)
         loop = self._loop = self._loop or asyncio.new_event_loop()
         task = self._task = loop.create_task(_awaited(awaitable), context=context)
         try:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
+from subprocess import CalledProcessError
 from typing import Any
 
 from conqueue.lib import codec, layout
@@ -33,6 +34,8 @@ from conqueue.worker.logs.defaults import log
 from conqueue.worker.plan import Plan
 
 _FIRST_ATTEMPT = Details()
+_GIVEN_UP = "given_up"  # in a timeout's error, which has then been reported already
+_ENDED_BY_A_STOP = {status for number in (1, 2, 15) for status in (-number, 128 + number)}
 HOOK_SECONDS = 10
 
 
@@ -85,10 +88,10 @@ class Attempt:
         """The runner is about to raise that in the handler. Safe in a signal handler."""
         self.stop_reason = reason
         libraries.expect_an_interrupt()
-        self._host.programs.add_descendants(self.task)
+        self._host.offshoots.note_stop(self.task)
 
-    def terminate_programs(self) -> None:
-        self._host.programs.terminate(self.task)
+    def interrupt_offshoots(self) -> None:
+        self._host.offshoots.interrupt(self.task)
 
     def retry_delay_ms(self, error: BaseException) -> int | None:
         return self.policy.delay_after(error, self.details.failures)
@@ -98,7 +101,7 @@ class Attempt:
 
     def succeeded(self, value: object) -> Outcome:
         if self.stop_reason:
-            self._host.programs.kill(self.task)
+            self._host.offshoots.end(self.task)
         log.debug("%s succeeded", self)
         ttl_ms = self.policy.result_ttl_ms
         try:
@@ -114,7 +117,7 @@ class Attempt:
         error = steering.unwrapped(error)
         self._host.note_error(self.id, error)
         if self.stop_reason:
-            self._host.programs.kill(self.task)
+            self._host.offshoots.end(self.task)
         if isinstance(error, TaskCancelled):
             return Outcome(self.entry, "cancel")
         if isinstance(error, Later):
@@ -123,7 +126,7 @@ class Attempt:
         calling.drop_our_frames(error)
         if self._is_interruption(error):
             if not isinstance(error, TaskInterrupted):
-                log.warning("%s was interrupted, and its clean-up failed", self, exc_info=error)
+                log.warning("%s failed as it was interrupted, and runs again", self, exc_info=error)
             return Outcome(self.entry, "interrupt")
         delay_ms = self.retry_delay_ms(error)
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
@@ -136,11 +139,11 @@ class Attempt:
 
     def given_up(self) -> Outcome:
         """It could not be stopped. This counts once its process is dead; another runs its hooks."""
-        reason = self.stop_reason or TaskCancelled()
-        is_final = isinstance(reason, TaskTimeout) and self.retry_delay_ms(reason) is None
-        if is_final and self._plan.announces_failures:
-            return Outcome(self.entry, "condemn", 0, describe_error("TaskTimeout", str(reason)))
-        return self.failed(reason)
+        outcome = self.failed(self.stop_reason or TaskCancelled())
+        if outcome.verb != "fail":
+            return outcome
+        error = codec.dump({**codec.decode(outcome.body), _GIVEN_UP: True})
+        return Outcome(self.entry, "condemn", 0, error)
 
     def as_line(self, outcome: Outcome, batch_ttl_ms: int) -> bytes | None:
         """The outcome as a result line, if it can be one."""
@@ -182,10 +185,14 @@ class Attempt:
         return None
 
     def _is_interruption(self, error: BaseException) -> bool:
-        """A handler may raise TaskInterrupted by itself, but only while its worker is stopping."""
+        """While its worker stops, a handler may raise TaskInterrupted by itself.
+
+        And the HUP, INT or TERM that stops the worker may have reached the handler's program too.
+        """
         if isinstance(self.stop_reason, TaskInterrupted):
             return not isinstance(error, GiveUp)
-        return isinstance(error, TaskInterrupted) and self._host.stopping
+        was_hit = isinstance(error, CalledProcessError) and error.returncode in _ENDED_BY_A_STOP
+        return self._host.stopping and (was_hit or isinstance(error, TaskInterrupted))
 
     def _encode_result(self, value: object) -> bytes:
         max_bytes = self._plan.settings.max_payload_bytes
@@ -253,6 +260,9 @@ class Attempt:
         with suppress(Exception):  # the hooks then get a task with no data or type
             self._read()
         self.task.attempt -= 1
+        if _GIVEN_UP in stored:
+            self._line_up_failure_hooks(TaskTimeout(stored["message"]))
+            return Outcome(self.entry, "confirm")
         ours = {"conqueue.TaskTimeout": TaskTimeout, "conqueue.ProcessDied": ProcessDied}
         error: BaseException
         if kind := ours.get(stored.get("path", "conqueue.ProcessDied")):

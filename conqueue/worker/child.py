@@ -81,7 +81,7 @@ class Child:
 
     def run(self) -> None:
         """Returns when told to stop or worn out, once every outcome is recorded."""
-        with closing(self._runner), closing(self._intake), self._host.programs.watched():
+        with closing(self._runner), closing(self._intake), self._host.offshoots.watched():
             copy_context().run(self._serve)
 
     def stop(self) -> None:
@@ -149,7 +149,7 @@ class Child:
             return False
         # With no room for a successor, it does better to go on beside its hung threads.
         may_retire = self._runner.has_hung_threads and self._words[MAY_RETIRE]
-        is_spent = self._wear.worn_out or self._host.programs.any_killed
+        is_spent = self._wear.worn_out or self._host.offshoots.need_a_new_child
         return is_spent or self._runner.is_stuck or bool(may_retire)
 
     def _has_examined_all(self) -> bool:

@@ -62,6 +62,7 @@ def run_child(plan: Plan, wiring: Wiring, listeners: Sequence[QueueListener] = (
     journal = Journal(wiring.journal)
     status = 1
     try:
+        signals.let_through()
         atexit._clear()  # the script's exit hooks are the supervisor's
         _leave_the_terminal()
         defaults.print_promptly()
@@ -72,7 +73,6 @@ def run_child(plan: Plan, wiring: Wiring, listeners: Sequence[QueueListener] = (
         for number in signals.stopping():
             signal.signal(number, lambda *_: child.stop())
         signal.signal(signals.INTERRUPT, lambda *_: child.interrupt())
-        signals.let_through()
         child.run()
         _prepare_to_exit(relay)
         status = 0
@@ -138,14 +138,6 @@ def _protect_from_own_forks(wiring: Wiring) -> None:
     for descriptor in wiring.descriptors:
         os.set_inheritable(descriptor, False)
     inherited = [descriptor for descriptor in wiring.descriptors if descriptor != wiring.log_pipe]
-    masks = threading.local()
-
-    def before() -> None:
-        # A TERM that reached the new process before its reset would be swallowed.
-        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, signals.OURS)
-
-    def after() -> None:
-        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
 
     def reset() -> None:
         if inherited:
@@ -153,9 +145,8 @@ def _protect_from_own_forks(wiring: Wiring) -> None:
         while inherited:
             with suppress(OSError):  # a handler has closed it
                 os.close(inherited.pop())
-        after()
 
-    os.register_at_fork(before=before, after_in_parent=after, after_in_child=reset)
+    signals.reset_in_forks(reset)
 
 
 def _kill_group_after_read(lifeline: int) -> None:

@@ -168,7 +168,7 @@ class ConcurrentRunner:
         reason = blocker and self._reason_to_stop(blocker, time.monotonic())
         if blocker and reason and not blocker.stop_reason:
             blocker.note_stop(reason)
-            blocker.attempt.terminate_programs()
+            blocker.attempt.interrupt_offshoots()
             raise reason
         if not reason:
             self._reassure_supervisor(time.monotonic() + _LOOK_SECONDS)
@@ -177,7 +177,7 @@ class ConcurrentRunner:
         self._pools.close()
         self._failure_hooks.close()
         if self._hung and self._replaceable:
-            libraries.cancel_other_threads_queries()
+            libraries.cancel_queries([thread.ident or 0 for thread in threading.enumerate()])
 
     def _prepare(self, attempt: Attempt) -> Outcome | None:
         running.set(lambda: attempt.task)
@@ -241,7 +241,9 @@ class ConcurrentRunner:
             run.note_stop(reason)
             run.stoppable = run.pool.stop(run)
             if run.stoppable:  # a thread would go on as if its program had failed
-                run.attempt.terminate_programs()
+                run.attempt.interrupt_offshoots()
+            elif not self._replaceable and not isinstance(reason, TaskInterrupted):
+                log.warning("%s cannot be stopped, since it runs on a thread", run.attempt)
         if reason or run.stop_reason:
             return self._look_by(now + _LOOK_SECONDS)
         period = LONG_TASK_NS / 1e9

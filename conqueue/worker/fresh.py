@@ -23,6 +23,7 @@ import msgspec
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.extras import needs_extra
 from conqueue.lib.names import STARTING_CHILD
+from conqueue.worker import signals
 from conqueue.worker.child_main import Wiring, die_with_supervisor, leave_last_words, run_child
 from conqueue.worker.journal import Journal
 from conqueue.worker.logs import defaults
@@ -69,6 +70,7 @@ def boot() -> NoReturn:
     orders = json.loads(os.environ[STARTING_CHILD])
     wiring = msgspec.convert(orders["wiring"], Wiring)
     die_with_supervisor(wiring.lifeline)
+    signals.let_through()
     sys.argv = orders["argv"]
     try:
         _run_script(orders)
@@ -102,7 +104,8 @@ def _cook(orders: dict[str, Any]) -> Any:
         if orders["recipe"]:
             return pickle.loads(bytes.fromhex(orders["recipe"]))
     os.environ[STARTING_CHILD] = json.dumps({**orders, "name": "__main__"})
-    return os.execv(sys.executable, sys.orig_argv)
+    with signals.held_back():
+        return os.execv(sys.executable, sys.orig_argv)
 
 
 def _run_script(orders: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ Nothing here imports one of them: each is looked after only if the application h
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from conqueue.lib.exceptions import TaskCancelled, TaskInterrupted, TaskTimeout
@@ -15,8 +15,8 @@ from conqueue.worker.logs.outputs import listener_on
 
 _FLUSH_SECONDS = 2
 _CANCEL_SECONDS = 1
-# These start their threads again after a fork.
-_FORK_SAFE_THREADS = ("conqueue-", "sentry", "Otel", "QueueFeederThread")
+# These start their threads again after a fork, or serve their children from the parent.
+_FORK_SAFE_THREADS = ("conqueue-", "sentry", "Otel", "loguru-writer", "QueueFeederThread")
 
 
 def threads_lost_in_a_fork() -> list[str]:
@@ -52,9 +52,9 @@ def expect_an_interrupt() -> None:
             module._INTERRUPTED = tuple({*ours, *(theirs if type(theirs) is tuple else [theirs])})
 
 
-def cancel_other_threads_queries() -> None:
-    """PostgreSQL would go on with a query, and keep its locks, after this process has ended."""
-    for connection in _querying_connections():
+def cancel_queries(threads: Collection[int]) -> None:
+    """PostgreSQL would go on with a query, and keep its locks, even after this process ends."""
+    for connection in _querying_connections(threads):
         try:
             connection.cancel_safe(timeout=_CANCEL_SECONDS)
         except Exception as error:
@@ -65,9 +65,9 @@ def _module_of(thread: threading.Thread) -> str:
     return str(getattr(getattr(thread, "_target", None), "__module__", ""))
 
 
-def _querying_connections() -> Iterator[Any]:
-    for innermost in sys._current_frames().values():
-        for frame, _ in traceback.walk_stack(innermost):
+def _querying_connections(threads: Collection[int]) -> Iterator[Any]:
+    for thread, innermost in sys._current_frames().items():
+        for frame, _ in traceback.walk_stack(innermost) if thread in threads else ():
             place = frame.f_globals.get("__name__"), frame.f_code.co_name
             if place == ("psycopg.connection", "wait"):
                 yield frame.f_locals["self"]

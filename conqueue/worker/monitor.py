@@ -1,6 +1,7 @@
 """Watches one child through its journal: overruns, timeouts, long tasks, and its end."""
 
 import logging
+import math
 import signal
 import time
 from collections.abc import Callable
@@ -47,6 +48,7 @@ class Monitor:
         self._keeper = keeper
         self._log = log
         self._interrupt = interrupt
+        self._slow_start_at: float = time.monotonic_ns() + 30 * 10**9
         self._rescued_epoch = 0
         self._troubles_seen = 0
         self._mentioned = (0, 0)
@@ -87,6 +89,12 @@ class Monitor:
             if now > self._words[CLOSES_AT] + _OVERRUN_MARGIN_NS and epoch != self._rescued_epoch:
                 self._rescue(epoch)
             self._mention_long_task(epoch, (now - self._words[STARTED_AT]) // LONG_TASK_NS)
+        if now > self._slow_start_at and not self.started:
+            self._slow_start_at = math.inf
+            self._log.warning(
+                "A child has been starting for 30 s. Look for an import or a child_start hook "
+                "that hangs."
+            )
         self._note_cancels(now)
         self._pass_on_trouble()
         self._signal_if_due(now)

@@ -62,11 +62,6 @@ class Plan:
         return endings_roster(self.queues, self.takes) if is_hooked else None
 
     @property
-    def announces_failures(self) -> bool:
-        """Whether a task that fails outside an attempt must come to a child once more."""
-        return bool(self.failure_hooks or self.registry.failure_watchers)
-
-    @property
     def is_weighted(self) -> bool:
         return not self.settings.weights.keys().isdisjoint(self.queues)
 
@@ -101,7 +96,7 @@ class Plan:
             "function_ttls": dict.fromkeys(self.functions, False) | self.registry.result_ttls_ms(),
             "rosters": [roster for roster in (self.roster, self.endings) if roster],
             "hooked": bool(self.endings),
-            "announce": self.announces_failures,
+            "announce": bool(self.failure_hooks or self.registry.failure_watchers),
             "http": bool(self.settings.http.allowed_hosts),
         }
 

@@ -76,13 +76,13 @@ class SerialRunner:
         words = self._journal.words
         self._attempts, self._claim = _Attempts(self._plan, self._host, batch), batch.claim
         self._journal.begin(report, batch.queue, batch.joined_entries, sizing.CLOSE_AFTER_NS)
-        self._host.programs.sole_task = partial(self._attempts.task_at_position, words)
+        self._host.offshoots.sole_task = partial(self._attempts.task_at_position, words)
         ran = 0
         if not self._host.stopping:
             ran = copy_context().run(self._run_until_closed, batch, shortcuts, report)
         for entry in batch.entries[ran:]:
             self._record(report, Outcome(entry, "hand_back"))
-        self._host.programs.sole_task = None
+        self._host.offshoots.sole_task = None
         words[POSITION] = NOWHERE
         del self._attempts  # their payloads may be large
 
@@ -120,7 +120,7 @@ class SerialRunner:
             self._in_handler = False  # only once, so that the handler can clean up
             attempt = self._attempts.prepared_at(self._journal.words[POSITION])
             attempt.note_stop(reason)
-            attempt.terminate_programs()
+            attempt.interrupt_offshoots()
             find_task = running.get(None)
             is_own = find_task is not None and find_task() is attempt.task
             if self.loop.interrupt(reason, is_callers_context=is_own):

@@ -38,8 +38,8 @@ class Bell:
 
 def stopping() -> tuple[signal.Signals, ...]:
     """HUP is one of them, unless the script handles it or nohup has it ignored."""
-    hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL else []
-    return signal.SIGTERM, signal.SIGINT, *hangup
+    is_free = signal.getsignal(signal.SIGHUP) in (signal.SIG_DFL, _not_yet)
+    return signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if is_free else [])
 
 
 @contextmanager
@@ -52,16 +52,38 @@ def handling(handlers: Mapping[signal.Signals, Callable[[int], object]]) -> Iter
         number: signal.signal(number, lambda number, _: handlers[signal.Signals(number)](number))
         for number in handlers
     }
+
+    def restore() -> None:
+        while before:
+            signal.signal(*before.popitem())
+
+    reset_in_forks(restore)
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        restore()
+
+
+def reset_in_forks(reset: Callable[[], None]) -> None:
+    """Call it in each new process, before a TERM can reach one of our handlers and be swallowed."""
+    masks = threading.local()
+
+    def before() -> None:
+        masks.before = signal.pthread_sigmask(signal.SIG_BLOCK, OURS)
+
+    def after() -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, masks.before)
+
+    def after_in_child() -> None:
+        reset()
+        after()
+
+    os.register_at_fork(before=before, after_in_parent=after, after_in_child=after_in_child)
 
 
 @contextmanager
 def held_back() -> Iterator[None]:
-    """A child made in this block starts with our signals blocked, until it has its handlers."""
+    """A child made in this block starts with our signals blocked, until `let_through`."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, OURS)
     try:
         yield
@@ -70,7 +92,17 @@ def held_back() -> Iterator[None]:
 
 
 def let_through() -> None:
+    """Early in a child, since its threads and programs would inherit the blocked signals.
+
+    They do nothing until it has its handlers. A supervisor kills a child that has not started.
+    """
+    for number in (*stopping(), INTERRUPT):
+        signal.signal(number, _not_yet)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, OURS)
+
+
+def _not_yet(*_: object) -> None:
+    pass
 
 
 def restore_defaults() -> None:

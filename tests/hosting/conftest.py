@@ -30,6 +30,7 @@ class Shop:
     """The module `shop`, which has one child and no retries unless a test says otherwise."""
 
     def __init__(self, project):
+        self.folder = project.folder
         self._project = project
         project.configure(POOLSIZE_PER_WORKER=1, RETRY_BEHAVIOUR=(False, 0), RETRY_BACKOFF=(0, 0))
         self._client = project.client()
@@ -53,7 +54,7 @@ class Shop:
         return self._client.enqueue(f"shop.{function}", args, **options)
 
     def lines(self, name):
-        return (self._project.folder / name).read_text().splitlines()
+        return (self.folder / name).read_text().splitlines()
 
 
 @pytest.fixture

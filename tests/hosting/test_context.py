@@ -120,3 +120,16 @@ def test_tasks_that_wait_for_their_subtasks_get_a_warning(shop):
     """
     task = shop.add("whole")
     shop.start(source, mode="pool").wait_for_output(f"WARNING.*{task.id} waits.*depends_on")
+
+
+def test_a_greenlet_does_not_see_the_event_loop_of_another(shop):
+    source = """
+        @app.task
+        async def awaited(): await asyncio.sleep(0.2)
+
+        @app.task
+        def plain(): return asyncio.run(asyncio.sleep(0.2, "own loop"))
+    """
+    tasks = [shop.add(function) for function in ("awaited", "plain", "plain", "awaited")]
+    shop.run(source, mode="gevent")
+    assert [task.result(timeout=0) for task in tasks] == [None, "own loop", "own loop", None]

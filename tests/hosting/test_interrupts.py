@@ -10,6 +10,7 @@ import termios
 import psycopg
 import pytest
 
+from tests.hosting.conftest import MODES
 from tests.support.ledger import FOLDER_VARIABLE
 from tests.support.process import is_alive
 from tests.support.project import ROOT
@@ -147,6 +148,10 @@ QUERIES = """
         async with async_connection.transaction():
             await async_connection.execute("SELECT pg_sleep(%s)", [seconds])
         return os.getpid()
+
+    @app.task
+    async def on_a_thread(seconds=60):
+        return await asyncio.to_thread(plain, seconds)
 """
 
 
@@ -179,6 +184,87 @@ def test_a_threads_query_ends_with_its_child(shop, database_url, how):
     assert [error.type for error in task.info().errors] == ["TaskTimeout"] * (how == "timeout")
 
 
+@pytest.mark.parametrize("mode", ["pool", "no pool", "concurrent"])
+def test_a_stop_cancels_the_query_of_a_thread_that_the_handler_awaits(shop, database_url, mode):
+    worker = shop.start(QUERIES.format(url=database_url), mode=mode)
+    add_and_stop(shop, "cancel", worker, "on_a_thread", lambda: queries(database_url))
+    wait_until(lambda: not queries(database_url))
+
+
+def test_a_stopped_shell_does_not_go_on_to_its_next_command(shop, project):
+    source = """
+        STEPS = "(sleep 60; touch published)"
+
+        @app.task(timeout=0.2)
+        def publish(): subprocess.run(f"{STEPS} | {STEPS} | {STEPS}; touch published", shell=True)
+    """
+    tasks = [shop.add("publish") for _ in range(10)]
+    shop.run(source, mode="no pool")
+    assert {task.info().errors[0].type for task in tasks} == {"TaskTimeout"}
+    assert not (project.folder / "published").exists()
+
+
+@pytest.mark.parametrize("call", ["os.system('sleep 60')", "in_threads()"])
+def test_a_handler_that_waits_for_programs_gets_to_clean_up(shop, ledger, call):
+    source = f"""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def in_threads():
+            with ThreadPoolExecutor(2) as threads:
+                runs = [threads.submit(subprocess.run, ["sleep", "60"]) for _ in range(6)]
+                runs[0].result()
+
+        @app.task(timeout=0.5)
+        def convert():
+            try:
+                {call}
+            finally:
+                note("cleaned", [os.system("exit 3"), os.system("kill -9 $$")])
+    """
+    shop.add("convert")
+    shop.run(source)
+    assert ledger.names("cleaned") == [[os.system("exit 3"), os.system("kill -9 $$")]]
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_handlers_processes_can_be_terminated(shop, mode):
+    source = """
+        import multiprocessing
+        subprocess.run(["true"], check=True)  # as an import might, to ask git for the release
+
+        @app.task
+        def forks():
+            process = multiprocessing.get_context("fork").Process(target=time.sleep, args=[30])
+            process.start()
+            process.terminate()
+            process.join()
+            return process.exitcode
+
+        @app.task
+        async def starts():
+            program = subprocess.Popen(["sleep", "30"])
+            program.terminate()
+            return program.wait()
+    """
+    tasks = [shop.add("forks"), shop.add("starts")]
+    shop.run(source, mode=mode)
+    assert [task.result(timeout=0) for task in tasks] == [-signal.SIGTERM] * 2
+
+
+@pytest.mark.parametrize("mode", ["pool", "no pool"])
+def test_a_stop_that_also_hits_a_tasks_program_spends_no_retry(shop, mode):
+    source = """
+        @app.task
+        def convert(): subprocess.run("touch started; exec sleep 60", shell=True, check=True)
+    """
+    worker, task = shop.start(source, mode=mode), shop.add("convert")
+    wait_until(lambda: (shop.folder / "started").exists())
+    worker.signal(signal.SIGTERM)
+    worker.wait_for_output("Stopping")
+    worker.signal_all(signal.SIGTERM)
+    assert (worker.wait(), task.status(), task.info().errors) == (0, "queued", [])
+
+
 PROGRAMS = """
     # It ignores TERM, and the shell that started it is all that subprocess would kill.
     COMMAND = "sh -c 'trap : TERM; echo $$ >> pids; while :; do sleep 1; done' && echo done"
@@ -207,6 +293,9 @@ PROGRAMS = """
         time.sleep(60)
 
     @app.task
+    async def in_an_executor(): await asyncio.get_running_loop().run_in_executor(None, shell)
+
+    @app.task
     def spawned():
         import multiprocessing
         multiprocessing.get_context("spawn").Process(target=os.system, args=[COMMAND]).start()
@@ -233,6 +322,7 @@ PROGRAMS = """
         ("cancel", "pool", "own_session"),
         ("cancel", "pool", "awaited"),
         ("cancel", "gevent", "shell"),
+        ("cancel", "concurrent", "in_an_executor"),
         ("cancel", "concurrent", "own_session"),
     ],
 )

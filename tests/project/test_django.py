@@ -245,3 +245,14 @@ def test_mistakes_name_their_fix(site):
     assert "did you mean 'REDIS_URL'?" in site.manage("check", status=1)
     site.set("import django.tasks; INSTALLED_APPS.remove('conqueue.contrib.django')")
     assert "conqueue.E001" in site.manage("check", status=1)
+
+
+def test_a_cancelled_task_reads_as_failed_and_says_why(site):
+    found = site.shell("""
+        from django.tasks import task_backends
+        result = fail.enqueue()
+        task_backends["default"].app.client().get_task(result.id).cancel()
+        result.refresh()
+        [result.status, [error.exception_class.__name__ for error in result.errors]]
+    """)
+    assert found == ["FAILED", ["TaskCancelled"]]

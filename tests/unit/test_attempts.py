@@ -166,8 +166,10 @@ def test_an_async_around_add_hook_runs_on_the_producers_loop(app):
             app.client().add_task("jobs")
 
     assert app.client().add_task("jobs").info().meta == {"tenant": "acme"}
+    app.client().add_task("jobs")
+    assert loops[0] is loops[1]
     asyncio.run(view())
-    assert len(app.client().queue("jobs")) == 2
+    assert len(app.client().queue("jobs")) == 3
 
 
 def test_many_adds_at_once_leave_threads_for_their_async_hooks(app):

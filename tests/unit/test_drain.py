@@ -134,3 +134,9 @@ def test_tasks_in_a_queue_that_only_a_task_names_are_run(app, waits):
 
     hop.enqueue(2)
     assert drain(app) == 3
+
+
+def test_a_schedule_in_code_can_be_run_with_no_worker(app):
+    app.task(name="digest", every=3600)(lambda: "sent")
+    task = app.client().run_schedule("digest")
+    assert (drain(app), task.result()) == (1, "sent")

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import json
 import re
-from collections import deque
+from collections import Counter, OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -394,3 +394,20 @@ class Row(msgspec.Struct, array_like=True, tag=True):
 
 def test_a_model_keeps_its_unset_fields_in_a_struct_that_is_an_array():
     assert_carried(Row, Row(1, Cat(lives=2)))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Counter[int], Counter([1, 1, 2])),
+        (OrderedDict[str, UUID], OrderedDict(b=uuid4(), a=uuid4())),
+        (defaultdict[str, list[int]], defaultdict(list, a=[1])),
+    ],
+)
+def test_the_other_dicts_keep_their_class(annotation, value):
+    assert repr(read(annotation, stored(annotation, value))) == repr(value)
+
+
+def test_a_defaultdict_whose_factory_would_change_is_refused():
+    with pytest.raises(PayloadError, match="default_factory"):
+        stored(defaultdict[str, int], defaultdict(lambda: 1))

@@ -34,10 +34,20 @@ def stored_result(task: Task, info: TaskInfo, alias: str) -> TaskResult:
         errors=[
             TaskError(exception_class_path=e.class_path, traceback=e.traceback or str(e))
             for e in info.errors
-        ],
+        ]
+        + _reason_if_unfinished(info),
         worker_ids=[workers.get(attempt + 1) or "" for attempt in range(info.attempts)],
         _return_value=info.result,
     )
+
+
+def _reason_if_unfinished(info: TaskInfo) -> list[TaskError]:
+    """Django has only FAILED for these, and its users expect a failed task to have an error."""
+    if info.status not in ("cancelled", "expired"):
+        return []
+    kind = "TaskCancelled" if info.status == "cancelled" else "TaskFailed"
+    text = f"{kind}: The task {'was cancelled' if info.status == 'cancelled' else 'expired'}."
+    return [TaskError(exception_class_path=f"conqueue.{kind}", traceback=text)]
 
 
 def new_result(

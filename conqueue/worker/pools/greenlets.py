@@ -1,8 +1,11 @@
 """Plain handlers, each in a greenlet. The child was patched before it imported anything."""
 
+import sys
 from collections.abc import Callable
+from typing import Any
 
 import gevent
+import greenlet
 
 from conqueue.worker.pools.base import BEAT_SECONDS, Finish, Pulse, Run
 
@@ -14,6 +17,7 @@ class Greenlets:
         self._in_handler: dict[gevent.Greenlet, Run] = {}
         self._pulse = Pulse()
         self._beating = gevent.spawn(self._beat)
+        greenlet.settrace(_keep_event_loops_apart)
 
     def start(self, runs: list[Run]) -> None:
         for run in runs:
@@ -55,11 +59,22 @@ class Greenlets:
         self._ring()
 
     def _throw(self, run: Run) -> None:
-        for greenlet, own in list(self._in_handler.items()):
+        for runner, own in list(self._in_handler.items()):
             if own is run:
-                greenlet.throw(run.stop_reason)
+                runner.throw(run.stop_reason)
 
     def _beat(self) -> None:
         while True:
             self.catch_up()
             gevent.sleep(BEAT_SECONDS)
+
+
+def _keep_event_loops_apart(_: str, switch: tuple[Any, Any]) -> None:
+    """asyncio notes its running loop by thread, and all greenlets share one.
+
+    A plain handler would seem to run in a coroutine, where Django's ORM and asyncio.run refuse to.
+    """
+    if hasattr(asyncio := sys.modules.get("asyncio"), "_set_running_loop") and asyncio:
+        origin, target = switch
+        origin.running_loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(getattr(target, "running_loop", None))
