@@ -13,12 +13,12 @@ from conqueue.lib.records import TaskInfo
 from conqueue.lib.running import running
 from conqueue.store import claiming
 from conqueue.store.claiming import Batch, Details
-from conqueue.worker.host import Host
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.plan import Plan
 
 if TYPE_CHECKING:
     from conqueue.client.task import Task
+    from conqueue.worker.host import Host  # producers need not import multiprocessing
 
 
 def current_task() -> "CurrentTask":
@@ -32,7 +32,7 @@ class CurrentTask:
     """`attempt` counts from 1. `type` is the function's or job's name, if the task has one."""
 
     def __init__(
-        self, plan: Plan, host: Host, batch: Batch, task_id: str, details: Details, policy: Policy
+        self, plan: Plan, host: "Host", batch: Batch, task_id: str, details: Details, policy: Policy
     ) -> None:
         self.id = task_id
         self.queue = batch.queue

@@ -34,7 +34,7 @@ class _Owned:
         self.programs: dict[Process, None] = {}
         self.has_started_programs = False
         self.threads: set[int] = set()
-        self.is_stopped = False
+        self.is_stopped = self.is_interrupted = False
 
 
 class Offshoots:
@@ -77,6 +77,7 @@ class Offshoots:
 
     def interrupt(self, task: object) -> None:
         if owned := self._by_task.get(task):
+            owned.is_interrupted = True
             _send(owned.programs, signal.SIGTERM)
             libraries.cancel_queries(set(owned.threads))
 
@@ -85,6 +86,8 @@ class Offshoots:
             self.need_a_new_child |= owned.has_started_programs or bool(owned.threads)
             _add_descendants(owned)
             _send(owned.programs, signal.SIGKILL)
+            if not owned.is_interrupted:  # a coroutine can end before `interrupt` gets its turn
+                libraries.cancel_queries(set(owned.threads))
 
     def _owner(self) -> _Owned | None:
         if forks.depth != self._depth:

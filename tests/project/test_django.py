@@ -250,7 +250,7 @@ def test_mistakes_name_their_fix(site):
 def test_a_cancelled_task_reads_as_failed_and_says_why(site):
     found = site.shell("""
         from django.tasks import task_backends
-        result = fail.enqueue()
+        result = echo.enqueue()
         task_backends["default"].app.client().get_task(result.id).cancel()
         result.refresh()
         [result.status, [error.exception_class.__name__ for error in result.errors]]
