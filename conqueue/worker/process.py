@@ -18,6 +18,7 @@ from conqueue.worker.journal import Journal, new_shared_file
 from conqueue.worker.keeper import Keeper
 from conqueue.worker.logs.collector import Collector
 from conqueue.worker.logs.outputs import listener_on
+from conqueue.worker.logs.relay import unlock_streams
 from conqueue.worker.monitor import Monitor, ending
 from conqueue.worker.plan import Plan
 
@@ -68,6 +69,7 @@ class Forked:
         for descriptor in foreign:
             os.close(descriptor)
         die_with_supervisor(wiring.lifeline)
+        unlock_streams()
         libraries.reseed_after_a_fork()
         run_child(plan, wiring, listeners)
 

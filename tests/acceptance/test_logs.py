@@ -15,9 +15,16 @@ import logging
 logging.basicConfig(filename="worker.log", level="{level}", format="%(levelname)s %(message)s")
 """
 
+# It sleeps with the locks held. A thread that never slept could keep the GIL from all the others.
 LOG_CONSTANTLY_IN_A_THREAD = """
-import logging, os, threading
-logging.basicConfig(filename=os.devnull)
+import io, logging, os, threading, time
+
+class SlowDisk(io.FileIO):
+    def write(self, data):
+        time.sleep(0.0005)
+        return super().write(data)
+
+logging.basicConfig(stream=io.TextIOWrapper(io.BufferedWriter(SlowDisk(os.devnull, "w"))))
 
 def chatter():
     while True:

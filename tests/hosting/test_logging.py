@@ -249,6 +249,24 @@ def test_dictconfig_at_its_defaults_does_not_hide_failures(shop, mode, call):
     assert shop.lines("out").count("ValueError: declined") == 1
 
 
+@pytest.mark.parametrize("use", ["logging.shutdown()", "stream.flush()"])
+def test_a_child_can_use_a_stream_that_its_supervisor_was_writing_at_the_fork(shop, use):
+    source = f"""
+        import fcntl
+
+        unread, full = os.pipe()
+        os.write(full, bytes(fcntl.fcntl(full, fcntl.F_GETPIPE_SZ)))
+        stream = open(full, "w")
+        logging.basicConfig(level="INFO", stream=stream)
+
+        @app.task
+        def work(): {use}
+    """
+    shop.start(source, MAX_TASKS_PER_CHILD=1)
+    for _ in range(3):
+        assert shop.add("work").result(timeout=20) is None
+
+
 def test_the_first_failure_and_the_last_are_errors(shop):
     shop.add("pay", retries=3)
     output = shop.run("@app.task\ndef pay(): raise ValueError")

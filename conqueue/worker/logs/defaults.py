@@ -47,7 +47,7 @@ def flush_streams() -> None:
 def print_promptly() -> None:
     """Give this process streams that flush each line, even into a pipe.
 
-    They are new objects because another thread may have held the old ones' locks at a fork.
+    They are new objects because another thread may be stuck in a write to the old ones.
     """
     for name in ("stdout", "stderr"):
         old = getattr(sys, name)

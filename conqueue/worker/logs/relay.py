@@ -3,8 +3,10 @@
 import io
 import logging
 import queue
+import sys
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from logging.handlers import BufferingHandler, QueueListener, SocketHandler, SysLogHandler
 from typing import Any
 
@@ -96,6 +98,20 @@ class _StandIn(logging.Handler):
                 logging.StreamHandler().emit(record)
         except Exception:
             self.handleError(record)
+
+
+def unlock_streams() -> None:
+    """At the fork, the supervisor's log thread may have held a stream's lock, and half a line.
+
+    Initializing a stream again replaces both, for whoever has a reference to it.
+    """
+    streams = [getattr(handler, "stream", None) for handler in outputs.all_handlers()]
+    for stream in (sys.stdout, sys.stderr, *streams):
+        if type(stream) is io.TextIOWrapper and type(buffer := stream.buffer) is io.BufferedWriter:
+            with suppress(ValueError):  # it is closed
+                io.BufferedWriter.__init__(buffer, buffer.raw)
+                how = stream.encoding, stream.errors, None, stream.line_buffering
+                io.TextIOWrapper.__init__(stream, buffer, *how)
 
 
 def _drop_what_is_the_supervisors() -> None:
