@@ -20,7 +20,7 @@ EXTRAS = {
     "web": [
         "fastapi>=0.116",
         "uvicorn>=0.30",
-        "jinja2>=3.1",
+        "jinja2>=3.1.2",
         "prometheus-client>=0.20",
         "python-multipart>=0.0.18",
     ],
