@@ -251,6 +251,31 @@ def test_a_handlers_processes_can_be_terminated(shop, mode):
     assert [task.result(timeout=0) for task in tasks] == [-signal.SIGTERM] * 2
 
 
+def test_a_process_that_a_greenlet_starts_runs_its_own_work_and_no_other(shop, ledger):
+    source = """
+        import multiprocessing
+
+        def work():
+            time.sleep(0.3)
+            sys.exit(subprocess.run(["sh", "-c", "exit 7"]).returncode)
+
+        @app.task
+        def bystander():
+            time.sleep(0.1)
+            note("woke", "")
+
+        @app.task
+        def forks():
+            process = multiprocessing.get_context("fork").Process(target=work)
+            process.start()
+            process.join()
+            return process.exitcode
+    """
+    _, task = shop.add("bystander"), shop.add("forks")
+    shop.run(source, mode="gevent")
+    assert (task.result(timeout=0), len(ledger.entries("woke"))) == (7, 1)
+
+
 @pytest.mark.parametrize("mode", ["pool", "no pool"])
 def test_a_stop_that_also_hits_a_tasks_program_spends_no_retry(shop, mode):
     source = """

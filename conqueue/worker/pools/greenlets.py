@@ -1,7 +1,9 @@
 """Plain handlers, each in a greenlet. The child was patched before it imported anything."""
 
+import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gevent
@@ -18,6 +20,7 @@ class Greenlets:
         self._pulse = Pulse()
         self._beating = gevent.spawn(self._beat)
         greenlet.settrace(_keep_event_loops_apart)
+        os.fork = partial(_fork_alone, os.fork)
 
     def start(self, runs: list[Run]) -> None:
         for run in runs:
@@ -67,6 +70,15 @@ class Greenlets:
         while True:
             self.catch_up()
             gevent.sleep(BEAT_SECONDS)
+
+
+def _fork_alone(fork: Callable[[], int]) -> int:
+    """A fork copies every greenlet. Without their loop, the copies of other tasks never wake."""
+    if not (pid := fork()):
+        gevent.get_hub().loop.destroy()
+        gevent.hub.set_loop(None)
+        gevent.hub.set_hub(None)
+    return pid
 
 
 def _keep_event_loops_apart(_: str, switch: tuple[Any, Any]) -> None:
