@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+SCALARS = frozenset({str, int, float, bool, type(None)})  # what JSON holds as it is
+
 
 def _by_class(function: Callable[[Any], T]) -> Callable[[Any], T]:
     """These are asked about every part of a value."""

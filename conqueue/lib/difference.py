@@ -11,11 +11,10 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from conqueue.lib.classes import field_names, is_model, is_record
+from conqueue.lib.classes import SCALARS, field_names, is_model, is_record
 from conqueue.lib.sizes import quoted
 
-_SCALARS = frozenset({str, int, float, bool, type(None)})
-_LEAVES = _SCALARS | {bytes, date, timedelta, Decimal, UUID}
+_LEAVES = SCALARS | {bytes, date, timedelta, Decimal, UUID}
 _CHANGES = "it would arrive with another value"
 
 
@@ -70,7 +69,7 @@ def _in_mapping(sent: Mapping[Any, Any], back: Mapping[Any, Any]) -> Difference 
         return Difference(
             "its default_factory is not the type that its annotation gives its values"
         )
-    if sent.keys() == back.keys() and _SCALARS.issuperset(map(type, sent)):
+    if sent.keys() == back.keys() and SCALARS.issuperset(map(type, sent)):
         keys: Iterable[tuple[Any, Any]] = zip(sent, sent, strict=True)
     else:
         keys = list(zip(sent, back, strict=False))

@@ -16,14 +16,13 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from conqueue.lib.classes import field_names, is_model, is_root_model
+from conqueue.lib.classes import SCALARS, field_names, is_model, is_root_model
 
 _UNSET = "conqueue.unset"
 _VALUE = "conqueue.value"
 _FOLD = "[fold=1]"
 _FOLDED = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?" + re.escape(_FOLD))
 _ARRAYS: Any = (list, tuple, deque, Set)
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 # Given Pydantic's FieldInfo and the value of an unset field: whether to leave it out of the JSON.
 LeaveOut = Callable[[Any, object], bool]
@@ -31,7 +30,7 @@ LeaveOut = Callable[[Any, object], bool]
 
 def add(value: Any, plain: Any, leave_out: LeaveOut) -> Any:
     """A copy of the value's JSON, with marks."""
-    if type(value) in _SCALARS:
+    if type(value) in SCALARS:
         return plain
     if isinstance(value, datetime):
         is_folded = value.fold and value.tzinfo is None and isinstance(plain, str)
@@ -79,7 +78,7 @@ def remove(marked: Any) -> Any:
 
 def apply(value: Any, marked: Any) -> None:
     """Tell the models in a value, which was just built from `remove(marked)`, what was not set."""
-    if type(marked) in _SCALARS:
+    if type(marked) in SCALARS:
         return
     if is_root_model(type(value)):
         if isinstance(marked, dict) and _is_wrapped(marked) and marked[_UNSET] == ["root"]:
