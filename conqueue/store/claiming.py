@@ -85,9 +85,12 @@ def exchange(
     return Answer("claimed", queue, batch)
 
 
-def survey(link: Link, shards: Sequence[int], **inputs: Any) -> list[set[str] | StoreError | None]:
-    """For each shard, the names that have tasks; None if the lease is not live there."""
-    replies = link.run_many([Call(shard, "survey", inputs) for shard in shards])
+def survey(
+    link: Link, answered: Mapping[int, int], **inputs: Any
+) -> list[set[str] | StoreError | None]:
+    """For each shard in `answered`, the names that have tasks; None if the lease is not live."""
+    calls = [Call(shard, "survey", inputs | {"answered": call}) for shard, call in answered.items()]
+    replies = link.run_many(calls)
     return [set(map(bytes.decode, one)) if isinstance(one, list) else one for one in replies]
 
 

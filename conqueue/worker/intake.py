@@ -212,8 +212,8 @@ class Intake:
         if len(shards) < 2:
             return  # a claim there tells as much
         inputs = {"lease": self._lease, "names": self._names, "takes": self._takes}
-        numbers, awake = [shard.number for shard in shards], self._takes == "suspects"
-        found = claiming.survey(self._link, numbers, awake=awake, **inputs)
+        answered = {shard.number: shard.answered for shard in shards}
+        found = claiming.survey(self._link, answered, awake=self._takes == "suspects", **inputs)
         for shard, names in zip(shards, found, strict=True):
             if isinstance(names, StoreError):
                 self._note_failure(shard, names)

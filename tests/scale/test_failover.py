@@ -10,6 +10,9 @@ import pytest
 from conqueue import StoreError
 from conqueue.lib.layout import shard_in_id
 from conqueue.store import own_ids
+from conqueue.store.keys import cluster_base
+from tests.acceptance.actions import hold
+from tests.support.steps import step
 from tests.support.topologies import Cluster, Sentinels
 from tests.support.waiting import wait_until
 
@@ -188,3 +191,27 @@ def test_a_full_cluster_refuses_at_once_and_keeps_its_connections(project, folde
         stats = [node.connection.info("all") for node in cluster.nodes]
         assert sum(one["cmdstat_evalsha"]["calls"] for one in stats) == 2 * 16
         assert sum(one["total_connections_received"] for one in stats) == 0
+
+
+def test_a_claim_that_its_child_does_not_know_of_returns_from_a_shard_with_no_other_task(
+    project, ledger, cluster
+):
+    project.configure(REDIS_URL=cluster.url)
+    client = project.client()
+    project.start_worker(POOLSIZE_PER_WORKER=1)
+    task = client.add_task("jobs", step(hold, "held"))
+    ledger.wait_for("holding")
+    node = cluster.owner(shard := shard_in_id(task.id))
+    names = node.call("KEYS", cluster_base("conqueue", shard) + "*")
+    replicated = {name: node.call("DUMP", name) for name in names}
+    ledger.open_gate("held")
+    task.result(timeout=20)
+
+    with node.connection.pipeline() as failover:  # to a replica that missed the outcome
+        failover.delete(*node.call("KEYS", cluster_base("conqueue", shard) + "*"))
+        for name, value in replicated.items():
+            if value:
+                failover.restore(name, 0, value)
+        failover.execute()
+    assert task.result(timeout=20) == "held"
+    assert ledger.counts("end") == {"held": 2}

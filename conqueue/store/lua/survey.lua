@@ -1,8 +1,10 @@
 -- Find which of a child's queues have tasks in this shard, and have it woken for the others.
--- Inputs: lease, names, takes and awake, as in exchange.lua.
+-- Inputs: lease, answered, names, takes and awake, as in exchange.lua.
 -- Replies with the names that have tasks, or false if the lease is not live.
 --use even_when_full, inputs, ready, roster
 if not redis.call("ZSCORE", key.leases, args.lease) then return false end
+-- A reply or a write was lost. Only an exchange hands back what the child does not know that it holds.
+if tonumber(redis.call("HGET", key.calls, args.lease) or 0) ~= args.answered then return args.names end
 local promising = {}
 for _, name in ipairs(args.names) do
   if (is_roster(name) and count_in_roster(name) or count_ready(name, args.takes)) > 0 then
