@@ -31,7 +31,8 @@ from conqueue.lib.exceptions import (
     WorkerError,
 )
 from conqueue.lib.history import Activity, Histogram, Period
-from conqueue.lib.job import Job
+from conqueue.lib.http_tasks import retry_after_seconds
+from conqueue.lib.payloads import Job
 from conqueue.lib.records import (
     Addition,
     ChildInfo,
@@ -45,9 +46,8 @@ from conqueue.lib.records import (
     TaskInfo,
     WorkerInfo,
 )
-from conqueue.lib.retry_after import retry_after_seconds
-from conqueue.store.unread import UnreadList
-from conqueue.worker.current import CurrentTask, current_task
+from conqueue.store.redis.unread import UnreadList
+from conqueue.worker.child.current import CurrentTask, current_task
 from conqueue.worker.worker import Worker
 
 if TYPE_CHECKING:

@@ -24,9 +24,9 @@ from conqueue.lib.registry import (
 )
 from conqueue.lib.schedules import Schedule, TaskFunctionOptions, TimingOptions, read_schedule
 from conqueue.lib.settings import Settings, read_settings
-from conqueue.lib.signature import Signature
-from conqueue.store.pool import Pool
-from conqueue.store.urls import find_topology
+from conqueue.lib.typed.signature import Signature
+from conqueue.store.redis.connection.pool import Pool
+from conqueue.store.redis.connection.urls import find_topology
 from conqueue.worker.worker import Worker
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """`conqueue add`."""
 
+import json
 import os
 import sys
 from datetime import datetime
@@ -9,12 +10,11 @@ import click
 
 from conqueue import Client, Conqueue, PayloadError, StoreError
 from conqueue.cli.apps import with_app
-from conqueue.cli.json_lines import read_lines, read_payload
 from conqueue.cli.names import suggestion
 from conqueue.cli.output import Exit, Failure, answer, json_option, note, print_json
-from conqueue.lib.iso_time import WANTED, read_iso_time
+from conqueue.lib import codec
 from conqueue.lib.options import read_options
-from conqueue.lib.text import counted
+from conqueue.lib.text import WANTED, counted, read_iso_time
 
 _BATCH = 1000
 
@@ -160,3 +160,27 @@ def _progress_bar() -> Any:
     from rich.progress import Progress
 
     return Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+
+
+def read_lines(raw: bytes, max_bytes: int) -> dict[int, Any]:
+    """Payloads by line number. Blank lines are skipped; a bad one is a PayloadError."""
+    try:
+        lines = raw.decode(json.detect_encoding(raw)).encode().splitlines()
+    except UnicodeDecodeError as error:
+        number = error.object[: error.start].count(b"\n") + 1
+        raise PayloadError(f"Line {number} is not UTF-8; save the file as UTF-8.") from None
+    return {
+        number: read_payload(line, max_bytes, f"Line {number}")
+        for number, line in enumerate(lines, 1)
+        if line.strip()
+    }
+
+
+def read_payload(text: bytes, max_bytes: int, name: str) -> Any:
+    try:
+        value = codec.decode_foreign(text, max_bytes, name)
+        codec.encode(value, max_bytes, name)  # exactly what the add will ask of it
+    except PayloadError as error:
+        start = text[:60].decode(errors="ignore") + ("…" if len(text) > 60 else "")
+        raise PayloadError(f"{str(error).rstrip('.')}.\n    {start}") from None
+    return value

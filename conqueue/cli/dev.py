@@ -5,7 +5,7 @@ import os
 import click
 
 from conqueue.cli.apps import allow_host_option, app_option, module_option, prefix_option
-from conqueue.lib.platforms import check_can_run_tasks
+from conqueue.lib.importing import check_can_run_tasks
 
 
 @click.command()

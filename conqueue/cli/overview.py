@@ -5,7 +5,7 @@ from msgspec.structs import asdict
 
 from conqueue import Client, FailureGroup, QueueStats, StoreError, UnreadList, WorkerInfo
 from conqueue.cli.output import note
-from conqueue.lib.backlog import every_queue, seconds_to_empty
+from conqueue.lib.history import every_queue, seconds_to_empty
 
 _ERRORS_PER_QUEUE = 5
 

@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import Any
 
 from conqueue.lib import codec, layout
-from conqueue.lib.annotations import signature_of
 from conqueue.lib.exceptions import ConfigError, PayloadError
-from conqueue.lib.job import Job, job_type
+from conqueue.lib.payloads import Job, job_type
 from conqueue.lib.registry import check_not_generator, function_name
-from conqueue.lib.signature import Signature
 from conqueue.lib.sizes import quoted
+from conqueue.lib.typed.parameters import signature_of
+from conqueue.lib.typed.signature import Signature
 
 
 def call_payload(

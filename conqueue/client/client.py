@@ -15,7 +15,6 @@ from conqueue.client.queue import Queue
 from conqueue.client.task import Task
 from conqueue.lib import codec, http_tasks, layout
 from conqueue.lib.exceptions import ConfigError, PayloadError, ScheduleNotFound
-from conqueue.lib.job import Job
 from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
 from conqueue.lib.options import (
     BulkOptions,
@@ -28,15 +27,15 @@ from conqueue.lib.options import (
     read_options,
     with_meta,
 )
-from conqueue.lib.payloads import read_call
+from conqueue.lib.payloads import Job, read_call
 from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, WorkerInfo
 from conqueue.lib.registry import Definition, Registry
 from conqueue.lib.running import running
 from conqueue.lib.schedules import ScheduleOptions, read_schedule
-from conqueue.lib.signature import Arguments, Signature
-from conqueue.store import adding, keys, queries, schedules
-from conqueue.store.pool import Pool
-from conqueue.store.unread import UnreadList, unread_lists
+from conqueue.lib.typed.signature import Arguments, Signature
+from conqueue.store.redis import adding, keys, queries, schedules
+from conqueue.store.redis.connection.pool import Pool
+from conqueue.store.redis.unread import UnreadList, unread_lists
 
 
 class Client:

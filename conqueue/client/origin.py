@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from conqueue.client.watcher import Watcher
 from conqueue.lib.registry import Registry
-from conqueue.lib.signature import Signature
-from conqueue.store.pool import Pool
+from conqueue.lib.typed.signature import Signature
+from conqueue.store.redis.connection.pool import Pool
 
 
 class Watchers:

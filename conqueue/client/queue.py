@@ -9,7 +9,7 @@ from conqueue.lib import values
 from conqueue.lib.history import Activity
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.records import LISTED, FailureGroup, QueueStats, Status, TaskInfo
-from conqueue.store import control, insight, queries
+from conqueue.store.redis import control, insight, queries
 
 # Dependents go before their parents, whose end would fail them.
 _PURGED: tuple[Status, ...] = ("waiting", "scheduled", "queued", "failed")

@@ -8,7 +8,7 @@ from conqueue.client.waiting import Wait
 from conqueue.lib import advice
 from conqueue.lib.exceptions import TaskNotFound
 from conqueue.lib.records import Status, TaskInfo
-from conqueue.store import control, queries
+from conqueue.store.redis import control, queries
 
 if TYPE_CHECKING:
     from conqueue.client.origin import Origin

@@ -13,7 +13,7 @@ from conqueue.lib import values
 from conqueue.lib.exceptions import PayloadError, StoreError, TaskFailed, TaskNotFound
 from conqueue.lib.records import ENDED, TaskInfo
 from conqueue.lib.running import running, while_waiting
-from conqueue.store import queries
+from conqueue.store.redis import queries
 
 # Waiters are woken. This is only for a message that was lost.
 _SAFETY_SECONDS = 2.0

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from conqueue.store import keys
-from conqueue.store.subscription import Subscription
-from conqueue.store.topology import Topology
+from conqueue.store.redis import keys
+from conqueue.store.redis.connection.subscription import Subscription
+from conqueue.store.redis.connection.topology import Topology
 
 _LINGER_SECONDS = 5
 

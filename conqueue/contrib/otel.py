@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from conqueue import Addition, Conqueue, CurrentTask, Later, TaskInterrupted
-from conqueue.lib.extras import needs_extra
+from conqueue.lib.importing import needs_extra
 
 with needs_extra("otel"):
     from opentelemetry import context, propagate, trace

@@ -13,8 +13,8 @@ from urllib.parse import quote, urlencode
 from conqueue.http.causes import cause_of
 from conqueue.lib import codec
 from conqueue.lib.exceptions import GiveUp
-from conqueue.lib.extras import needs_extra
 from conqueue.lib.http_tasks import HttpSettings, is_allowed
+from conqueue.lib.importing import needs_extra
 
 with needs_extra("http"):
     import httpx

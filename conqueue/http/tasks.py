@@ -9,11 +9,11 @@ from conqueue.client.client import Client
 from conqueue.http.sending import Answer, Sender
 from conqueue.lib import http_tasks
 from conqueue.lib.exceptions import GiveUp, RetryIn, StoreError, TaskFailed
+from conqueue.lib.http_tasks import retry_after_seconds
 from conqueue.lib.registry import Definition
-from conqueue.lib.retry_after import retry_after_seconds
 from conqueue.lib.settings import Settings
-from conqueue.lib.signature import Signature
-from conqueue.worker.current import CurrentTask, current_task
+from conqueue.lib.typed.signature import Signature
+from conqueue.worker.child.current import CurrentTask, current_task
 
 # While Redis is away, the answer is held this long before the request counts as failed.
 _HOLD_SECONDS = 60

@@ -1,11 +1,13 @@
-"""What a queue has done, from the counts that store/lua/pieces/tally.lua writes."""
+"""What a queue has done, from the counts that its store keeps, and what is left for it to do."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from itertools import accumulate
 
 from msgspec import Struct
+
+from conqueue.lib.records import QueueStats
 
 BOUNDS_SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 3600, float("inf"))
 OUTCOMES = ("succeeded", "retried", "failed", "cancelled", "expired")
@@ -85,3 +87,17 @@ def _histogram(totals: Mapping[str, float], name: str) -> Histogram:
     counts = (int(totals.get(f"{name}{i + 1}", 0)) for i in range(len(BOUNDS_SECONDS)))
     buckets = list(zip(BOUNDS_SECONDS, accumulate(counts), strict=True))
     return Histogram(buckets=buckets, total_seconds=totals.get(f"{name}_us", 0) / 1e6)
+
+
+def every_queue(
+    count: Callable[[Iterable[str] | None], list[QueueStats]], scanned: Iterable[str]
+) -> list[QueueStats]:
+    """By name. `count` is `client.stats`, and `scanned` adds queues that only raw pushes made."""
+    known = count(None)
+    others = set(scanned) - {stats.name for stats in known}
+    return sorted(known + (count(others) if others else []), key=lambda stats: stats.name)
+
+
+def seconds_to_empty(stats: QueueStats, per_second: float) -> float | None:
+    """None for a queue that is empty or not moving."""
+    return stats.queued / per_second if stats.queued and per_second and not stats.paused else None

@@ -12,8 +12,8 @@ from contextvars import copy_context
 from typing import Any, Literal, cast
 
 from conqueue.lib import loops
-from conqueue.lib.annotations import signature_of
 from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.typed.parameters import signature_of
 
 Event = Literal["child_start", "child_stop", "task_failed", "task_ended"]
 _ARGUMENTS = {"child_start": 0, "child_stop": 0, "task_failed": 2, "task_ended": 1}

@@ -1,10 +1,13 @@
-"""Imports users' modules for their definitions, without letting one start a worker."""
+"""Imports that can go wrong: users' modules, the package's extras, and what needs Unix."""
 
 import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
 
-from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.exceptions import ConfigError, MissingExtra
 
 _importing: ContextVar[bool] = ContextVar("importing", default=False)
 
@@ -29,3 +32,25 @@ def check_not_importing() -> None:
 def is_missing(name: str, error: Exception) -> bool:
     """Whether the error is about that module or its package, not about one that it imports."""
     return isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}.")
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Put the imports in this block, so that a missing package names the fix."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        python = " It needs Python 3.12 or later." if extra == "django" else ""
+        raise MissingExtra(
+            f"This needs {error.name}, from conqueue's {extra!r} extra.{python} "
+            f"In your clone of conqueue, run: pip install '.[{extra}]'"
+        ) from None
+
+
+def check_can_run_tasks(what: str) -> None:
+    """Call it before importing a worker's modules, which need POSIX."""
+    if sys.platform == "win32":
+        raise ConfigError(
+            f"{what} needs Linux or macOS, and this is Windows. Run it in WSL or a container; "
+            "adding tasks and reading results work here."
+        )

@@ -11,10 +11,10 @@ from msgspec import Struct, field
 
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event
-from conqueue.lib.parameters import parameters_of
 from conqueue.lib.reimports import Run, current_run, is_rerun_of, is_run_again, is_same_def
 from conqueue.lib.schedules import Schedule, read_schedule
-from conqueue.lib.signature import Signature
+from conqueue.lib.typed.parameters import parameters_of
+from conqueue.lib.typed.signature import Signature
 from conqueue.lib.values import milliseconds
 
 _RECEIVERS = ("self", "cls", "this", "klass")

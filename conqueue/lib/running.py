@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from conqueue.worker.current import CurrentTask
+    from conqueue.worker.child.current import CurrentTask
 
 # It holds a function, so that tasks that never ask cost nothing.
 running: ContextVar[Callable[[], "CurrentTask"]] = ContextVar("conqueue.running")

@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
-from conqueue.lib.classes import field_names, is_model
+from conqueue.lib.typed.classes import field_names, is_model
 
 _STRINGS = (str, bytes, bytearray, memoryview)
 _MAX_DEPTH = 400

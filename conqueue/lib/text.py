@@ -1,4 +1,4 @@
-"""Users' text, made safe to show in a terminal, and numbers and times made easy to read."""
+"""Text for and from people: safe to show in a terminal, with numbers and times easy to read."""
 
 import re
 from datetime import UTC, datetime
@@ -36,3 +36,14 @@ def from_now(moment: datetime | None, *, whole_seconds: bool = False) -> str:
 
 def counted(number: int, noun: str = "task") -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+WANTED = "a time with a zone, such as 2030-01-31T07:00Z"
+
+
+def read_iso_time(text: str) -> datetime | None:
+    """None unless it is ISO 8601, in either letter case. It may lack a zone."""
+    try:
+        return datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        return None

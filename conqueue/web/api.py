@@ -9,7 +9,7 @@ from conqueue.web import schemas
 from conqueue.web.actions import QueueAction, TaskAction, act_on_queue, act_on_task, add_from_fields
 from conqueue.web.injected import AllStats, Fields, TheClient
 from conqueue.web.inputs import read_call_fields, read_task_options
-from conqueue.web.replies import reply
+from conqueue.web.requests import reply
 
 router = APIRouter()
 

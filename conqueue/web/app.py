@@ -1,6 +1,6 @@
 """Puts the ASGI application together."""
 
-from conqueue.lib.extras import needs_extra
+from conqueue.lib.importing import needs_extra
 
 with needs_extra("web"):
     from fastapi import FastAPI, Request, Response
@@ -22,8 +22,7 @@ from conqueue import (
 from conqueue.lib.exceptions import ParentNotFound
 from conqueue.web.guard import Guard, Token
 from conqueue.web.known_queues import KnownQueues
-from conqueue.web.replies import error_response
-from conqueue.web.requests import wants_page
+from conqueue.web.requests import error_response, wants_page
 
 _ROOM_FOR_OPTIONS = 256 * 1024
 

@@ -11,8 +11,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from conqueue.web.replies import error_response
-from conqueue.web.requests import own_address, own_path, root, wants_page
+from conqueue.web.requests import error_response, own_address, own_path, root, wants_page
 
 COOKIE = "conqueue_login"
 LOGIN_SECONDS = 7 * 86400

@@ -7,7 +7,7 @@ from starlette.requests import Request
 
 from conqueue import ConfigError, PayloadError
 from conqueue.lib import codec, values
-from conqueue.lib.iso_time import WANTED, read_iso_time
+from conqueue.lib.text import WANTED, read_iso_time
 
 _MAX_FIELDS = 1000
 _NO_LIMIT = 2**40  # the guard has limited the body

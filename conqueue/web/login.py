@@ -4,8 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from conqueue.web.guard import COOKIE, LOGIN_SECONDS
 from conqueue.web.injected import Fields
-from conqueue.web.redirects import go, set_cookie
-from conqueue.web.rendering import render
+from conqueue.web.rendering import go, render, set_cookie
 
 router = APIRouter(include_in_schema=False)
 

@@ -17,7 +17,7 @@ from conqueue import (
     TaskNotFound,
     WorkerInfo,
 )
-from conqueue.lib.backlog import seconds_to_empty
+from conqueue.lib.history import seconds_to_empty
 from conqueue.web.charts import make_charts
 from conqueue.web.injected import AllStats, TheClient
 from conqueue.web.rendering import render

@@ -1,12 +1,13 @@
 """Renders a template. Whatever it shows is escaped, and its control characters are spelt out."""
 
 import json
+import re
 from functools import cache, partial
 from typing import Any
-from urllib.parse import unquote, urlencode
+from urllib.parse import quote, unquote, urlencode
 
-from fastapi import Request
-from fastapi.responses import HTMLResponse
+from fastapi import Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
@@ -80,3 +81,19 @@ def _pretty(value: object) -> str:
     if len(text) > _MAX_SHOWN_CHARACTERS:
         return text[:_MAX_SHOWN_CHARACTERS] + "\n… The JSON API has the rest."
     return text
+
+
+def go(request: Request, path: object, notice: str = "") -> Response:
+    """Only to one of our own pages, whatever a form or link says."""
+    ours = isinstance(path, str) and re.fullmatch(r"/[a-z]*(\?[!-~]*)?", path)
+    response = RedirectResponse(root(request) + (str(path) if ours else "/"), 303)
+    if notice:
+        set_cookie(request, response, NOTICE_COOKIE, quote(notice[:300], safe=""), 30)
+    return response
+
+
+def set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
+    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+    response.set_cookie(
+        name, value, seconds, path=root(request) or "/", secure=secure, httponly=True
+    )

@@ -1,6 +1,8 @@
-"""Where a request is aimed, under whatever path the application is mounted."""
+"""Where a request is aimed, under whatever path the application is mounted, and JSON answers."""
 
+import msgspec
 from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
 
 _NOT_PAGES = ("/api/", "/metrics", "/openapi.json")
 
@@ -23,3 +25,11 @@ def own_address(request: Request) -> str:
 def wants_page(request: Request) -> bool:
     is_page = not own_path(request).startswith(_NOT_PAGES)
     return is_page and "text/html" in request.headers.get("accept", "")
+
+
+def reply(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value), status, media_type="application/json")
+
+
+def error_response(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    return JSONResponse({"error": message.encode(errors="replace").decode()}, status, headers)

@@ -13,10 +13,10 @@ from typing import Any
 
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.importing import import_definitions, is_missing
-from conqueue.lib.job import Job, job_type
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
+from conqueue.lib.payloads import Job, job_type
 from conqueue.lib.registry import Definition, module_name, yields
-from conqueue.lib.signature import Signature
+from conqueue.lib.typed.signature import Signature
 
 
 def find_definitions(names: Iterable[str]) -> dict[str, Definition]:

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable, Sequence
 
 from conqueue.lib.outcomes import Report
-from conqueue.store import reports, upkeep
-from conqueue.store.link import Call
-from conqueue.store.upkeep import Release
+from conqueue.store.redis import reports, upkeep
+from conqueue.store.redis.connection.link import Call
+from conqueue.store.redis.upkeep import Release
 
 _MAX_RELEASES = 100
 

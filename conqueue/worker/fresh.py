@@ -21,20 +21,20 @@ from typing import Any, NoReturn
 import msgspec
 
 from conqueue.lib.exceptions import ConfigError
-from conqueue.lib.extras import needs_extra
+from conqueue.lib.importing import needs_extra
 from conqueue.lib.names import STARTING_CHILD
 from conqueue.worker import signals
-from conqueue.worker.child_main import Wiring, die_with_supervisor, leave_last_words, run_child
+from conqueue.worker.child.main import Wiring, die_with_supervisor, leave_last_words, run_child
 from conqueue.worker.journal import Journal
 from conqueue.worker.logs import defaults
-from conqueue.worker.plan import Plan
+from conqueue.worker.workload import Workload
 
 _PATCH = "from gevent import monkey; monkey.patch_all()"
 _BOOT = "from conqueue.worker.fresh import boot; boot()"
 
 
 class FreshStarter:
-    def __init__(self, make_plan: Callable[[], Plan], *, gevent: bool) -> None:
+    def __init__(self, make_workload: Callable[[], Workload], *, gevent: bool) -> None:
         main = sys.modules["__main__"]
         spec, path = getattr(main, "__spec__", None), getattr(main, "__file__", "")
         if not os.path.isfile(path):
@@ -51,7 +51,7 @@ class FreshStarter:
             "path": os.path.abspath(path),
             "argv": sys.argv,
             "name": "__mp_main__",
-            "recipe": _recipe(make_plan),
+            "recipe": _recipe(make_workload),
         }
 
     def __call__(self, wiring: Wiring, foreign: Sequence[int]) -> "subprocess.Popen[bytes]":
@@ -86,15 +86,15 @@ def is_fresh_child() -> bool:
     return STARTING_CHILD in os.environ
 
 
-def become_child(plan: Plan) -> NoReturn:
+def become_child(workload: Workload) -> NoReturn:
     orders = json.loads(os.environ.pop(STARTING_CHILD))
     with defaults.applied():
-        run_child(plan, msgspec.convert(orders["wiring"], Wiring))
+        run_child(workload, msgspec.convert(orders["wiring"], Wiring))
 
 
-def _recipe(make_plan: Callable[[], Plan]) -> str | None:
+def _recipe(make_workload: Callable[[], Workload]) -> str | None:
     try:
-        return pickle.dumps(make_plan).hex()
+        return pickle.dumps(make_workload).hex()
     except Exception:  # pickle passes on whatever the user's objects raise
         return None
 

@@ -9,25 +9,25 @@ from contextlib import suppress
 
 from conqueue.lib.exceptions import WorkerError
 from conqueue.worker import signals
-from conqueue.worker.child import Child
+from conqueue.worker.child.loop import Child
 from conqueue.worker.journal import Journal
 from conqueue.worker.keeper import Keeper
-from conqueue.worker.lifetime import Lifetime
 from conqueue.worker.logs.collector import Collector
-from conqueue.worker.monitor import CHECK_SECONDS, Monitor
-from conqueue.worker.plan import Plan
+from conqueue.worker.supervisor.lifetime import Lifetime
+from conqueue.worker.supervisor.monitor import CHECK_SECONDS, Monitor
+from conqueue.worker.workload import Workload
 
 
 class InlineWorker:
-    def __init__(self, plan: Plan, *, burst: bool) -> None:
+    def __init__(self, workload: Workload, *, burst: bool) -> None:
         self._journal = Journal()
         self._collector = Collector()
         self._log = self._collector.log
-        self._keeper = Keeper(plan, self._log, burst=burst)
-        self._lifetime = Lifetime(plan, self._keeper, self._log, burst=burst)
+        self._keeper = Keeper(workload, self._log, burst=burst)
+        self._lifetime = Lifetime(workload, self._keeper, self._log, burst=burst)
         self._monitor = Monitor(self._journal, self._keeper, self._log, self._interrupt)
         self._keeper.introduce(self._monitor.lease, os.getpid())
-        self._child = Child(plan, self._monitor.lease, self._journal, None, burst=burst)
+        self._child = Child(workload, self._monitor.lease, self._journal, None, burst=burst)
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         self._bell_inode = os.fstat(self._child.bell.descriptor).st_ino
         self._done = threading.Event()

@@ -13,22 +13,22 @@ from typing import Any
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.layout import ENDINGS_SUFFIX, holds_endings
 from conqueue.lib.outcomes import Report
-from conqueue.store import claiming, keys, reports
-from conqueue.store.claiming import Answer, Batch
-from conqueue.store.errors import FULL_ADVICE, Full
-from conqueue.store.link import Link
-from conqueue.store.route import Parking, Unparked
-from conqueue.store.subscription import Subscription
-from conqueue.worker.crowd import Crowd
-from conqueue.worker.endings import Share
+from conqueue.store.redis import claiming, keys, reports
+from conqueue.store.redis.claiming import Answer, Batch
+from conqueue.store.redis.connection.errors import FULL_ADVICE, Full
+from conqueue.store.redis.connection.link import Link
+from conqueue.store.redis.connection.route import Parking, Unparked
+from conqueue.store.redis.connection.subscription import Subscription
+from conqueue.worker.child.crowd import Crowd
+from conqueue.worker.child.endings import Share
+from conqueue.worker.child.runner import Runner
+from conqueue.worker.child.sizing import Room
 from conqueue.worker.permits import Permits
-from conqueue.worker.plan import Plan
-from conqueue.worker.priority import Priority
-from conqueue.worker.runner import Runner
+from conqueue.worker.priority import QueueOrder
 from conqueue.worker.shards import Shard, Shards
-from conqueue.worker.sizing import Room
-from conqueue.worker.troubles import Trouble
+from conqueue.worker.supervisor.troubles import Trouble
 from conqueue.worker.uploads import Uploads
+from conqueue.worker.workload import Workload
 
 # An idle child is woken. It also looks this often, to notice a connection that went silent.
 _SAFETY_SECONDS = 5
@@ -47,7 +47,7 @@ class Intake:
 
     def __init__(
         self,
-        plan: Plan,
+        workload: Workload,
         lease: str,
         runner: Runner,
         complain: Callable[[Trouble | None], None],
@@ -57,31 +57,35 @@ class Intake:
         crowd_file: int | None = None,
         suspects_of: Sequence[str] = (),
     ) -> None:
-        self._uploads = Uploads(plan.topology, lease, ring)
-        self._plan = plan
-        hidden = [queue + ENDINGS_SUFFIX for queue in suspects_of] if plan.endings else []
-        self._names = (*suspects_of, *hidden) or plan.names
-        self._endings = "" if suspects_of or not plan.endings else plan.endings.name
-        self._share = Share(1 if runner.serial else plan.settings.concurrency)
-        self._roster = "" if suspects_of or not plan.roster else plan.roster.name
-        self._takes = "suspects" if suspects_of else plan.takes
+        self._uploads = Uploads(workload.topology, lease, ring)
+        self._workload = workload
+        hidden = [queue + ENDINGS_SUFFIX for queue in suspects_of] if workload.endings else []
+        self._names = (*suspects_of, *hidden) or workload.names
+        self._endings = "" if suspects_of or not workload.endings else workload.endings.name
+        self._share = Share(1 if runner.serial else workload.settings.concurrency)
+        self._roster = "" if suspects_of or not workload.roster else workload.roster.name
+        self._takes = "suspects" if suspects_of else workload.takes
         self._lease = lease
         self._runner = runner
         self._complain = complain
         self._crowd = Crowd(crowd_file)
         self._crowded_until, self._crowded_out = 0.0, False
-        weights = {self._roster: 1} if self._roster and plan.is_weighted else plan.settings.weights
-        self._priority = Priority(
-            [name for name in self._names if name != self._endings], weights, plan.sharing
+        weights = (
+            {self._roster: 1}
+            if self._roster and workload.is_weighted
+            else workload.settings.weights
         )
-        self._shards = Shards(len(plan.topology.bases), self._names)
-        self._sharded = len(plan.topology.bases) > 1
+        self._priority = QueueOrder(
+            [name for name in self._names if name != self._endings], weights, workload.sharing
+        )
+        self._shards = Shards(len(workload.topology.bases), self._names)
+        self._sharded = len(workload.topology.bases) > 1
         self._lost: list[object] = []
         self._connect()
         self._permits = Permits(lease)
         # A parked child can wait for one thing only, on one connection. The others subscribe.
         self._parks = may_park and runner.serial and not self._sharded
-        self._doorbell = plan.topology.bases[0] + keys.KEYS["doorbell"] + lease
+        self._doorbell = workload.topology.bases[0] + keys.KEYS["doorbell"] + lease
         if not self._parks:
             self._wake_ups.wait(0)  # subscribe before the first claim can ask for a wake-up
         self._just_listened = False
@@ -121,7 +125,7 @@ class Intake:
     def report(self, report: Report) -> None:
         if self._endings:
             self._share.note_report(report)
-        if report.outcomes and not self._runner.serial and not self._plan.topology.in_process:
+        if report.outcomes and not self._runner.serial and not self._workload.topology.in_process:
             self._uploads.take_from(report)
         self._shards.all[report.shard].reports.append(report)
 
@@ -160,7 +164,7 @@ class Intake:
         self.look_everywhere()
         with suppress(Unparked):
             answer = self._ask(shard, self._wants(self._ranking(), room), parking=parking)
-            self._parks = self._plan.topology.may_block
+            self._parks = self._workload.topology.may_block
             return answer.batch
         return None
 
@@ -193,9 +197,9 @@ class Intake:
         self._wake_ups.close()
 
     def _connect(self) -> None:
-        channel = keys.channel(self._plan.settings.prefix, "wake", self._lease)
-        self._link = Link(self._plan.topology, patience=0)
-        self._wake_ups = Subscription(self._plan.topology, channel)
+        channel = keys.channel(self._workload.settings.prefix, "wake", self._lease)
+        self._link = Link(self._workload.topology, patience=0)
+        self._wake_ups = Subscription(self._workload.topology, channel)
 
     def _follow_uploads(self) -> None:
         for report in self._uploads.collect():
@@ -352,7 +356,7 @@ class Intake:
     def _complain_of_room(self, source: object) -> None:
         self._failures[source] += 1
         message = (
-            f"Redis at {self._plan.topology.address} is full, and these tasks' results or errors "
+            f"Redis at {self._link.topology.address} is full, and these tasks' results or errors "
             f"take more room than they free, so children record them slowly. {FULL_ADVICE}"
         )
         self._complain(Trouble("wait", message))

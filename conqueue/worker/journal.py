@@ -26,7 +26,7 @@ import msgspec
 from conqueue.lib import layout
 from conqueue.lib.codec import dump
 from conqueue.lib.outcomes import Outcome, Report, Verb
-from conqueue.worker.troubles import Trouble
+from conqueue.worker.supervisor.troubles import Trouble
 
 # The words. Times are in nanoseconds of the monotonic clock.
 STATE = 0

@@ -23,18 +23,18 @@ from conqueue.lib import values
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.layout import ENDINGS_SUFFIX
 from conqueue.lib.outcomes import Report
-from conqueue.store import dependencies, keys, upkeep
-from conqueue.store.link import TIMEOUT_SECONDS, Link
-from conqueue.store.subscription import Subscription
-from conqueue.store.upkeep import Release, Upkeep
+from conqueue.store.redis import dependencies, keys, upkeep
+from conqueue.store.redis.connection.link import TIMEOUT_SECONDS, Link
+from conqueue.store.redis.connection.subscription import Subscription
+from conqueue.store.redis.upkeep import Release, Upkeep
 from conqueue.worker.errands import Errands
 from conqueue.worker.old_failures import OldFailures
-from conqueue.worker.plan import Plan
 from conqueue.worker.presence import Presence
 from conqueue.worker.renewer import Renewer
 from conqueue.worker.signals import Bell
+from conqueue.worker.supervisor.troubles import Trouble, Troubles
 from conqueue.worker.ticker import Ticker
-from conqueue.worker.troubles import Trouble, Troubles
+from conqueue.worker.workload import Workload
 
 _UPKEEP_SECONDS = 0.5  # also how soon a raw push is noticed
 _SCANNED_PER_SECOND = 2000  # queues of a roster
@@ -74,14 +74,14 @@ class _Shard:
 class Keeper:
     """Keeps the worker's leases and runs upkeep, until closed. Its methods never wait for Redis."""
 
-    def __init__(self, plan: Plan, log: logging.Logger, *, burst: bool) -> None:
-        topology = plan.topology
+    def __init__(self, workload: Workload, log: logging.Logger, *, burst: bool) -> None:
+        topology = workload.topology
         host = re.sub(r"[^\w.-]", "_", socket.gethostname())
         self.worker = f"{host}:{os.getpid()}:{os.urandom(4).hex()}"
         self.troubles = Troubles(log, topology.address)
         self.has_reached_redis = False
 
-        self._plan = plan
+        self._workload = workload
         self._log = log
         self._burst = burst
         self._lease_seconds = topology.settings.lease_seconds
@@ -94,15 +94,15 @@ class Keeper:
             topology, channel(), channel(self.worker), timeout=timeout, connecting=self._connecting
         )
         self._shards = [
-            _Shard(number, Errands(number), OldFailures(plan))
+            _Shard(number, Errands(number), OldFailures(workload))
             for number in range(len(topology.bases))
         ]
         # Pids by lease. It is replaced, never changed, since three threads read it.
         self._leases: Mapping[str, int] = {}
-        self._presence = Presence(plan, self.worker)
-        self._declaration = plan.declaration()
+        self._presence = Presence(workload, self.worker)
+        self._declaration = workload.declaration()
         self._started_at = time.monotonic()
-        self._ticker = Ticker(plan, self._link, self.worker, log, self.troubles)
+        self._ticker = Ticker(workload, self._link, self.worker, log, self.troubles)
         self._children = 0
         self._note_replicas_at = self._mention_loss_at = 0.0
         self._closing = False
@@ -160,7 +160,7 @@ class Keeper:
         total: dict[str, float] = defaultdict(float)
         for shard in self._shards:
             for queue, children in shard.found.suspects.items():
-                total[queue.removesuffix(ENDINGS_SUFFIX) if self._plan.endings else queue] += (
+                total[queue.removesuffix(ENDINGS_SUFFIX) if self._workload.endings else queue] += (
                     children
                 )
         return total
@@ -283,14 +283,14 @@ class Keeper:
     def _upkeep_inputs(
         self, shard: _Shard, leases: Mapping[str, int], now: float
     ) -> dict[str, Any]:
-        about, roster = self._presence.describe(leases), self._plan.roster
+        about, roster = self._presence.describe(leases), self._workload.roster
         declaration = {**self._declaration, "age_ms": self._age_ms()}
         return {
             "worker": self.worker,
             "leases": list(leases),
             "lease_ms": values.milliseconds(self._lease_seconds),
-            "names": self._plan.names,
-            "takes": self._plan.takes,
+            "names": self._workload.names,
+            "takes": self._workload.takes,
             "burst": self._burst or None,
             "about": about if shard.must_declare or about != shard.about else None,
             "declare": declaration if shard.must_declare else None,
@@ -312,7 +312,7 @@ class Keeper:
             shard.old_failures.note_done(started)
         if sent["scan"]:
             shard.scan_at = started + len(sent["scan"]) / _SCANNED_PER_SECOND
-        if sent["scan"] or not self._plan.roster:
+        if sent["scan"] or not self._workload.roster:
             shard.last_scan_at = shard.quiet_since = started
         if self._ticker.has_work(shard.number, found, is_new=self.worker in found.granted):
             shard.quiet_since = 0.0
@@ -328,7 +328,7 @@ class Keeper:
     def _mention(self, shard: _Shard, found: Upkeep) -> None:
         for queue, old, new in found.limit_changes:
             before, after = _in_words(old), _in_words(new)
-            if before != after and self._plan.topology.shard_of(queue) == shard.number:
+            if before != after and self._workload.topology.shard_of(queue) == shard.number:
                 level = logging.INFO if before == _in_words("{}") else logging.WARNING
                 message = "The limits of the queue %s are now: %s. They were: %s."
                 self._log.log(level, message, queue, after, before)

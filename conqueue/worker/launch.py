@@ -1,30 +1,61 @@
 """Starts the kind of worker that the settings ask for."""
 
-from collections.abc import Callable
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from conqueue.store import scripts
+from conqueue.store.redis import scripts
 from conqueue.worker import fresh
-from conqueue.worker.cpus import usable_cpus
 from conqueue.worker.inline import InlineWorker
 from conqueue.worker.logs import defaults
-from conqueue.worker.plan import Plan
-from conqueue.worker.process import Forked, Starter
-from conqueue.worker.supervisor import Supervisor
+from conqueue.worker.supervisor.loop import Supervisor
+from conqueue.worker.supervisor.process import Forked, Starter
+from conqueue.worker.workload import Workload
 
 
-def launch(plan: Plan, plan_again: Callable[[], Plan], *, burst: bool) -> None:
-    """`plan_again` is for a fresh child, which may have to build the plan from a pickle."""
-    settings = plan.topology.settings
+def launch(workload: Workload, workload_again: Callable[[], Workload], *, burst: bool) -> None:
+    """`workload_again` is for a fresh child, which may have to build the workload from a pickle."""
+    settings = workload.topology.settings
     scripts.load_all()
     if fresh.is_fresh_child():
-        fresh.become_child(plan)
+        fresh.become_child(workload)
     with defaults.applied():
-        if not plan.has_pool:
-            return InlineWorker(plan, burst=burst).run()
+        if not workload.has_pool:
+            return InlineWorker(workload, burst=burst).run()
         start: Starter = (
-            partial(Forked, plan)
+            partial(Forked, workload)
             if settings.start_method == "fork"
-            else fresh.FreshStarter(plan_again, gevent=settings.pool == "gevent")
+            else fresh.FreshStarter(workload_again, gevent=settings.pool == "gevent")
         )
-        return Supervisor(plan, start, settings.pool_size or usable_cpus(), burst=burst).run()
+        return Supervisor(workload, start, settings.pool_size or usable_cpus(), burst=burst).run()
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """The least of the CPU affinity and every cgroup quota above this process, rounded up."""
+    if sys.platform != "linux":
+        return os.cpu_count() or 1
+    return max(1, math.ceil(min([len(os.sched_getaffinity(0)), *_quotas(root)])))
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    for folder in _cgroups(root):
+        for files in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):  # v2, v1
+            with suppress(OSError, ValueError):  # no such file, or "max"
+                words = " ".join((folder / name).read_text() for name in files).split()
+                quota, period = map(int, words)
+                if quota > 0:
+                    yield quota / period
+
+
+def _cgroups(root: Path) -> Iterator[Path]:
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                for mount in {controllers, controllers and "cpu"}:
+                    yield from (root / "sys/fs/cgroup" / mount / p for p in (own, *own.parents))

@@ -1,7 +1,7 @@
 """Decides when, and in which of a worker's queues, a shard's upkeep applies FAILED_TTL."""
 
 from conqueue.lib.values import milliseconds
-from conqueue.worker.plan import Plan
+from conqueue.worker.workload import Workload
 
 _QUEUES_AT_ONCE = 250
 _LONGEST_PAUSE_SECONDS = 60
@@ -10,9 +10,9 @@ _LONGEST_PAUSE_SECONDS = 60
 class OldFailures:
     """Goes round the queues a few at a time, and then pauses for a tenth of FAILED_TTL."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._queues = plan.queues
-        self._ttl = plan.settings.failed_ttl
+    def __init__(self, workload: Workload) -> None:
+        self._queues = workload.queues
+        self._ttl = workload.settings.failed_ttl
         self._next = 0
         self._due_at = 0.0
         self.is_in_first_round = self._ttl is not None  # which a burst finishes before it ends

@@ -4,9 +4,9 @@ from collections import Counter
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store import claiming
-from conqueue.store.claiming import Batch
-from conqueue.store.link import Link
+from conqueue.store.redis import claiming
+from conqueue.store.redis.claiming import Batch
+from conqueue.store.redis.connection.link import Link
 
 
 class Permits:

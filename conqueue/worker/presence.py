@@ -9,19 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from conqueue.lib.codec import dump
-from conqueue.worker.plan import Plan
+from conqueue.worker.workload import Workload
 
 _FRESH_SECONDS = 2
 
 
 class Presence:
-    def __init__(self, plan: Plan, worker: str) -> None:
+    def __init__(self, workload: Workload, worker: str) -> None:
         self._facts = {
             "id": worker,
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            "queues": plan.queues,
-            "concurrency": plan.settings.concurrency,
+            "queues": workload.queues,
+            "concurrency": workload.settings.concurrency,
             "started_ms": int(time.time() * 1000),
         }
         self._described: Mapping[str, int] | None = None

@@ -16,7 +16,7 @@ def find_ranks(queues: Sequence[str], sharing: Collection[str]) -> dict[str, int
     return ranks
 
 
-class Priority:
+class QueueOrder:
     """By rank or, if any queue has a weight, by who is furthest behind.
 
     Within a rank, a turn is one claim. A serial child's claim is about 10 ms of work, so turns

@@ -8,10 +8,10 @@ import time
 from collections.abc import Callable, Iterable
 
 from conqueue.lib import values
-from conqueue.store import upkeep
-from conqueue.store.link import Link
-from conqueue.store.topology import Topology
-from conqueue.worker.troubles import Troubles
+from conqueue.store.redis import upkeep
+from conqueue.store.redis.connection.link import Link
+from conqueue.store.redis.connection.topology import Topology
+from conqueue.worker.supervisor.troubles import Troubles
 
 _LATE_SECONDS = 1.0
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.schedules import Schedule
-from conqueue.store import schedules
-from conqueue.store.link import Link
-from conqueue.store.upkeep import Upkeep
-from conqueue.worker.plan import Plan
-from conqueue.worker.troubles import Troubles
+from conqueue.store.redis import schedules
+from conqueue.store.redis.connection.link import Link
+from conqueue.store.redis.upkeep import Upkeep
+from conqueue.worker.supervisor.troubles import Troubles
+from conqueue.worker.workload import Workload
 
 _CALLS_PER_ROUND = 400  # declaring a schedule takes one in each shard
 _RETRY_SECONDS = 0.25
@@ -21,16 +21,16 @@ class Ticker:
     """Runs on the keeper's thread."""
 
     def __init__(
-        self, plan: Plan, link: Link, worker: str, log: logging.Logger, troubles: Troubles
+        self, workload: Workload, link: Link, worker: str, log: logging.Logger, troubles: Troubles
     ) -> None:
         self._link = link
         self._worker = worker
         self._log = log
         self._troubles = troubles
         self._declared: dict[int, list[Schedule]] = defaultdict(list)
-        for declared in {**plan.settings.schedules, **plan.registry.schedules}.values():
-            schedule = plan.registry.complete(declared, plan.settings.max_payload_bytes)
-            self._declared[plan.topology.shard_of(schedule.home)].append(schedule)
+        for declared in {**workload.settings.schedules, **workload.registry.schedules}.values():
+            schedule = workload.registry.complete(declared, workload.settings.max_payload_bytes)
+            self._declared[workload.topology.shard_of(schedule.home)].append(schedule)
         self._departures: dict[int, int] = {}
         self._undeclared: dict[int, list[Schedule]] = {}
         self._retry_at: dict[int, float] = defaultdict(float)

@@ -10,10 +10,10 @@ from queue import SimpleQueue
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store import upkeep
-from conqueue.store.errors import Full
-from conqueue.store.link import Link
-from conqueue.store.topology import Topology
+from conqueue.store.redis import upkeep
+from conqueue.store.redis.connection.errors import Full
+from conqueue.store.redis.connection.link import Link
+from conqueue.store.redis.connection.topology import Topology
 
 _LARGE_BYTES = 256 * 1024
 _MAX_WAITING_BYTES = 8 * 1024 * 1024

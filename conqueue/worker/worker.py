@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
-from conqueue.lib.importing import check_not_importing
+from conqueue.lib.importing import check_can_run_tasks, check_not_importing
 from conqueue.lib.names import check_queue_name
-from conqueue.lib.platforms import check_can_run_tasks
 from conqueue.lib.policy import POLICY_READERS, HandlerOptions, read_overrides
 from conqueue.lib.registry import Definition, check_not_generator
-from conqueue.store.pool import Pool
-from conqueue.worker.plan import Plan
+from conqueue.store.redis.connection.pool import Pool
+from conqueue.worker.workload import Workload
 
 if TYPE_CHECKING:
     from conqueue.conqueue import Conqueue
@@ -50,14 +49,16 @@ class Worker:
         from conqueue.worker.launch import launch  # producers need not pay for this import
 
         check_not_importing()
-        plan = self.plan()
-        if not plan.queues:
+        workload = self.workload()
+        if not workload.queues:
             raise ConfigError(
                 "This worker has nothing to run; call register_task(), decorate a function with "
                 "@app.task, or set TASK_MODULES or HTTP_ALLOWED_HOSTS."
             )
-        again = partial(_plan_again, self._app, plan.queues, plan.sharing, self._handlers)
-        launch(plan, again, burst=burst)
+        again = partial(
+            _workload_again, self._app, workload.queues, workload.sharing, self._handlers
+        )
+        launch(workload, again, burst=burst)
 
     def adopt_handlers(self) -> None:
         """Take over the handlers that were registered on the app's other workers."""
@@ -65,10 +66,10 @@ class Worker:
             if queue not in self._handlers:
                 self.register_task(queue, definition.function, **definition.overrides)
 
-    def plan(self) -> Plan:
+    def workload(self) -> Workload:
         """What this worker would run. It imports TASK_MODULES."""
-        from conqueue.worker import endings
         from conqueue.worker.catalog import find_definitions
+        from conqueue.worker.child import endings
 
         registry, topology = self._app.registry, self._pool.topology
         found = registry.found = find_definitions(topology.settings.task_modules)
@@ -78,7 +79,7 @@ class Worker:
         by_name = (one.queue for one in every)
         queues = self._chosen or tuple(dict.fromkeys([*self._registered, *by_name]))
         hidden = endings.handlers(registry, queues, topology.settings.max_payload_bytes)
-        return Plan(
+        return Workload(
             topology=topology,
             queues=queues,
             handlers=self._handlers | hidden,
@@ -96,12 +97,12 @@ def _read_queues(queues: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(check_queue_name, names)))
 
 
-def _plan_again(
+def _workload_again(
     app: "Conqueue",
     queues: tuple[str, ...],
     sharing: frozenset[str],
     handlers: dict[str, Definition],
-) -> Plan:
+) -> Workload:
     worker = app.worker(queues=queues)
     worker._handlers = handlers
-    return replace(worker.plan(), sharing=sharing)
+    return replace(worker.workload(), sharing=sharing)

@@ -212,8 +212,8 @@ def test_a_child_with_no_descriptors_still_ends_with_its_supervisor(project, cli
 
 HOOKS = """
     import ctypes, os, time
-    import conqueue.worker.attempt
-    conqueue.worker.attempt.HOOK_SECONDS = 1
+    import conqueue.worker.child.attempt
+    conqueue.worker.child.attempt.HOOK_SECONDS = 1
     from tests.acceptance import actions, test_bad_tasks
     from tests.support import steps
 

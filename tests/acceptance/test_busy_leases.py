@@ -8,7 +8,7 @@ import time
 import pytest
 
 from conqueue import Conqueue
-from conqueue.store.link import Call, Link
+from conqueue.store.redis.connection.link import Call, Link
 from tests.acceptance.actions import hold
 from tests.support.link import SlowLink
 from tests.support.settings import configuration

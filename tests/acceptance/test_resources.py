@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 import psutil
 import pytest
 
-from conqueue.worker.cpus import usable_cpus
+from conqueue.worker.launch import usable_cpus
 from tests.acceptance.actions import MIB, hold, leak, weigh
 from tests.support.steps import fast, step
 from tests.support.waiting import wait_until

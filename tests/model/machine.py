@@ -11,8 +11,8 @@ from conqueue import Conqueue, TaskNotFound
 from conqueue.lib.layout import ENDINGS_SUFFIX, split_entries
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.records import LISTED
-from conqueue.store import claiming
-from conqueue.store.reading import read_ending
+from conqueue.store.redis import claiming
+from conqueue.store.redis.reading import read_ending
 from tests.model.model import CRASH_RETRIES, Model, Task
 from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, payloads, successes
 from tests.support.settings import configuration

@@ -8,8 +8,9 @@ from unittest import mock
 
 import redis
 
-from conqueue.store import link, scripts
-from conqueue.store.route import Route
+from conqueue.store.redis import scripts
+from conqueue.store.redis.connection import link
+from conqueue.store.redis.connection.route import Route
 
 USER = "worker"
 

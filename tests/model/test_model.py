@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis.stateful import run_state_machine_as_test
 
-from conqueue.store import access, scripts
+from conqueue.store.redis import access, scripts
 from tests.model.machine import Store
 from tests.model.mishaps import Mishaps, commands_of, set_aside_publish
 

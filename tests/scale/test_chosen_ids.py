@@ -1,8 +1,8 @@
 """On a Cluster, the ids that an around_add hook sees are the ones that are stored."""
 
 from conqueue import Conqueue
-from conqueue.store.errors import Full
-from conqueue.store.link import Link
+from conqueue.store.redis.connection.errors import Full
+from conqueue.store.redis.connection.link import Link
 from tests.support.settings import configuration
 
 

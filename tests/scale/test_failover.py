@@ -9,8 +9,8 @@ import pytest
 
 from conqueue import StoreError
 from conqueue.lib.layout import shard_in_id
-from conqueue.store import own_ids
-from conqueue.store.keys import cluster_base
+from conqueue.store.redis import own_ids
+from conqueue.store.redis.keys import cluster_base
 from tests.acceptance.actions import hold
 from tests.support.steps import step
 from tests.support.topologies import Cluster, Sentinels

@@ -9,7 +9,7 @@ from redis.cluster import RedisCluster
 
 from conqueue import ConfigError, StoreError
 from conqueue.lib.layout import shard_in_id
-from conqueue.store.keys import cluster_base
+from conqueue.store.redis.keys import cluster_base
 from tests.acceptance.actions import echo, hold, sleep
 from tests.support.project import ROOT
 from tests.support.steps import fast, step

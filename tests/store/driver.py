@@ -2,9 +2,9 @@
 
 from conqueue.lib import codec, layout
 from conqueue.lib.outcomes import Outcome, Report, describe_error
-from conqueue.store import claiming, upkeep
-from conqueue.store.link import Link, raise_first
-from conqueue.store.upkeep import Release
+from conqueue.store.redis import claiming, upkeep
+from conqueue.store.redis.connection.link import Link, raise_first
+from conqueue.store.redis.upkeep import Release
 
 ERROR = describe_error("ValueError", "it broke")
 DEATH = describe_error("ProcessDied", "killed")

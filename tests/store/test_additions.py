@@ -6,7 +6,7 @@ import pytest
 from redis.exceptions import ConnectionError as Dropped
 
 from conqueue import TaskNotFound
-from conqueue.store.route import Route
+from conqueue.store.redis.connection.route import Route
 
 
 @pytest.fixture

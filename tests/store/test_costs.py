@@ -6,7 +6,7 @@ import pytest
 
 from conqueue import Conqueue
 from conqueue.lib.outcomes import Outcome, Report
-from conqueue.store import claiming, reports
+from conqueue.store.redis import claiming, reports
 from tests.store.driver import TTL_MS, Driver, payloads, successes
 from tests.support.settings import configuration
 from tests.support.waiting import wait_until

@@ -5,8 +5,8 @@ import pytest
 from conqueue import Conqueue
 from conqueue.lib import layout
 from conqueue.lib.records import TaskInfo
-from conqueue.store import schedules
-from conqueue.store.reading import read_ending
+from conqueue.store.redis import schedules
+from conqueue.store.redis.reading import read_ending
 from tests.store.driver import DEATH, Driver, payloads, successes
 
 HIDDEN = "jobs" + layout.ENDINGS_SUFFIX

@@ -6,7 +6,7 @@ import pytest
 import redis
 
 from conqueue import Conqueue, StoreError
-from conqueue.store import access, scripts
+from conqueue.store.redis import access, scripts
 from tests.model.mishaps import commands_of, set_aside_publish
 from tests.store.driver import Driver, payloads
 from tests.support.redis_server import RedisServer

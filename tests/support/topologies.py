@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from conqueue.store.keys import cluster_base
+from conqueue.store.redis.keys import cluster_base
 from tests.support.redis_server import RedisServer, reserve_port
 from tests.support.waiting import wait_until
 

@@ -33,7 +33,11 @@ def test_importing_conqueue_imports_no_extra():
     ("missing", "use", "extra"),
     [
         ("fakeredis", "app.reconfigure(REDIS_URL='memory://')", "testing"),
-        ("httpx", "app.reconfigure(HTTP_ALLOWED_HOSTS=['a.example']); app.worker().plan()", "http"),
+        (
+            "httpx",
+            "app.reconfigure(HTTP_ALLOWED_HOSTS=['a.io']); app.worker().workload()",
+            "http",
+        ),
         ("fastapi", "app.web()", "web"),
         ("opentelemetry", "import conqueue.contrib.otel", "otel"),
         ("sentry_sdk", "import conqueue.contrib.sentry", "sentry"),

@@ -11,9 +11,9 @@ from conqueue import Conqueue, ConqueueError, retry_after_seconds
 from conqueue.lib.http_tasks import read_allowed_hosts, read_url
 from conqueue.lib.layout import MARK
 from conqueue.lib.payloads import read_raw
-from conqueue.lib.rates import read_rate
+from conqueue.lib.queues import read_rate
 from conqueue.lib.timing import read_timing
-from conqueue.store.reports import pack
+from conqueue.store.redis.reports import pack
 from conqueue.worker.journal import read_log
 from tests.support.settings import configuration
 

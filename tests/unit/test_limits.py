@@ -3,8 +3,8 @@ from collections import Counter
 import pytest
 
 from conqueue import ConfigError, Conqueue
-from conqueue.lib.rates import read_rate
-from conqueue.worker.priority import Priority
+from conqueue.lib.queues import read_rate
+from conqueue.worker.priority import QueueOrder
 from tests.support.settings import configuration
 
 
@@ -47,7 +47,7 @@ def test_a_wrong_limit_is_named(limits, complaint):
 
 
 def test_a_queue_that_was_empty_does_not_save_up_its_share():
-    priority, served = Priority(["a", "b"], {"a": 3}), Counter()
+    priority, served = QueueOrder(["a", "b"], {"a": 3}), Counter()
     for _ in range(1000):
         priority.note_claim("a", 1)
     for _ in range(100):

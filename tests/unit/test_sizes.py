@@ -18,8 +18,8 @@ from hypothesis import given, settings
 
 from conqueue import ConfigError, Conqueue, Job, PayloadError, QueueNameError
 from conqueue.lib import codec
-from conqueue.lib.signature import Signature
 from conqueue.lib.sizes import least_json_bytes
+from conqueue.lib.typed.signature import Signature
 from conqueue.testing import drain, in_memory
 from tests.unit.test_codec import json_values
 

@@ -8,12 +8,12 @@ import pytest
 
 from conqueue import StoreError
 from conqueue.lib.outcomes import Outcome, Report
-from conqueue.store.errors import Refusal
-from conqueue.store.upkeep import Release
-from conqueue.worker.crowd import Crowd
+from conqueue.store.redis.connection.errors import Refusal
+from conqueue.store.redis.upkeep import Release
+from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.errands import Errands
 from conqueue.worker.journal import new_shared_file
-from conqueue.worker.troubles import Troubles
+from conqueue.worker.supervisor.troubles import Troubles
 
 
 def report(lease, claim, count=1):

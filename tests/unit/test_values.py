@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from conqueue import Conqueue, PayloadError
-from conqueue.lib.signature import Signature
+from conqueue.lib.typed.signature import Signature
 from conqueue.testing import drain, in_memory
 
 T = TypeVar("T")

@@ -8,7 +8,7 @@ import click
 
 from conqueue import ConfigError, Conqueue
 from conqueue.cli.apps import allow_host_option, allow_hosts, load_app, override
-from conqueue.cli.serving import serve
+from conqueue.cli.web import serve
 
 
 @click.command()

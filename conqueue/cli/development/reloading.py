@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 import click
 
 from conqueue.cli.development.program import Program
-from conqueue.lib.extras import needs_extra
+from conqueue.lib.importing import needs_extra
 from conqueue.lib.text import printable
 
 with needs_extra("reload"):

@@ -14,8 +14,8 @@ from conqueue import ConfigError
 from conqueue.cli.development.private_redis import FOLDER, private_redis, stopped
 from conqueue.cli.development.program import Program
 from conqueue.cli.development.reloading import STOP_SIGNALS, reload_until
-from conqueue.cli.serving import listen
-from conqueue.lib.extras import needs_extra
+from conqueue.cli.web import listen
+from conqueue.lib.importing import needs_extra
 
 with needs_extra("web"):
     import uvicorn  # noqa: F401  # so that its absence is said once, before anything starts

@@ -1,6 +1,6 @@
 """A backend, and a worker, for Django's task API. docs/django.rst has the set-up."""
 
-from conqueue.lib.extras import needs_extra
+from conqueue.lib.importing import needs_extra
 
 with needs_extra("django"):
     import django.tasks  # noqa: F401

@@ -21,7 +21,7 @@ from conqueue.contrib.django.results import RUN_AFTER, TASK_NAME, new_result, st
 from conqueue.contrib.django.task import ConqueueTask, as_json, policy_of
 from conqueue.lib.options import merge_options
 from conqueue.lib.policy import read_overrides
-from conqueue.store.reading import moment
+from conqueue.store.redis.reading import moment
 
 
 class Backend(BaseTaskBackend):

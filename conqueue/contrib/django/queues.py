@@ -12,7 +12,7 @@ from conqueue import Conqueue, StoreError, Task, TaskNotFound, Worker
 from conqueue.contrib.django.app import DjangoApp
 from conqueue.contrib.django.finding import find_task, imported_tasks
 from conqueue.lib.records import LISTED
-from conqueue.worker.plan import Plan
+from conqueue.worker.workload import Workload
 
 log = logging.getLogger("conqueue")
 
@@ -22,7 +22,7 @@ def queues_in_use(app: DjangoApp, *, any_is_valid: bool) -> list[str]:
     worker = app.worker()
     worker.adopt_handlers()
     found = [DEFAULT_TASK_QUEUE_NAME] if any_is_valid else []
-    found += [*worker.plan().queues, *_scheduled(app)]
+    found += [*worker.workload().queues, *_scheduled(app)]
     if any_is_valid:
         tasks = imported_tasks(app.settings.task_modules)
         found += sorted(task.queue_name for task in tasks if task.backend == app.alias)
@@ -37,8 +37,8 @@ class PartlyOrderedWorker(Worker):
         super().__init__(app, app._pool, [*named, *others])
         self._sharing = frozenset([*named, *others]).difference(named[:-1])
 
-    def plan(self) -> Plan:
-        return replace(super().plan(), sharing=self._sharing.difference(self._handlers))
+    def workload(self) -> Workload:
+        return replace(super().workload(), sharing=self._sharing.difference(self._handlers))
 
 
 def warn_if_unserved(app: Conqueue, queue: str) -> None:

@@ -15,10 +15,10 @@ from conqueue.contrib.django.finding import find_task
 from conqueue.contrib.django.results import amend, new_result, stored_result
 from conqueue.contrib.django.task import as_json, policy_of
 from conqueue.lib import codec
-from conqueue.lib.annotations import signature_of
 from conqueue.lib.policy import read_overrides
 from conqueue.lib.registry import Definition
-from conqueue.lib.signature import Signature
+from conqueue.lib.typed.parameters import signature_of
+from conqueue.lib.typed.signature import Signature
 
 
 class Runner:

@@ -1,6 +1,6 @@
 """Reports failed tasks to Sentry, with sentry-sdk 2 or 3. See docs/sentry.rst."""
 
-from conqueue.lib.extras import needs_extra
+from conqueue.lib.importing import needs_extra
 
 with needs_extra("sentry"):
     import sentry_sdk  # noqa: F401

@@ -65,7 +65,7 @@ def _work(backend: Backend, given: dict[str, Any]) -> None:
         raise CommandError(f"{unknown[0]!r} is not in the backend's QUEUES: {', '.join(known)}.")
     worker = app.worker(chosen) if chosen else PartlyOrderedWorker(app, named, known)
     worker.adopt_handlers()
-    if worker.plan().has_pool:
+    if worker.workload().has_pool:
         close_before_fork()
     worker.listen_tasks(burst=given["burst"])
 

@@ -1,0 +1,1 @@
+"""Checks calls against annotations, and carries annotated values through JSON."""

@@ -1,0 +1,1 @@
+"""Reaching the node that has a shard, through outages, failovers and resharding."""

@@ -1,0 +1,76 @@
+"""Links for a client that threads share, and that may cross a fork."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from conqueue.lib.layout import IdSource
+from conqueue.store.redis.connection.link import PATIENCE_SECONDS, Link
+from conqueue.store.redis.connection.servers import Argument
+from conqueue.store.redis.connection.topology import Topology
+
+
+class ClientLink(Link):
+    def __init__(self, topology: Topology, patience: float) -> None:
+        super().__init__(topology, patience=patience)
+        self.pid = os.getpid()
+        self.ids = [IdSource(shard) for shard in range(len(topology.bases))]
+        self._turn = int(self.name, 16)
+
+    def next_shard(self) -> int:
+        self._turn += 1
+        return self._turn % len(self.ids)
+
+
+class Pool:
+    """Holds as many links as there have been calls at once."""
+
+    def __init__(self, topology: Topology, *, patience: float = PATIENCE_SECONDS) -> None:
+        self._patience = patience
+        self._idle: list[ClientLink] = []
+        self.redirect(topology)
+
+    def redirect(self, topology: Topology) -> None:
+        self.topology = topology
+        self.settings = topology.settings
+        self.shards = range(len(topology.bases))
+        self.close()
+
+    def take(self) -> ClientLink:
+        # No lock: pop and append are atomic, and a lock could be held across a fork.
+        while True:
+            try:
+                link = self._idle.pop()
+            except IndexError:
+                return ClientLink(self.topology, self._patience)
+            if link.pid == os.getpid() and link.topology is self.topology:
+                return link
+
+    def give_back(self, link: ClientLink) -> None:
+        self._idle.append(link)
+
+    @contextmanager
+    def link(self) -> Iterator[ClientLink]:
+        link = self.take()
+        try:
+            yield link
+        finally:
+            self.give_back(link)
+
+    def run(self, shard: int, name: str, /, *arguments: Argument, **inputs: Any) -> Any:
+        with self.link() as link:
+            return link.run(shard, name, *arguments, **inputs)
+
+    def run_once(self, shard: int, name: str, /, *arguments: Argument, **inputs: Any) -> Any:
+        with self.link() as link:
+            return link.run_once(shard, name, *arguments, **inputs)
+
+    def command(self, shard: int, *words: Argument) -> Any:
+        with self.link() as link:
+            return link.command(shard, *words)
+
+    def close(self) -> None:
+        idle, self._idle = self._idle, []
+        for link in idle:
+            link.close()

@@ -1,0 +1,138 @@
+"""Stores schedules and fires their ticks. Python works out the times, and Lua fires each once."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from conqueue.lib import codec, layout
+from conqueue.lib.exceptions import ConfigError, StoreError
+from conqueue.lib.records import ScheduleInfo
+from conqueue.lib.schedules import Schedule
+from conqueue.lib.timing import Timing
+from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Call, Link, raise_first
+from conqueue.store.redis.connection.pool import Pool
+from conqueue.store.redis.reading import moment
+
+_PAGE = 250
+_POSTPONE_MS = 60_000
+
+
+def put(link: Link, schedule: Schedule) -> None:
+    home = link.topology.shard_of(schedule.home)
+    for shard in _other_shards(link, home):
+        link.run_once(shard, "remove_schedule", name=schedule.name)
+    call = _putting(home, schedule, link.run(home, "time"), age_ms=0)
+    link.run(home, call.script, *call.arguments, wait_ms=REPLICA_WAIT_MS, **call.inputs)
+
+
+def declare(link: Link, home: int, declared: Sequence[Schedule], worker: str, age_ms: int) -> None:
+    """Put schedules that are in a worker's code. They tick only while such a worker lives."""
+    # Under another key, one was in another shard. That shard may be down, which must not stop us.
+    removals = [
+        Call(shard, "remove_schedule", {"name": one.name, "age_ms": age_ms, **link.once()})
+        for one in declared
+        for shard in _other_shards(link, home)
+    ]
+    *replies, now_ms = link.run_many([*removals, Call(home, "time", {})])
+    raise_first([now_ms])
+    elsewhere = {
+        call.inputs["name"]
+        for call, reply in zip(removals, replies, strict=True)
+        if reply == b'"overruled"'  # a later worker wants it there
+    }
+    ours = [one for one in declared if one.name not in elsewhere]
+    raise_first(
+        link.run_many([_putting(home, one, now_ms, worker=worker, age_ms=age_ms) for one in ours])
+    )
+
+
+def remove(pool: Pool, name: str) -> bool:
+    return "removed" in [
+        pool.run_once(shard, "remove_schedule", name=name) for shard in pool.shards
+    ]
+
+
+def run_now(pool: Pool, name: str) -> str | None:
+    """The id of the task that it added, or None if there is no such schedule."""
+    with pool.link() as link:
+        for shard in pool.shards:
+            inputs = {"name": name, "id": link.ids[shard].take(1)[0], "wait_ms": REPLICA_WAIT_MS}
+            if task_id := link.run_once(shard, "run_schedule", **inputs):
+                return str(task_id)
+    return None
+
+
+def fire_due(link: Link, shards: Sequence[int]) -> tuple[list[str], dict[int, StoreError]]:
+    """Fire some of the ticks that are due.
+
+    Returns complaints about ticks that it had to put off, and the shards that failed.
+    """
+    complaints: list[str] = []
+    found = link.run_many([Call(shard, "due_schedules", {}) for shard in shards])
+    replies = dict(zip(shards, found, strict=True))
+    calls = [
+        Call(shard, "fire_schedules", {"ticks": _ticks(shard, reply[0], reply[1], complaints)})
+        for shard, reply in replies.items()
+        if not isinstance(reply, StoreError) and reply[1]
+    ]
+    replies.update(zip((call.shard for call in calls), link.run_many(calls), strict=True))
+    return complaints, {s: reply for s, reply in replies.items() if isinstance(reply, StoreError)}
+
+
+def listing(pool: Pool, limit: int | None) -> list[ScheduleInfo]:
+    """By name. With a limit, only that many of those that tick next."""
+    found = {info.name: info for shard in pool.shards for info in _list_shard(pool, shard, limit)}
+    soonest = sorted(found.values(), key=lambda info: info.next_run_at)[:limit]
+    return sorted(soonest, key=lambda info: info.name)
+
+
+def _list_shard(pool: Pool, shard: int, limit: int | None) -> Iterator[ScheduleInfo]:
+    # The names come first and at once: a tick reorders them, so pages by position would skip some.
+    names = pool.run(shard, "list_schedules", limit=limit or 0)
+    for start in range(0, len(names), _PAGE):
+        page = [name.decode() for name in names[start : start + _PAGE]]
+        yield from (_read_info(*row) for row in pool.run(shard, "list_schedules", names=page))
+
+
+def _read_info(name: bytes, fields: list[Any]) -> ScheduleInfo:
+    timing_json, task, next_ms, last_ms, last_id, owners = fields
+    timing = _read_timing(timing_json)
+    return ScheduleInfo(
+        name=name.decode(),
+        queue=codec.decode(task)["queue"],
+        cron=timing.cron,
+        every_seconds=timing.every_ms and timing.every_ms / 1000,
+        timezone=timing.timezone,
+        in_code=owners is not None,
+        next_run_at=moment(next_ms),
+        last_run_at=last_ms and moment(last_ms),
+        last_task_id=last_id and last_id.decode(),
+    )
+
+
+def _read_timing(stored: bytes) -> Timing:
+    return Timing(*codec.decode(stored))
+
+
+def _ticks(
+    shard: int, now_ms: int, due: list[list[bytes]], complaints: list[str]
+) -> list[dict[str, Any]]:
+    ticks = []
+    for task_id, (name, at, timing) in zip(layout.IdSource(shard).take(len(due)), due, strict=True):
+        tick: dict[str, Any] = {"name": name.decode(), "at": at.decode(), "timing": timing.decode()}
+        try:
+            tick |= {"id": task_id, "next": _read_timing(timing).next_ms(int(at), now_ms)}
+        except ConfigError as error:  # such as a time zone that this machine lacks
+            complaints.append(f"The schedule {tick['name']!r} is put off for a minute: {error}")
+            tick["next"] = now_ms + _POSTPONE_MS
+        ticks.append(tick)
+    return ticks
+
+
+def _putting(home: int, schedule: Schedule, now_ms: int, **inputs: object) -> Call:
+    inputs.update(name=schedule.name, first=schedule.timing.next_ms(now_ms, now_ms))
+    arguments = (codec.dump(schedule.timing), codec.dump(schedule.task), schedule.payload)
+    return Call(home, "put_schedule", inputs, arguments)
+
+
+def _other_shards(link: Link, home: int) -> list[int]:
+    return [shard for shard in range(len(link.topology.bases)) if shard != home]

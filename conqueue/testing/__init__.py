@@ -1,0 +1,69 @@
+"""Run an application's tasks in a test, with no server and no waiting."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, cast
+
+from conqueue.conqueue import Conqueue
+from conqueue.lib import loops
+from conqueue.lib.importing import check_can_run_tasks
+
+if TYPE_CHECKING:
+    from conqueue.testing.draining import Drain
+    from conqueue.worker.workload import Workload
+
+
+@contextmanager
+def in_memory(app: Conqueue) -> Iterator[Conqueue]:
+    """Point the app, and every client and task of it, at a fresh and empty store in memory."""
+    config = app.config
+    app.reconfigure(REDIS_URL=f"memory://{os.urandom(8).hex()}", SHARDS=None, WAIT_FOR_REPLICAS=0)
+    store = app.client()
+    try:
+        yield app
+    finally:
+        store.close()
+        app.reconfigure(config)
+
+
+def drain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) -> int:
+    """Run every task on this thread, skipping delays and backoff. Returns how many attempts ran.
+
+    If a task fails for good, it runs the rest and then raises TaskFailed, unless `allow_failure`.
+    It raises ConqueueError if it would never end: a task has no handler, is put off again and
+    again, or more than `max_added` tasks are added along the way.
+    """
+    job = _prepare(app, allow_failure, max_added)
+    # In an async test, this call blocks the test's own loop. Django's ORM needs this thread free.
+    is_taken = loops.is_running_here() or "to_thread" in app.extensions
+    with loops.on_a_thread() if is_taken else closing(loops.OwnLoop()) as loop:
+        return job.run(loop)
+
+
+async def adrain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) -> int:
+    """`drain`, with async handlers and hooks on the caller's loop, and the others on a thread."""
+    import asyncio
+
+    job = _prepare(app, allow_failure, max_added)
+    to_thread: Any = app.extensions.get("to_thread", asyncio.to_thread)
+    try:
+        return cast(int, await to_thread(job.run, loops.the_running_one()))
+    finally:
+        job.stopping = True  # the test may have been cancelled
+
+
+def _prepare(app: Conqueue, allow_failure: bool, max_added: int) -> "Drain":
+    check_can_run_tasks("drain()")
+    from conqueue.testing.draining import Drain
+
+    return Drain(lambda: _workload(app), max_added=max_added, allow_failure=allow_failure)
+
+
+def _workload(app: Conqueue) -> "Workload":
+    own = app.worker()
+    own.adopt_handlers()
+    stored = [queue.name for queue in app.client().queues()]
+    worker = app.worker([*own.workload().queues, *stored])
+    worker.adopt_handlers()
+    return worker.workload()

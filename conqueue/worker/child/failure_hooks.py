@@ -1,0 +1,63 @@
+"""Runs a concurrent child's task_failed hooks on threads, so that none holds up another task."""
+
+import math
+import time
+from collections.abc import Callable
+from queue import SimpleQueue
+
+from conqueue.lib.outcomes import Outcome
+from conqueue.worker.child.attempt import HOOK_SECONDS
+from conqueue.worker.child.pools.base import Run
+from conqueue.worker.child.pools.threads import Threads
+from conqueue.worker.logs.defaults import log
+
+
+class _HookCall(Run):
+    def __init__(self, run: Run, outcome: Outcome, hook: Callable[[], None]) -> None:
+        super().__init__(run.attempt, run.heading, run.context.copy(), time.monotonic())
+        self.run, self.outcome = run, outcome
+        self.deadline = time.monotonic() + HOOK_SECONDS
+        self._hook = hook
+
+    def call_plainly(self) -> tuple[object, BaseException | None]:
+        self._hook()
+        return None, None
+
+
+class FailureHooks:
+    """`add` is for any thread, and the rest for the child's main thread."""
+
+    def __init__(self, record: Callable[[Run, Outcome], None], ring: Callable[[], None]) -> None:
+        self.any_hung = False
+        self._record = record
+        self._failed: SimpleQueue[tuple[Run, Outcome]] = SimpleQueue()
+        self._calls: set[_HookCall] = set()
+        self._threads = Threads(lambda call, *_: setattr(call, "done", True), ring)
+
+    @property
+    def look_at(self) -> float:
+        return min((call.deadline for call in self._calls), default=math.inf)
+
+    def add(self, run: Run, outcome: Outcome) -> None:
+        self._failed.put((run, outcome))
+
+    def advance(self) -> None:
+        """Start each task's next hook once its last has ended, and then record its outcome."""
+        while not self._failed.empty():
+            self._go_on(*self._failed.get())
+        for call in [c for c in self._calls if c.done or time.monotonic() >= c.deadline]:
+            self._calls.remove(call)
+            if not call.done:
+                self.any_hung = True
+                message = "A task_failed hook ran for over %d s, and is left behind. %s has failed."
+                log.error(message, HOOK_SECONDS, call.attempt)
+            self._go_on(call.run, call.outcome)
+
+    def close(self) -> None:
+        self._threads.close()
+
+    def _go_on(self, run: Run, outcome: Outcome) -> None:
+        if not run.attempt.failure_hooks:
+            return self._record(run, outcome)
+        self._calls.add(call := _HookCall(run, outcome, run.attempt.failure_hooks.popleft()))
+        return self._threads.start([call])

@@ -1,0 +1,61 @@
+"""What a child's loop needs from whatever runs its tasks."""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from conqueue.lib.loops import Loop
+from conqueue.lib.outcomes import Report
+from conqueue.store.redis.claiming import Batch
+from conqueue.worker.child.sizing import Room
+
+
+class Runner(Protocol):
+    serial: bool
+    is_quick: bool  # whether a large claim of its own is likely to end within milliseconds
+
+    @property
+    def loop(self) -> Loop:
+        """Where its async handlers run, and so the async hooks."""
+
+    @property
+    def idle(self) -> bool:
+        """Whether every task that it was given has been collected."""
+
+    @property
+    def has_hung_threads(self) -> bool:
+        """Whether it has a task or a hook that only the end of the process can stop."""
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether such a task is all that it has left, or keeps new ones from running."""
+
+    def room(self) -> Room | None:
+        """How many tasks it would take."""
+
+    def companies(self) -> Collection[int]:
+        """For each suspect that it runs, how many may share its child."""
+
+    def start(self, batch: Batch) -> None: ...
+
+    def collect(self) -> list[Report]:
+        """The outcomes since the last call."""
+
+    def note_delivered(self) -> None:
+        """Redis has everything that was collected."""
+
+    def holding(self, shard: int) -> dict[str, str]:
+        """The joined entries that are not yet collected, by claim."""
+
+    def seconds_to_next_look(self) -> float:
+        """`collect` must be called within this time, even if the bell has not rung."""
+
+    def leave(self) -> bool:
+        """Whether the process may end. If so, the journal has the outcomes of hung tasks."""
+
+    def stop(self) -> None:
+        """Start nothing more. Safe in a signal handler."""
+
+    def interrupt(self) -> None:
+        """Called in a signal handler, while a task must stop. It may raise in the task."""
+
+    def close(self) -> None: ...

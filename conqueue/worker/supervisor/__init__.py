@@ -1,0 +1,1 @@
+"""What runs in the supervisor: the process that starts children, watches them and keeps leases."""

@@ -1,0 +1,86 @@
+"""Decides when a worker stops: on a signal, at the end of a burst, or on a fatal error."""
+
+import logging
+import math
+import signal
+import time
+from collections.abc import Sequence
+
+from conqueue.lib.exceptions import StoreError
+from conqueue.store.redis.connection.link import PATIENCE_SECONDS
+from conqueue.worker.keeper import Keeper
+from conqueue.worker.supervisor.monitor import Monitor
+from conqueue.worker.workload import Workload
+
+# A terminal and a wrapper script may both pass on one Ctrl-C.
+_SAME_KEYPRESS_SECONDS = 0.05
+_BURST_OUTAGE_SECONDS = 15  # once it has reached Redis: long enough for a restart or a failover
+
+
+class Lifetime:
+    def __init__(
+        self, workload: Workload, keeper: Keeper, log: logging.Logger, *, burst: bool
+    ) -> None:
+        self._workload = workload
+        self._keeper = keeper
+        self._log = log
+        self._burst = burst
+        self._grace = workload.topology.settings.shutdown_grace
+        self._signalled_at = math.inf
+        self._idle_rounds: list[int | None] = []
+        self._idle_since = 0.0
+        self._gave_up: StoreError | None = None
+        self.hurried = False
+
+    def announce(self, pool: str) -> None:
+        queues, address = ", ".join(self._workload.queues), self._workload.topology.address
+        self._log.info("Worker started: queues %s; %s; Redis at %s", queues, pool, address)
+
+    def announce_stop(self) -> None:
+        if self._signalled_at < math.inf:
+            message = "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now."
+            self._log.info(message, self._grace)
+            if self._keeper.troubles.lasting(0):
+                self._log.info("Finished tasks wait that long for Redis to take their outcomes")
+
+    def note_signal(self, number: int) -> None:
+        """Safe in a signal handler."""
+        now = time.monotonic()
+        if number == signal.SIGINT and now > self._signalled_at + _SAME_KEYPRESS_SECONDS:
+            self.hurried = True
+        self._signalled_at = min(self._signalled_at, now)
+
+    def is_over(self, monitors: Sequence[Monitor], pool_size: int) -> bool:
+        if self._keeper.fatal_error:
+            raise self._keeper.fatal_error
+        if self._signalled_at < math.inf or not self._burst:
+            return self._signalled_at < math.inf
+        patience = _BURST_OUTAGE_SECONDS if self._keeper.has_reached_redis else PATIENCE_SECONDS
+        if error := self._keeper.troubles.lasting(patience):
+            self._gave_up, self._signalled_at = error, time.monotonic()
+            return True
+        return len(monitors) == pool_size and self._burst_is_over(monitors)
+
+    def raise_if_given_up(self) -> None:
+        if self._gave_up:
+            raise StoreError(f"The burst gave up. {self._gave_up}")
+
+    def grace_is_over(self) -> bool:
+        over = self.hurried or time.monotonic() > self._signalled_at + self._grace
+        if over and self._keeper.troubles.lasting(0):
+            self._log.warning(
+                "Stopping without Redis: tasks that are running, or whose outcomes it lacks, will "
+                "run again when this worker's lease has run out"
+            )
+        elif over:
+            self._log.warning("Handing back the tasks that are still running")
+        return over
+
+    def _burst_is_over(self, monitors: Sequence[Monitor]) -> bool:
+        """Every child was idle before, during and after a round of upkeep that found nothing."""
+        rounds = [monitor.idle_round for monitor in monitors]
+        if None in rounds or rounds != self._idle_rounds:
+            self._idle_rounds, self._idle_since = rounds, time.monotonic()
+            return False
+        quiet = self._keeper.found_nothing_since(self._idle_since)
+        return quiet and rounds == [monitor.idle_round for monitor in monitors]

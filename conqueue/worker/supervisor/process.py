@@ -1,0 +1,161 @@
+"""One child process, as its supervisor holds it."""
+
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from logging.handlers import QueueListener
+from multiprocessing import context, popen_fork
+from typing import Protocol
+
+from conqueue.worker import libraries, signals
+from conqueue.worker.child.main import Wiring, die_with_supervisor, run_child
+from conqueue.worker.journal import Journal, new_shared_file
+from conqueue.worker.keeper import Keeper
+from conqueue.worker.logs.collector import Collector
+from conqueue.worker.logs.outputs import listener_on
+from conqueue.worker.logs.relay import unlock_streams
+from conqueue.worker.supervisor.monitor import Monitor, ending
+from conqueue.worker.workload import Workload
+
+
+class Started(Protocol):
+    pid: int
+
+    def poll(self) -> int | None: ...
+
+
+# Takes the child's wiring, and the supervisor's descriptors, which the child must not keep.
+Starter = Callable[[Wiring, Sequence[int]], Started]
+
+
+class _Fork(popen_fork.Popen):
+    """As multiprocessing forks, without first flushing streams that nobody may be reading."""
+
+    def __init__(self, process: context.ForkProcess) -> None:
+        self.returncode = self.finalizer = None
+        self._launch(process)  # type: ignore[attr-defined]
+
+
+class _ForkedProcess(context.ForkProcess):
+    _Popen = _Fork  # type: ignore[assignment]
+
+
+class Forked:
+    def __init__(self, workload: Workload, wiring: Wiring, foreign: Sequence[int]) -> None:
+        listeners = list(filter(None, map(listener_on, threading.enumerate())))
+        # Not daemonic, so that handlers may start processes.
+        self._process = _ForkedProcess(
+            target=self._run, args=(workload, wiring, foreign, listeners), name="conqueue-child"
+        )
+        self._process.start()
+        self.pid = self._process.pid or 0
+        with suppress(OSError):
+            os.setpgid(self.pid, self.pid)  # as the child does: either may come first
+
+    def poll(self) -> int | None:
+        return self._process.exitcode
+
+    @staticmethod
+    def _run(
+        workload: Workload,
+        wiring: Wiring,
+        foreign: Sequence[int],
+        listeners: Sequence[QueueListener],
+    ) -> None:
+        os.setpgid(0, 0)
+        signals.restore_defaults()
+        for descriptor in foreign:
+            os.close(descriptor)
+        die_with_supervisor(wiring.lifeline)
+        unlock_streams()
+        libraries.reseed_after_a_fork()
+        run_child(workload, wiring, listeners)
+
+
+class ChildProcess:
+    def __init__(
+        self,
+        start: Starter,
+        keeper: Keeper,
+        collector: Collector,
+        siblings: Sequence["ChildProcess"],
+        *,
+        crowd_file: int,
+        burst: bool,
+        suspects_of: Sequence[str],
+    ) -> None:
+        self.is_examiner = bool(suspects_of)
+        journal_file = new_shared_file()
+        lifeline, self._lifeline = os.pipe()
+        log_output, log_pipe = os.pipe()
+        self._journal = Journal(journal_file)
+        self._killed = False
+        self._lifeline_poller: select.poll | None = select.poll()
+        self._lifeline_poller.register(self._lifeline, select.POLLERR)
+        interrupt = partial(self.send, signals.INTERRUPT)
+        self.monitor = Monitor(self._journal, keeper, collector.log, interrupt)
+        own = (journal_file, lifeline, log_pipe)
+        log_set_up = collector.outputs.describe()
+        wiring = Wiring(self.monitor.lease, *own, crowd_file, log_set_up, burst, [*suspects_of])
+        foreign = [log_output, *(child._lifeline for child in (self, *siblings))]
+        try:
+            with signals.held_back():
+                self._process = start(wiring, foreign)
+        except OSError:
+            keeper.release(self.monitor.lease)
+            self._close()
+            raise
+        finally:
+            collector.add(log_output)
+            for descriptor in own:
+                os.close(descriptor)
+        self.pid = self._process.pid
+        keeper.introduce(self.monitor.lease, self.pid)
+
+    def has_exited(self) -> bool:
+        return self._process.poll() is not None
+
+    def check_lifeline(self) -> None:
+        """If a handler has closed it, the child must find another way to die with us."""
+        if self._lifeline_poller and self._lifeline_poller.poll(0):
+            self._lifeline_poller = None
+            self.send(signals.INTERRUPT)
+
+    def send(self, number: int) -> None:
+        if not self.has_exited():
+            os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        """Kill it, with whatever it started. Its tasks are not blamed."""
+        self._killed |= not self.has_exited()
+        self._kill_group()
+
+    def wait_for_exit(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not self.has_exited() and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def bury(self) -> str | None:
+        """Clean up after its exit. Returns the cause if it died before it was ready."""
+        # Kill before releasing, or another worker could start this task while it still runs here.
+        self._kill_group()
+        exit_code = self._process.poll() or 0
+        self.monitor.bury(exit_code, killed_by_us=self._killed)
+        cause = None
+        if not self.monitor.started and not self._killed:
+            cause = self._journal.last_words() or f"It {ending(exit_code)}."
+        self._close()
+        return cause
+
+    def _kill_group(self) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, signal.SIGKILL)
+
+    def _close(self) -> None:
+        os.close(self._lifeline)
+        self._journal.close()
