@@ -44,9 +44,9 @@ from conqueue.lib.records import (
     Status,
     TaskError,
     TaskInfo,
+    UnreadList,
     WorkerInfo,
 )
-from conqueue.store.redis.unread import UnreadList
 from conqueue.worker.child.current import CurrentTask, current_task
 from conqueue.worker.worker import Worker
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
+from conqueue.client.backend import Backend
 from conqueue.client.client import Client
 from conqueue.client.function import TaskDecorator, TaskFunction
 from conqueue.lib import advice, values
@@ -25,8 +26,7 @@ from conqueue.lib.registry import (
 from conqueue.lib.schedules import Schedule, TaskFunctionOptions, TimingOptions, read_schedule
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.typed.signature import Signature
-from conqueue.store.redis.connection.pool import Pool
-from conqueue.store.redis.connection.urls import find_topology
+from conqueue.store import open_store
 from conqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -52,12 +52,12 @@ class Conqueue:
         self.config = self._first_config = with_keywords(config, settings)
         self.registry = Registry()
         self.extensions: dict[str, object] = {}  # for adapters to keep what they need, by name
-        self._pool = Pool(find_topology(read_settings(self.config)))
-        self._client = Client(self._pool, self.registry)
+        self._backend = Backend(open_store(read_settings(self.config)), self.registry)
+        self._client = Client(self._backend)
 
     @property
     def settings(self) -> Settings:
-        return self._pool.settings
+        return self._backend.store.settings
 
     def client(self) -> Client:
         return self._client
@@ -69,7 +69,7 @@ class Conqueue:
 
     def worker(self, queues: Iterable[str] | None = None) -> Worker:
         """`queues` is in order of priority; by default, every one that has a handler."""
-        return Worker(self, self._pool, queues)
+        return Worker(self, queues)
 
     @overload
     def task(
@@ -97,7 +97,7 @@ class Conqueue:
         timing = {k: options.pop(k) for k in TimingOptions.__annotations__ if k in options}
         overrides = read_overrides(options)
         queue = check_queue_name(queue)
-        # The worker applies a function's policy, so its tasks are stored as plain ones.
+        # The worker applies a function's policy, so it is not stored with each task.
         for_adds = {k: v for k, v in options.items() if k not in POLICY_READERS}
         read_options(for_adds)
 
@@ -152,7 +152,7 @@ class Conqueue:
 
         return make_web(self)
 
-    def built_in_tasks(self) -> tuple[dict[str, Definition], list[Callable[..., object]]]:
+    def _built_in_tasks(self) -> tuple[dict[str, Definition], list[Callable[..., object]]]:
         """The functions and task_failed hooks that the settings add to every worker."""
         if not self.settings.http.allowed_hosts:
             return {}, []
@@ -167,7 +167,8 @@ class Conqueue:
     def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
         """Change settings, also for the clients and tasks that this app has already made."""
         changed = with_keywords(self.config if config is None else config, settings)
-        self._pool.redirect(find_topology(read_settings(changed)))
+        before, self._backend.store = self._backend.store, open_store(read_settings(changed))
+        before.close()
         self.config = changed
 
     def _read_schedule(self, name: str, signature: Signature, given: dict[str, Any]) -> Schedule:

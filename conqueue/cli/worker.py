@@ -46,7 +46,7 @@ def worker(
     """
     apply_flags(app, modules=modules, processes=processes, concurrency=concurrency, hosts=hosts)
     chosen = app.worker(queues or None)
-    chosen.adopt_handlers()
+    chosen._adopt_handlers()
     chosen.listen_tasks(burst=burst)
 
 

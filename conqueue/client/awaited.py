@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 from conqueue.client.client import Client
 from conqueue.client.queue import Queue
-from conqueue.client.task import Task
+from conqueue.client.task import Task, Wait
 from conqueue.lib import advice, loops
 from conqueue.lib.options import Label
 from conqueue.lib.records import Status
@@ -32,7 +32,7 @@ _hooks_threads: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor]
 def _awaited(method: Method[P, R]) -> Awaited[P, R]:
     @functools.wraps(method)
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
-        hooks = self.sync._origin.registry.around_add
+        hooks = self.sync._backend.registry.around_add
         to_thread = _to_hooks_thread if any(hook.is_async for hook in hooks) else asyncio.to_thread
         return await to_thread(lambda: _wrap(method(self.sync, *args, **kwargs)))
 
@@ -76,7 +76,7 @@ class AsyncTask(Generic[R_co]):
 
     async def result(self, timeout: float | timedelta | None = None) -> R_co:
         """Like `Task.result`. While it waits, it holds no thread."""
-        wait = self.sync.wait(timeout)
+        wait = Wait(self.sync, timeout)
         if not await asyncio.to_thread(wait.look):
             loop, woken = asyncio.get_running_loop(), asyncio.Event()
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, PayloadError
-from conqueue.lib.payloads import Job, job_type
+from conqueue.lib.payloads import CHECKED, Job, job_type
 from conqueue.lib.registry import check_not_generator, function_name
 from conqueue.lib.sizes import quoted
 from conqueue.lib.typed.parameters import signature_of
@@ -26,7 +26,7 @@ def call_payload(
     if signature:
         args, kwargs = signature.arguments_to_json(args, kwargs, max_bytes)
     call = {"type": name, "args": list(args), "params": dict(kwargs)}
-    return codec.encode(call, max_bytes, "call") + (layout.CHECKED if signature else b"")
+    return codec.encode(call, max_bytes, "call") + (CHECKED if signature else b"")
 
 
 def job_payload(job: Job, max_bytes: int) -> bytes:

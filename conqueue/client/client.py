@@ -9,11 +9,11 @@ from typing import Any, Unpack
 import msgspec
 
 from conqueue.client import calls
+from conqueue.client.backend import Backend
 from conqueue.client.function import TaskFunction
-from conqueue.client.origin import Origin, Watchers
 from conqueue.client.queue import Queue
-from conqueue.client.task import Task
-from conqueue.lib import codec, http_tasks, layout
+from conqueue.client.task import AddFacts, Task
+from conqueue.lib import codec, http_tasks
 from conqueue.lib.exceptions import ConfigError, PayloadError, ScheduleNotFound
 from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
 from conqueue.lib.options import (
@@ -27,31 +27,28 @@ from conqueue.lib.options import (
     read_options,
     with_meta,
 )
-from conqueue.lib.payloads import Job, read_call
-from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, WorkerInfo
-from conqueue.lib.registry import Definition, Registry
+from conqueue.lib.payloads import CALL, DATA, Job, read_call
+from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, UnreadList, WorkerInfo
+from conqueue.lib.registry import Definition
 from conqueue.lib.running import running
 from conqueue.lib.schedules import ScheduleOptions, read_schedule
 from conqueue.lib.typed.signature import Arguments, Signature
-from conqueue.store.redis import adding, keys, queries, schedules
-from conqueue.store.redis.connection.pool import Pool
-from conqueue.store.redis.unread import UnreadList, unread_lists
+from conqueue.store.contract import Added, Store
 
 
 class Client:
     """Adds tasks and looks at them. Safe across threads and forks; connects on first use."""
 
-    def __init__(self, pool: Pool, registry: Registry) -> None:
-        self._pool = pool
-        self._registry = registry
-        self._origin = Origin(pool, Watchers(pool), registry)
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._registry = backend.registry
         self._in_fresh_child = STARTING_CHILD in os.environ
 
     def add_task(
         self, queue: str, data: object = None, **options: Unpack[TaskOptions]
     ) -> Task[Any]:
         """Once this returns, the task runs or ends in a status that says why."""
-        return self._add(queue, layout.DATA, [codec.encode(data, self._max_bytes)], options)[0]
+        return self._add(queue, DATA, [codec.encode(data, self._max_bytes)], options)[0]
 
     def add_tasks(
         self, queue: str, items: Iterable[object], **options: Unpack[BulkOptions]
@@ -63,7 +60,7 @@ class Client:
                 "use add_task for a single payload."
             )
         _check_bulk(options)
-        return self._add(queue, layout.DATA, codec.encode_each(items, self._max_bytes), options)
+        return self._add(queue, DATA, codec.encode_each(items, self._max_bytes), options)
 
     def enqueue(
         self,
@@ -77,7 +74,7 @@ class Client:
         """Call a function in a worker. Given its dotted name, the producer need not have it."""
         if isinstance(function, TaskFunction):
             changed = function.options(queue=queue, **options)
-            return self.add_calls(changed, [(args, kwargs or {})])[0]
+            return self._add_calls(changed, [(args, kwargs or {})])[0]
         name, signature = calls.identify(function)
         known = self._registry.functions.get(name)
         if known and not isinstance(function, str):
@@ -86,13 +83,13 @@ class Client:
         if queue is None:
             queue = known.queue if known else DEFAULT_QUEUE
         given = merge_options(known.add_options, options) if known else options
-        return self._add(queue, layout.CALL, [payload], given, known, signature)[0]
+        return self._add(queue, CALL, [payload], given, known, signature)[0]
 
     def add_job(
         self, job: Job, *, queue: str | None = None, **options: Unpack[TaskOptions]
     ) -> Task[Any]:
         payload = calls.job_payload(job, self._max_bytes)
-        return self._add(job.queue if queue is None else queue, layout.CALL, [payload], options)[0]
+        return self._add(job.queue if queue is None else queue, CALL, [payload], options)[0]
 
     def add_call(
         self,
@@ -108,7 +105,7 @@ class Client:
         """
         tidy = msgspec.structs.asdict(read_call(dict(call)))
         payload = codec.encode(tidy, self._max_bytes if limited else 2**29, "call")
-        return self._add(queue, layout.CALL, [payload], options)[0]
+        return self._add(queue, CALL, [payload], options)[0]
 
     def add_http_task(
         self,
@@ -131,28 +128,26 @@ class Client:
         schedule = read_schedule(name, given, self._max_bytes)
         if given.get("url"):
             self._check_http_is_allowed()
-        with self._pool.link() as link:
-            schedules.put(link, self._registry.complete(schedule, self._max_bytes))
+        self._store.put_schedule(self._registry.complete(schedule, self._max_bytes))
 
     def schedules(self, limit: int | None = None) -> list[ScheduleInfo]:
         """By name. With a limit, only that many of those that tick next."""
-        return schedules.listing(self._pool, limit)
+        return self._store.schedules(limit)
 
     def run_schedule(self, name: str) -> Task[Any]:
         """Add the schedule's task now. Its next tick stays as it is."""
-        in_code = {**self._pool.settings.schedules, **self._registry.schedules}
-        if self._pool.topology.in_process and name in in_code:  # no worker may have declared it
-            with self._pool.link() as link:
-                schedules.put(link, self._registry.complete(in_code[name], self._max_bytes))
-        if (task_id := schedules.run_now(self._pool, name)) is None:
+        in_code = {**self._store.settings.schedules, **self._registry.schedules}
+        if self._store.in_process and name in in_code:  # no worker may have declared it
+            self._store.put_schedule(self._registry.complete(in_code[name], self._max_bytes))
+        if (task_id := self._store.run_schedule(name)) is None:
             raise ScheduleNotFound(f"There is no schedule {name!r}.")
-        return Task(task_id, self._origin, is_new=True)
+        return Task(task_id, self._backend, is_new=True)
 
     def remove_schedule(self, name: str) -> bool:
         """False if there was none. One that is in code returns when a worker with it starts."""
-        return schedules.remove(self._pool, name)
+        return self._store.remove_schedule(name)
 
-    def add_calls(
+    def _add_calls(
         self,
         function: TaskFunction[..., Any, Any],
         arguments: Iterable[Arguments],
@@ -167,58 +162,58 @@ class Client:
             calls.call_payload(function.name, definition.signature, args, kwargs, self._max_bytes)
             for args, kwargs in arguments
         ]
-        return self._add(function.queue, layout.CALL, payloads, options, definition)
+        return self._add(function.queue, CALL, payloads, options, definition)
 
     def get_task(self, task_id: Label | HasId) -> Task[Any]:
         """Raises TaskNotFound if the id is unknown or its result is no longer kept."""
-        task: Task[Any] = Task(id_of(task_id), self._origin)
+        task: Task[Any] = Task(id_of(task_id), self._backend)
         task.status()
         return task
 
     def handle(self, task_id: Label) -> Task[Any]:
         """Like `get_task`, without asking Redis whether the task exists."""
-        return Task(id_of(task_id), self._origin)
+        return Task(id_of(task_id), self._backend)
 
     def queue(self, name: str) -> Queue:
-        return Queue(name, self._origin)
+        return Queue(name, self._backend)
 
     def queues(self) -> list[Queue]:
         """Every queue, sorted, even one that only raw pushes made."""
-        return [self.queue(name) for name in queries.queue_names(self._pool)]
+        return [self.queue(name) for name in self._store.queue_names()]
 
     def stats(self, queues: Iterable[str] | None = None) -> list[QueueStats]:
         """Counts for those queues; by default, all that a client added to or a worker served."""
         names = None if queues is None else list(dict.fromkeys(map(check_queue_name, queues)))
-        return queries.count(self._pool, names)
+        return self._store.count(names)
 
     def workers(self) -> list[WorkerInfo]:
         """The workers whose leases are live, with what their children run."""
-        return queries.workers(self._pool)
+        return self._store.workers()
 
     def list_lengths(self) -> dict[str, int]:
         """The length of each non-empty list `PREFIX:QUEUE` and `PREFIX:QUEUE:failed`, sorted."""
-        lengths = {}
-        for stats in queries.count(self._pool, queries.queue_names(self._pool)):
-            name = self._pool.settings.prefix + keys.KEYS["ready"] + stats.name
-            lengths.update({name: stats.queued, name + keys.FAILED_SUFFIX: stats.failed})
-        return {name: length for name, length in sorted(lengths.items()) if length}
+        return self._store.list_lengths()
 
     def unread_lists(self) -> list[UnreadList]:
         """On a Cluster, the raw pushes that lack a shard's hash tag. It scans the keyspace."""
-        return unread_lists(self._pool)
+        return self._store.unread_lists()
 
     def close(self) -> None:
         """Close idle connections. The client opens new ones if it is used again."""
-        self._pool.close()
+        self._store.close()
+
+    @property
+    def _store(self) -> Store:
+        return self._backend.store
 
     @property
     def _max_bytes(self) -> int:
-        return self._pool.settings.max_payload_bytes
+        return self._backend.store.settings.max_payload_bytes
 
     def _check_http_is_allowed(self) -> None:
         """The workers' lists are what counts, so a producer needs none of its own."""
-        here = self._pool.settings.http.allowed_hosts
-        if not here and not queries.any_worker_has_run_http_tasks(self._pool):
+        here = self._store.settings.http.allowed_hosts
+        if not here and not self._store.has_had_an_http_worker():
             raise ConfigError(
                 "HTTP tasks are off, because HTTP_ALLOWED_HOSTS is empty. List the hosts that they "
                 "may reach in that setting, or with --allow-host."
@@ -242,40 +237,36 @@ class Client:
         options = read_options(given) if given else None
         if options and "unique" in options.fields and (find_task := running.get(None)):
             options.fields["added_by"] = find_task().id
-        if options and options.parents and self._origin.is_hooked:
+        if options and options.parents and self._backend.has_ended_hook:
             options.fields["hooked"] = True  # a parent that has failed ends the task at once
         if self._registry.around_add:
             ids, are_new, added_ms = self._add_within_hooks(queue, kind, payloads, options)
         else:
-            ids, are_new, added_ms = adding.add(self._pool, queue, kind, payloads, options)
+            ids, are_new, added_ms = self._store.add(queue, kind, payloads, options)
 
-        if kind == layout.DATA:
+        if kind == DATA:
             definition = self._registry.handlers.get(queue)
-        result_ttl = self._pool.settings.policy_of(queue).result_ttl
+        result_ttl = self._store.settings.policy_of(queue).result_ttl
         if definition:
             result_ttl = definition.overrides.get("result_ttl", result_ttl)
         if options:
             result_ttl = options.overrides.get("result_ttl", result_ttl)
-        origin = self._origin
-        if signature or not result_ttl or added_ms:
-            origin = origin._replace(
-                keeps_result=result_ttl > 0, signature=signature, added_ms=added_ms
-            )
-        return list(map(Task, ids, repeat(origin), are_new))
+        facts = AddFacts(result_ttl > 0, signature, added_ms)
+        return list(map(Task, ids, repeat(self._backend), are_new, repeat(facts)))
 
     def _add_within_hooks(
         self, queue: str, kind: int, payloads: list[bytes], options: Options | None
-    ) -> tuple[list[str], list[bool], int | None]:
+    ) -> Added:
         meta = codec.decode(options.fields.get("meta", "{}")) if options else {}
-        chosen = adding.choose_ids(self._pool, len(payloads), options)
+        chosen = self._store.new_ids(len(payloads), options)
         addition = Addition(queue, kind, payloads, meta, list(chosen))
         with ExitStack() as hooks:
             for hook in self._registry.around_add:
                 hooks.enter_context(hook(addition))
             options = with_meta(options, addition.meta) if addition.meta else options
-            ids, are_new, added_ms = adding.add(self._pool, queue, kind, payloads, options, chosen)
-            addition.ids, addition.is_new = list(ids), list(are_new)
-            return ids, are_new, added_ms
+            added = self._store.add(queue, kind, payloads, options, chosen)
+            addition.ids, addition.is_new = list(added.ids), list(added.are_new)
+            return added
         raise ConfigError("An around_add hook swallowed an add's error; let it through.")
 
 

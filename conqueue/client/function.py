@@ -39,11 +39,11 @@ class TaskFunction(Generic[P, R, V]):
 
     def enqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> Task[V]:
         """Raises TypeError or PayloadError, here and now, if the arguments are wrong."""
-        return self._client.add_calls(self, [(args, kwargs)])[0]
+        return self._client._add_calls(self, [(args, kwargs)])[0]
 
     def enqueue_many(self, calls: Iterable[Sequence[Any]]) -> list[Task[V]]:
         """Add a task for each tuple of positional arguments, as fast as `add_tasks`."""
-        return self._client.add_calls(self, ((args, {}) for args in calls), bulk=True)
+        return self._client._add_calls(self, ((args, {}) for args in calls), bulk=True)
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "AsyncTask[V]":
         """`enqueue`, without blocking the event loop."""

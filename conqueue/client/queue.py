@@ -3,36 +3,34 @@
 from collections.abc import Iterator
 from typing import Any, cast
 
-from conqueue.client.origin import Origin
+from conqueue.client.backend import Backend
 from conqueue.client.task import Task
 from conqueue.lib import values
 from conqueue.lib.history import Activity
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.records import LISTED, FailureGroup, QueueStats, Status, TaskInfo
-from conqueue.store.redis import control, insight, queries
 
 # Dependents go before their parents, whose end would fail them.
 _PURGED: tuple[Status, ...] = ("waiting", "scheduled", "queued", "failed")
 
 
 class Queue:
-    """Holds only a name; each method asks Redis."""
+    """Holds only a name; each method asks the store."""
 
-    def __init__(self, name: str, origin: Origin) -> None:
+    def __init__(self, name: str, backend: Backend) -> None:
         self.name = check_queue_name(name)
-        self._origin = origin
-        self._pool = origin.pool
+        self._backend = backend
 
     def stats(self) -> QueueStats:
-        return queries.count(self._pool, [self.name])[0]
+        return self._backend.store.count([self.name])[0]
 
     def task_ids(self, status: Status = "queued") -> Iterator[str]:
         """Ids in queue order, read in pages as you iterate."""
         listed = cast(Status, values.choice("status", status, *LISTED))
-        return queries.task_ids(self._pool, self.name, listed)
+        return self._backend.store.task_ids(self.name, listed)
 
     def tasks(self, status: Status = "queued") -> Iterator[Task[Any]]:
-        return (Task(task_id, self._origin) for task_id in self.task_ids(status))
+        return (Task(task_id, self._backend) for task_id in self.task_ids(status))
 
     def retry_failed(self, *, error: str | None = None, group: str | None = None) -> int:
         """Retry the failed tasks, or those with `error` in "Type: message". Returns how many.
@@ -40,7 +38,7 @@ class Queue:
         `group` is the id of one of `failures()`.
         """
         _check_filters(error=error, group=group)
-        return control.retry_failed(self._pool, self.name, error=error, group=group)
+        return self._backend.store.retry_failed(self.name, error, group)
 
     def page(
         self,
@@ -53,40 +51,42 @@ class Queue:
         """Tasks to show in a list. Each one's `data` is only the start of its JSON, as text."""
         listed = cast(Status, values.choice("status", status, *LISTED))
         offset, count = values.whole("offset", offset), values.whole("count", count, 1, 250)
-        return insight.page(self._pool, self.name, listed, group, offset, count)
+        return self._backend.store.page(self.name, listed, group, offset, count)
 
     def failures(self, limit: int = 100) -> list[FailureGroup]:
         """The failed tasks grouped by error, the group that grew last first."""
-        return insight.error_groups(
-            self._pool, "failures", self.name, values.whole("limit", limit, 1, 1000)
+        return self._backend.store.errors(
+            self.name, values.whole("limit", limit, 1, 1000), retried=False
         )
 
     def retried_errors(self) -> list[FailureGroup]:
         """Up to 50 errors of the last hour after which a task was retried. `count` is attempts."""
-        return insight.error_groups(self._pool, "retried", self.name, 50)
+        return self._backend.store.errors(self.name, 50, retried=True)
 
     def activity(self) -> Activity:
         """The current rate, the last hour and day, and totals with histograms."""
-        return insight.activity(self._pool, self.name)
+        return self._backend.store.activity(self.name)
 
     def delete_failed(self, *, group: str | None = None) -> int:
         """Delete the failed tasks, or those of one of `failures()`. Returns how many."""
         _check_filters(group=group)
-        return control.sweep(self._pool, self.name, "purge", ["failed"], group=group)
+        return self._backend.store.purge(self.name, ["failed"], group, hooked=False)
 
     def purge(self, status: Status | None = None) -> int:
         """Delete the tasks in one status, or all that are not running. Returns how many."""
         chosen = (
             _PURGED if status is None else [cast(Status, values.choice("status", status, *_PURGED))]
         )
-        return control.sweep(self._pool, self.name, "purge", chosen, hooked=self._origin.is_hooked)
+        return self._backend.store.purge(
+            self.name, chosen, None, hooked=self._backend.has_ended_hook
+        )
 
     def pause(self) -> None:
         """No worker claims from this queue until `resume`. Running tasks finish, and adds work."""
-        control.set_paused(self._pool, self.name, True)
+        self._backend.store.set_paused(self.name, True)
 
     def resume(self) -> None:
-        control.set_paused(self._pool, self.name, False)
+        self._backend.store.set_paused(self.name, False)
 
     def __len__(self) -> int:
         """The number of queued tasks."""
@@ -100,7 +100,7 @@ class Queue:
 
 
 def _check_filters(**filters: object) -> None:
-    """Lua would take False for no filter, and act on everything."""
+    """A store might take False for no filter, and act on everything."""
     for name, text in filters.items():
         if text is not None and not isinstance(text, str):
             values.refuse(name, text, "a string")

@@ -1,42 +1,66 @@
-"""A handle on one task."""
+"""A handle on one task, and the wait for its result."""
 
+import logging
+import math
 import threading
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
-from conqueue.client.waiting import Wait
-from conqueue.lib import advice
-from conqueue.lib.exceptions import TaskNotFound
-from conqueue.lib.records import Status, TaskInfo
-from conqueue.store.redis import control, queries
-
-if TYPE_CHECKING:
-    from conqueue.client.origin import Origin
+from conqueue.client.backend import Backend
+from conqueue.lib import advice, values
+from conqueue.lib.exceptions import PayloadError, StoreError, TaskFailed, TaskNotFound
+from conqueue.lib.records import ENDED, Status, TaskInfo
+from conqueue.lib.running import running, while_waiting
+from conqueue.lib.typed.signature import Signature
 
 R_co = TypeVar("R_co", covariant=True)
+# Waiters are woken. This is only for a message that was lost.
+_SAFETY_SECONDS = 2.0
+_SUSPICIOUS_SECONDS = 3
+
+
+class AddFacts(NamedTuple):
+    """What only the add knew, for all of its handles."""
+
+    keeps_result: bool = True
+    signature: Signature | None = None
+    at_ms: int = 0
+
+
+_NO_FACTS = AddFacts()
 
 
 @advice.on_attributes(advice.FOR_TASKS)
 class Task(Generic[R_co]):
-    """Holds only an id; each method asks Redis.
+    """Holds only an id; each method asks the store.
 
     `is_new` is False if `unique` or `task_id` made the add return a task that was there already.
     It is None on a handle that no add made.
     """
 
-    __slots__ = ("_origin", "id", "is_new")
+    __slots__ = ("_backend", "_facts", "id", "is_new")
 
-    def __init__(self, task_id: str, origin: "Origin", is_new: bool | None = None) -> None:
+    def __init__(
+        self,
+        task_id: str,
+        backend: Backend,
+        is_new: bool | None = None,
+        facts: AddFacts = _NO_FACTS,
+    ) -> None:
         self.id = task_id
         self.is_new = is_new
-        self._origin = origin
+        self._backend = backend
+        self._facts = facts
 
     def result(self, timeout: float | timedelta | None = None) -> R_co:
         """Wait for the handler's return value, for ever unless `timeout` is given in seconds.
 
         Raises TaskFailed if the task ends without one, and TimeoutError if time runs out.
         """
-        wait = self.wait(timeout)
+        wait = Wait(self, timeout)
         if not wait.look():
             woken = threading.Event()
             with wait.watching(woken.set):
@@ -45,27 +69,22 @@ class Task(Generic[R_co]):
                     woken.clear()
         return cast(R_co, wait.value())
 
-    def wait(self, timeout: float | timedelta | None) -> Wait:
-        """The steps of `result`, for a caller that sleeps in its own way."""
-        return Wait(self.id, self._origin, timeout)
-
     def cancel(self) -> bool:
         """Keep it from starting, or stop it. False if it had ended."""
-        ttls_ms = self._origin.registry.result_ttls_ms()
-        return control.cancel(self._origin.pool, self.id, ttls_ms, hooked=self._origin.is_hooked)
+        ttls_ms = self._backend.registry.result_ttls_ms()
+        return self._backend.store.cancel(self.id, ttls_ms, hooked=self._backend.has_ended_hook)
 
     def retry(self) -> bool:
         """Run a failed task again, with fresh budgets. False if it is not failed."""
-        return control.retry(self._origin.pool, self.id)
+        return self._backend.store.retry(self.id)
 
     def delete(self) -> bool:
         """Remove a failed task for good. False if it is not failed."""
-        return control.delete_failed(self._origin.pool, self.id)
+        return self._backend.store.delete(self.id)
 
     def dependencies(self) -> list["Task[Any]"]:
         """The tasks in its `depends_on`, until it has succeeded, been cancelled or expired."""
-        origin = self._origin._replace(keeps_result=True, signature=None)
-        return [Task(parent, origin) for parent in queries.parents(origin.pool, self.id)]
+        return [Task(parent, self._backend) for parent in self._backend.store.parents(self.id)]
 
     def status(self) -> Status:
         return self._look_up("data", "result").status
@@ -74,7 +93,7 @@ class Task(Generic[R_co]):
         return self._look_up()
 
     def _look_up(self, *skip: str) -> TaskInfo:
-        info = queries.look_up(self._origin.pool, self.id, skip=skip)
+        info = self._backend.store.get(self.id, skip=skip)
         if info is None:
             raise TaskNotFound(f"There is no task {self.id!r}: it is unknown or no longer kept.")
         return info
@@ -87,3 +106,84 @@ class Task(Generic[R_co]):
 
     def __repr__(self) -> str:
         return f"Task({self.id!r})"
+
+
+class Wait:
+    """One wait for a result: everything but the sleeping."""
+
+    def __init__(self, task: Task[Any], timeout: float | timedelta | None) -> None:
+        if not task._facts.keeps_result:
+            raise TaskNotFound(
+                f"Task {task.id} stores no result, because its result_ttl or RESULT_TTL is 0."
+            )
+        self._task, self._id, self._backend = task, task.id, task._backend
+        self._watching = False
+        self._seconds = math.inf if timeout is None else values.seconds("timeout", timeout)
+        self._deadline = time.monotonic() + self._seconds
+        self._warn_at = time.monotonic() + _SUSPICIOUS_SECONDS
+        self._info: TaskInfo
+
+    def watching(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
+        self._watching = True
+        return self._backend.store.watch(self._id, wake)
+
+    def look(self) -> bool:
+        """Whether the task has ended. Raises TimeoutError if it has not and time is up."""
+        if run_others := while_waiting.get(None):
+            run_others(lambda: self._look_up().status in ENDED)
+        try:
+            self._info = self._look_up()
+        except StoreError:
+            # Once the task has been seen, the wait outlasts an outage.
+            if not self._watching:
+                raise
+        if self._info.status in ENDED:
+            return True
+        if time.monotonic() >= self._deadline:
+            raise TimeoutError(self._why_not_yet())
+        self._warn_of_a_deadlock()
+        return False
+
+    def seconds_to_next_look(self) -> float:
+        return max(0, min(_SAFETY_SECONDS, self._deadline - time.monotonic()))
+
+    def value(self) -> Any:
+        info = self._info
+        if info.status != "succeeded":
+            raise TaskFailed(info.id, info.status, info.errors[-1] if info.errors else None)
+        if info.result_error:
+            raise PayloadError(f"Task {info.id} succeeded, but {info.result_error}")
+        known = self._backend.registry.find(info.type)
+        signature = self._task._facts.signature or (known and known.signature)
+        return signature.result_from_json(info.result) if signature else info.result
+
+    def _warn_of_a_deadlock(self) -> None:
+        find_waiter = running.get(None)
+        is_unstarted = self._info.status in ("queued", "waiting")
+        if find_waiter and is_unstarted and time.monotonic() >= self._warn_at:
+            self._warn_at = math.inf
+            logging.getLogger("conqueue").warning(
+                "Task %s waits for the result of task %s, which has not started. A task keeps its "
+                "place in the worker while it waits, so if enough do, none ever starts. Add the "
+                "next step with depends_on, or give the queue %s a worker of its own.",
+                find_waiter().id,
+                self._id,
+                self._info.queue,
+            )
+
+    def _look_up(self) -> TaskInfo:
+        info = self._backend.store.get(self._id, skip=("data",), waiting=True)
+        if info is None:
+            raise TaskNotFound(
+                f"Task {self._id!r} has no result: it is unknown, or its result_ttl has passed."
+            )
+        return info
+
+    def _why_not_yet(self) -> str:
+        info = self._info
+        state = f"it is running (attempt {info.attempts})"
+        if info.status != "running":
+            so_far = f"after attempt {info.attempts}" if info.attempts else "and has had no attempt"
+            state = f"it is {info.status} {so_far}"
+        last = f" Its last error: {info.errors[-1]}" if info.errors else ""
+        return f"Task {info.id} has no result after {self._seconds:g} s: {state}.{last}"

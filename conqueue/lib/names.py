@@ -10,6 +10,8 @@ DEFAULT_QUEUE = "default"
 MAX_QUEUE_NAME = 200
 # Set in the environment of a fresh child until its script reaches listen_tasks().
 STARTING_CHILD = "CONQUEUE_STARTING_CHILD"
+# A queue's endings wait in a hidden queue, whose name no user's can have.
+ENDINGS_SUFFIX = "#ended"
 
 
 def check_queue_name(name: object) -> str:
@@ -18,6 +20,10 @@ def check_queue_name(name: object) -> str:
             f"A queue's name is a string, such as 'feeds', not {quoted(name, 100)}."
         )
     return _checked(name)
+
+
+def holds_endings(queue: str) -> bool:
+    return queue.endswith(ENDINGS_SUFFIX)
 
 
 def is_queue_name(name: str) -> bool:

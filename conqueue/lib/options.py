@@ -14,7 +14,6 @@ from conqueue.lib.policy import PolicyOptions, read_overrides
 MAX_ID_CHARACTERS = 256
 MAX_LABEL_CHARACTERS = 4096
 MAX_META_BYTES = 64 * 1024
-_MAX_PLAIN_KEY_CHARACTERS = 256
 _MAX_INTEGER_BITS = 14_000  # Python refuses to write out much longer ones
 
 # An id, a key or a `unique`. It is stored as text, so 7 and "7" are the same.
@@ -50,21 +49,16 @@ OPTION_NAMES = tuple(TaskOptions.__annotations__)
 
 
 class Options(Struct, frozen=True, kw_only=True):
-    """`fields` are add.lua's inputs of the same names."""
+    """`fields` are for the store. `_read_field` has most of them, in ms and in JSON."""
 
     fields: dict[str, Any] = field(default_factory=dict)
     overrides: dict[str, Any] = field(default_factory=dict)
     task_id: str | None = None
     parents: tuple[str, ...] = ()
 
-    @property
-    def home(self) -> str | None:
-        """What decides its shard, if anything does."""
-        return self.fields.get("key") or self.fields.get("unique") or self.task_id
-
 
 def read_options(given: Mapping[str, Any]) -> Options | None:
-    """None if the options ask for nothing, so that the task can be stored as a plain one."""
+    """None if the options ask for nothing."""
     if "retry_on" in given:
         raise ConfigError(
             "retry_on cannot be stored with a task; give it to @app.task or register_task, or in "
@@ -83,8 +77,6 @@ def read_options(given: Mapping[str, Any]) -> Options | None:
         fields.update(_read_field(name, value))
     if parents := _parents(given.get("depends_on", ())):
         fields["parent_count"] = len(parents)
-    if list(fields) == ["key"] and len(fields["key"]) <= _MAX_PLAIN_KEY_CHARACTERS:
-        fields["only_key"] = True
     options = Options(
         fields=fields,
         overrides=overrides,
@@ -102,8 +94,7 @@ def merge_options(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[st
 
 def with_meta(options: Options | None, meta: Mapping[str, Any]) -> Options:
     options = options or Options()
-    fields = {name: value for name, value in options.fields.items() if name != "only_key"}
-    return structs.replace(options, fields={**fields, "meta": encode_meta(meta)})
+    return structs.replace(options, fields={**options.fields, "meta": encode_meta(meta)})
 
 
 def encode_meta(meta: object) -> str:

@@ -1,4 +1,10 @@
-"""What a child reports about the tasks that it claimed."""
+"""What a child reports about the tasks that it claimed.
+
+A store gives each claimed task a *ticket*: MARK, the id, a byte 4, whatever the store wants back
+with the result, and a byte 4. It has no newline. The ticket, the result's JSON and a newline make a
+*result line*. So a success, the commonest outcome, costs one string in the child, in its journal
+and in the store.
+"""
 
 import traceback
 from typing import Literal, NamedTuple
@@ -7,10 +13,12 @@ from msgspec import Struct, field
 
 from conqueue.lib.codec import dump
 
+MARK = b"\x01"
+MAX_LINE_BYTES = 16 * 1024
 MAX_ERROR_BYTES = 16 * 1024
 _MAX_MESSAGE_BYTES = 4 * 1024
 
-# Each names a function in store/lua/pieces/outcomes.lua.
+# docs/architecture.rst has the change of status that each makes.
 Verb = Literal[
     "succeed",
     "succeed_unstored",
@@ -29,33 +37,38 @@ Verb = Literal[
 
 
 class Outcome(NamedTuple):
-    """`ms` is a result's lifetime or a wait; `body` is a result or an error, as JSON."""
+    """`ms` is a result's lifetime or a wait. `body` is JSON, or a result line less its newline."""
 
-    entry: bytes
+    id: str
     verb: Verb
     ms: int = 0
     body: bytes = b""
 
 
 class Report(Struct):
-    """Outcomes for some or all tasks of one claim.
+    """Outcomes for some or all tasks of one claim."""
 
-    The commonest outcome, a plain task's small result, is a ready-made line in `results`,
-    so that neither Python nor Lua builds an object for it.
-    """
-
-    shard: int
-    claim: int
+    claim: str
+    queue: str
     result_ttl_ms: int
-    results: list[bytes] = field(default_factory=list)
+    results: list[bytes] = field(default_factory=list)  # lines of up to MAX_LINE_BYTES, of that TTL
     outcomes: list[Outcome] = field(default_factory=list)
-    lease: str = ""  # if a supervisor sends it
+    lease: str = ""  # a store may note it here
+
+    @property
+    def count(self) -> int:
+        return len(self.results) + len(self.outcomes)
+
+    def ids(self) -> list[str]:
+        return [*map(id_in, self.results), *(outcome.id for outcome in self.outcomes)]
+
+    def with_only(self, results: list[bytes], outcomes: list[Outcome]) -> "Report":
+        return Report(self.claim, self.queue, self.result_ttl_ms, results, outcomes, self.lease)
 
 
-def after_failure(entry: bytes, retry_delay_ms: int | None, error: bytes) -> Outcome:
-    if retry_delay_ms is None:
-        return Outcome(entry, "fail", 0, error)
-    return Outcome(entry, "retry", retry_delay_ms, error)
+def id_in(ticket: bytes) -> str:
+    """It may be a result line."""
+    return ticket[1 : ticket.index(4)].decode()
 
 
 def describe_exception(error: BaseException) -> bytes:

@@ -6,9 +6,14 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.names import DEFAULT_QUEUE
+
+# Kinds of payload: for a queue's handler, a call of a function or job, and an unread raw push.
+DATA, CALL, RAW = b"dcr"
+# After a call's JSON, it says that the producer had the function, and found the call right for it.
+CHECKED = b" "
 
 
 class Call(msgspec.Struct, gc=False):
@@ -34,10 +39,10 @@ def read_raw(pushed: bytes, max_bytes: int) -> tuple[int, Any]:
     """The kind and payload of a raw push, or a PayloadError with the reason."""
     entry = codec.decode_foreign(pushed, max_bytes, "The pushed entry")
     if isinstance(entry, dict) and "data" in entry:
-        return layout.DATA, entry["data"]
+        return DATA, entry["data"]
     if isinstance(entry, dict) and "type" in entry:
         read_call(entry)
-        return layout.CALL, entry
+        return CALL, entry
     raise PayloadError(
         'The pushed entry must be a JSON object with "data" or "type", such as {"data": 1}.'
     )

@@ -1,13 +1,14 @@
 """What the client reports. Records are frozen and hold no connection."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
+from conqueue.lib.payloads import CALL
 
 Status = Literal[
     "waiting", "scheduled", "queued", "running", "succeeded", "failed", "cancelled", "expired"
@@ -15,6 +16,7 @@ Status = Literal[
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "expired"})
 # The statuses by which a queue's tasks can be counted and listed.
 LISTED: tuple[Status, ...] = ("queued", "running", "scheduled", "waiting", "failed")
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class TaskError(Struct, frozen=True, kw_only=True):
@@ -142,7 +144,7 @@ class Addition:
     @cached_property
     def type(self) -> str | None:
         """The name of the tasks' function or job, if they have one."""
-        is_call = self._kind == layout.CALL and self._encoded
+        is_call = self._kind == CALL and self._encoded
         return codec.decode(self._encoded[0])["type"] if is_call else None
 
     @cached_property
@@ -152,3 +154,15 @@ class Addition:
 
     def __repr__(self) -> str:
         return f"Addition(queue={self.queue!r}, type={self.type!r}, count={self.count})"
+
+
+class UnreadList(Struct, frozen=True, kw_only=True):
+    """A list that is named like a queue's, but lacks a shard's hash tag."""
+
+    key: str
+    length: int
+    push_to: str
+
+
+def moment(ms: bytes | float) -> datetime:
+    return _EPOCH + timedelta(milliseconds=float(ms))

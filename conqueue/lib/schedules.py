@@ -6,10 +6,11 @@ from typing import Any, TypedDict
 
 from msgspec import Struct
 
-from conqueue.lib import codec, http_tasks, layout, values
+from conqueue.lib import codec, http_tasks, values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import DecoratorOptions, read_options
+from conqueue.lib.payloads import CALL, DATA
 from conqueue.lib.policy import WorkerOptions
 from conqueue.lib.timing import Timing, read_timing
 
@@ -38,13 +39,8 @@ class Schedule(Struct, frozen=True, kw_only=True):
     name: str
     timing: Timing
     payload: bytes
-    task: Mapping[str, Any]  # add.lua's inputs, and `overlap`
+    task: Mapping[str, Any]  # `queue`, `kind`, `overlap`, and the fields of its Options
     given: Mapping[str, Any]
-
-    @property
-    def home(self) -> str:
-        """What decides its shard, and so that of its tasks."""
-        return str(self.task.get("key") or self.name)
 
 
 def read_schedules(name: str, value: object, max_bytes: int) -> dict[str, Schedule]:
@@ -86,16 +82,16 @@ def _read_work(given: Mapping[str, Any]) -> tuple[str | None, int, Any, dict[str
         call, host = http_tasks.request_call(
             given["url"], given.get("params"), given.get("callback")
         )
-        return http_tasks.QUEUE, layout.CALL, call, {"key": host}
+        return http_tasks.QUEUE, CALL, call, {"key": host}
     if "type" in work and work <= {"type", "params"}:
         if not isinstance(given["type"], str) or not isinstance(given.get("params", {}), dict):
             raise ConfigError("type is a function's or job's name, and params is a dict.")
         return (
             DEFAULT_QUEUE,
-            layout.CALL,
+            CALL,
             {"type": given["type"], "params": given.get("params", {})},
             {},
         )
     if work <= {"data"} and "queue" in given:
-        return None, layout.DATA, given.get("data"), {}
+        return None, DATA, given.get("data"), {}
     raise ConfigError("Give queue and data; or type and params; or url, params and callback.")

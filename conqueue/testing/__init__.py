@@ -62,8 +62,8 @@ def _prepare(app: Conqueue, allow_failure: bool, max_added: int) -> "Drain":
 
 def _workload(app: Conqueue) -> "Workload":
     own = app.worker()
-    own.adopt_handlers()
+    own._adopt_handlers()
     stored = [queue.name for queue in app.client().queues()]
-    worker = app.worker([*own.workload().queues, *stored])
-    worker.adopt_handlers()
-    return worker.workload()
+    worker = app.worker([*own._workload().queues, *stored])
+    worker._adopt_handlers()
+    return worker._workload()

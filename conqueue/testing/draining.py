@@ -1,28 +1,27 @@
 """Runs everything that is stored, on the calling thread, with the clock pushed ahead."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from contextvars import Context, copy_context
 
-from conqueue.lib import codec, layout, loops
+from msgspec.structs import replace
+
+from conqueue.lib import codec, loops
 from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError, TaskFailed
-from conqueue.lib.outcomes import Report
+from conqueue.lib.names import holds_endings
+from conqueue.lib.outcomes import Report, id_in
 from conqueue.lib.running import while_waiting
-from conqueue.store.redis import upkeep as store_upkeep
-from conqueue.store.redis.claiming import Batch
-from conqueue.store.redis.connection.link import Link, raise_first
-from conqueue.store.redis.upkeep import Release, Upkeep
+from conqueue.store.contract import Batch, ChildSpec, SupervisorSpec, Trouble
 from conqueue.worker.child import endings
+from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.loop import child_lifetime
 from conqueue.worker.child.recycling import Recycling
 from conqueue.worker.child.serial import SerialRunner
-from conqueue.worker.intake import Intake
 from conqueue.worker.journal import Journal
-from conqueue.worker.old_failures import OldFailures
-from conqueue.worker.supervisor.troubles import Trouble
 from conqueue.worker.workload import Workload
 
 _MAX_PUT_OFF = 200
@@ -40,12 +39,12 @@ class Drain(Host):
         self, make_workload: Callable[[], Workload], *, max_added: int, allow_failure: bool
     ) -> None:
         workload = make_workload()
-        if not workload.topology.in_process:
+        if not workload.store.in_process:
             raise ConfigError(
-                f"drain() would run delayed tasks early in Redis at {workload.topology.address}. "
+                f"drain() would run delayed tasks early in {workload.store.title}. "
                 "Call it inside `with conqueue.testing.in_memory(app):`."
             )
-        super().__init__()
+        super().__init__("")
         stored = sum(s.queued + s.scheduled + s.waiting for s in workload.client.stats())
         self._workload, self._make_workload = workload, make_workload
         self._allow_failure = allow_failure
@@ -98,12 +97,10 @@ class Drain(Host):
             self._serve(workload, is_done, is_first=False)
 
     def _serve(self, workload: Workload, is_done: Callable[[], bool], *, is_first: bool) -> None:
-        with closing(_Session(workload, self)) as session:
-            if is_first:  # FAILED_TTL must not hide this drain's own failures
-                session.delete_old_failures(OldFailures(self._workload))
-            while not (self.stopping or is_done()) and session.skip_to_work():
+        with closing(_Worker(workload, self, is_first=is_first)) as worker:
+            while not (self.stopping or is_done()) and worker.skip_to_work():
                 self._guard.count_round()
-                while not (self.stopping or is_done()) and (done := session.run_one()):
+                while not (self.stopping or is_done()) and (done := worker.run_one()):
                     self._guard.check(*done)
 
     def _failed_ids(self) -> set[str]:
@@ -123,64 +120,52 @@ class Drain(Host):
         raise failure from self._errors.get(first)
 
 
-class _Session:
+class _Worker:
     """A worker with one child, which runs one task at a time and has no supervisor."""
 
-    def __init__(self, workload: Workload, host: Host) -> None:
-        self._worker = f"drain:{os.getpid()}:{os.urandom(4).hex()}"
-        self._lease = f"{self._worker}.1"
-        self._link = Link(workload.topology)
+    def __init__(self, workload: Workload, host: Host, *, is_first: bool) -> None:
+        worker, spec = f"drain:{os.getpid()}:{os.urandom(4).hex()}", workload.spec()
+        spec = replace(
+            spec,
+            lease_seconds=3600,
+            # Order is kept. The other limits only make tasks wait, and nothing here waits.
+            limits={
+                name: {"ordered": True} if queue.limits.get("ordered") else {}
+                for name, queue in workload.settings.queues.items()
+            },
+            failed_ttl=spec.failed_ttl if is_first else None,  # it must not hide our own failures
+        )
+        self._host, self._outer_lease, host.lease = host, host.lease, f"{worker}.1"
         self._runner = SerialRunner(workload, host, Journal(), Recycling(), batches=False)
-        self._intake = Intake(workload, self._lease, self._runner, _raise_trouble)
-        # Order is kept. The other limits only make tasks wait, and nothing here waits.
-        limits = {
-            name: '{"ordered": true}' if queue.limits.get("ordered") else "{}"
-            for name, queue in workload.settings.queues.items()
-        }
-        self._inputs = {
-            "worker": self._worker,
-            "leases": [self._lease],
-            "lease_ms": 3_600_000,
-            "names": workload.names,
-            "takes": workload.takes,
-            "about": "",
-            "scan": workload.roster and workload.roster.queues,
-            "declare": workload.declaration() | {"limits": limits, "age_ms": 0},
-        }
-
-    def delete_old_failures(self, rounds: OldFailures) -> None:
-        while rounds.is_in_first_round:
-            if not self._upkeep(old_failures=rounds.inputs(0)).more_old_failures:
-                rounds.note_done(0)
+        child = ChildSpec(lease=host.lease, runner=self._runner, crowd=Crowd(None), complain=_raise)
+        self._session = workload.store.session(spec, child)
+        quiet = logging.Logger(__name__, logging.CRITICAL)
+        supervisor = SupervisorSpec(worker=worker, log=quiet, complain=lambda *_: None)
+        self._upkeep = workload.store.upkeep(spec, supervisor)
+        self._upkeep.grant(host.lease)
 
     def skip_to_work(self) -> bool:
         """False if there is none, now or later."""
-        state = self._upkeep()
-        if not state.work_left and state.next_timer_ms is not None:
-            self._upkeep(skip_ms=state.next_timer_ms)
-        self._intake.look_everywhere()
-        return state.work_left or state.next_timer_ms is not None
+        has_work, next_timer_ms = self._upkeep.catch_up()
+        if not has_work and next_timer_ms is not None:
+            self._upkeep.catch_up(next_timer_ms)
+        self._session.look_again()
+        return has_work or next_timer_ms is not None
 
     def run_one(self) -> tuple[Batch, Report] | None:
-        if not (batch := self._intake.exchange(self._runner.room())):
+        if not (batch := self._session.exchange(self._runner.room())):
             return None
         self._runner.start(batch)
-        self._intake.report(report := self._runner.collect()[0])
+        self._session.report(report := self._runner.collect()[0])
         return batch, report
 
     def close(self) -> None:
-        self._intake.exchange(None)
-        releases = [Release(self._lease), Release(self._worker)]
-        raise_first(self._link.run_many([store_upkeep.settling(0, [], releases)]))
-        for closable in (self._intake, self._runner, self._link):
-            closable.close()
-
-    def _upkeep(self, **inputs: object) -> Upkeep:
-        found = store_upkeep.run(self._link, {0: self._inputs | inputs})[0]
-        if isinstance(found, StoreError):
-            raise found
-        self._inputs["declare"] = None
-        return found
+        self._session.exchange(None)
+        self._upkeep.release(self._host.lease)
+        self._upkeep.sign_off()
+        self._host.lease = self._outer_lease
+        self._session.close()
+        self._runner.close()
 
 
 class _Guard:
@@ -189,24 +174,24 @@ class _Guard:
     def __init__(self, max_tasks: int) -> None:
         self.attempts = 0
         self._max_tasks = max_tasks
-        self._put_off: Counter[bytes] = Counter()
+        self._put_off: Counter[str] = Counter()
         self._stuck_rounds = 0
 
     def check(self, batch: Batch, report: Report) -> None:
         self._stuck_rounds = 0
-        if layout.holds_endings(batch.queue):
+        if holds_endings(batch.queue):
             return endings.raise_unless_run(report)
         self.attempts += 1
-        entry = batch.entries[0]
+        task_id = id_in(batch.tickets[0])
         verb = report.outcomes[0].verb if report.outcomes else "succeed"
-        self._put_off[entry] += verb.startswith("later")
-        task = f"task {entry[1:].decode()}"
+        self._put_off[task_id] += verb.startswith("later")
+        task = f"task {task_id}"
         if verb == "unhandled":
             cause = codec.decode(report.outcomes[0].body).get("cause")
             raise _Endless(
                 f"{task} cannot run: {cause}" if cause else f"{task} has no handler in this app"
             )
-        if self._put_off[entry] > _MAX_PUT_OFF:
+        if self._put_off[task_id] > _MAX_PUT_OFF:
             raise _Endless(f"{task} has raised Later {_MAX_PUT_OFF} times")
         if len(self._put_off) > self._max_tasks:
             raise _Endless("tasks keep adding tasks; if they do stop, raise max_added")
@@ -222,6 +207,6 @@ def _has_other_queues(workload: Workload) -> bool:
     return any(queue.name not in workload.queues for queue in workload.client.queues())
 
 
-def _raise_trouble(trouble: Trouble | None) -> None:
+def _raise(trouble: Trouble | None) -> None:
     if trouble:
         raise StoreError(trouble.message)

@@ -11,8 +11,8 @@ from conqueue.lib.exceptions import WorkerError
 from conqueue.worker import signals
 from conqueue.worker.child.loop import Child
 from conqueue.worker.journal import Journal
-from conqueue.worker.keeper import Keeper
 from conqueue.worker.logs.collector import Collector
+from conqueue.worker.supervisor.heartbeat import Heartbeat
 from conqueue.worker.supervisor.lifetime import Lifetime
 from conqueue.worker.supervisor.monitor import CHECK_SECONDS, Monitor
 from conqueue.worker.workload import Workload
@@ -23,10 +23,10 @@ class InlineWorker:
         self._journal = Journal()
         self._collector = Collector()
         self._log = self._collector.log
-        self._keeper = Keeper(workload, self._log, burst=burst)
-        self._lifetime = Lifetime(workload, self._keeper, self._log, burst=burst)
-        self._monitor = Monitor(self._journal, self._keeper, self._log, self._interrupt)
-        self._keeper.introduce(self._monitor.lease, os.getpid())
+        self._heartbeat = Heartbeat(workload.store, workload.spec(), self._log, burst=burst)
+        self._lifetime = Lifetime(workload, self._heartbeat, self._log, burst=burst)
+        self._monitor = Monitor(self._journal, self._heartbeat, self._log, self._interrupt)
+        self._heartbeat.upkeep.grant(self._monitor.lease, os.getpid())
         self._child = Child(workload, self._monitor.lease, self._journal, None, burst=burst)
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         self._bell_inode = os.fstat(self._child.bell.descriptor).st_ino
@@ -50,7 +50,7 @@ class InlineWorker:
                 watcher.join()
                 self._error = self._lost_descriptors() or self._error  # which explains the rest
                 self._monitor.bury(0, killed_by_us=True)
-                self._keeper.close()
+                self._heartbeat.close()
                 self._child.bell.close()
                 self._log.info("Worker stopped")
                 self._collector.close()

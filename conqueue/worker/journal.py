@@ -1,16 +1,17 @@
 """A child's progress, in memory that its supervisor can read at any moment.
 
-It lets the supervisor settle a batch that overruns, even while a handler holds the GIL, and name
-the one task at fault when the child dies. It is a header of 8-byte words, each written with one
-aligned store so that no read is torn, and then a log of lines:
+The child's runner writes it, and the supervisor's monitor reads it. So the supervisor can settle a
+batch that overruns, even while a handler holds the GIL, and name the one task at fault when the
+child dies. It is a header of 8-byte words, each written with one aligned store so that no read is
+torn, and then a log of lines:
 
-    #[shard, claim, result ttl, queue, entries]     the lines below belong to this claim
-    MARK ...                                        a result line (see lib/layout.py)
-    VERB <tab> ENTRY <tab> MS <tab> BODY            any other outcome
+    #[claim, queue, result ttl, ids]        the lines below belong to this claim
+    MARK ...                                a result line (see lib/outcomes.py)
+    VERB <tab> ID <tab> MS <tab> BODY       any other outcome
 
-A later outcome for an entry replaces an earlier one. After the log comes the child's trouble with
-Redis, if it has any. The supervisor writes only MAY_RETIRE, GRACE_IS_OVER and the last part: the
-claim and entry of each cancelled task.
+A later outcome for a task replaces an earlier one. After the log comes the child's trouble with its
+store, if it has any. The supervisor writes only MAY_RETIRE, GRACE_IS_OVER and the last part: the
+claim and id of each cancelled task.
 """
 
 import mmap
@@ -23,10 +24,9 @@ from typing import cast, get_args
 
 import msgspec
 
-from conqueue.lib import layout
 from conqueue.lib.codec import dump
-from conqueue.lib.outcomes import Outcome, Report, Verb
-from conqueue.worker.supervisor.troubles import Trouble
+from conqueue.lib.outcomes import MARK, Outcome, Report, Verb, id_in
+from conqueue.store.contract import Trouble
 
 # The words. Times are in nanoseconds of the monotonic clock.
 STATE = 0
@@ -47,12 +47,15 @@ GRACE_IS_OVER = 13  # whether the running tasks must be interrupted
 # A RETIRING child claims no more, and has tasks left to finish.
 STARTING, BUSY, IDLE, RETIRING, DONE = range(5)
 NOWHERE = -1
+KILL_AFTER_NS = 2_000_000_000  # the time that an interrupted task has
+LONG_TASK_NS = 300_000_000_000
 _HEADER_BYTES = 128
 SIZE = 2 * 1024 * 1024  # only the pages that are written take memory
+LOG_LIMIT = SIZE // 2  # the hot loop checks it only after it has written a line
 _CANCELLED_AT = SIZE - 256 * 1024
 _TROUBLE_AT = _CANCELLED_AT - 16 * 1024
 
-_read_heading = msgspec.json.Decoder(tuple[int, int, int, str, str]).decode
+_read_heading = msgspec.json.Decoder(tuple[str, str, int, str]).decode
 _read_trouble = msgspec.json.Decoder(Trouble | None).decode
 _VERBS = {verb.encode(): cast(Verb, verb) for verb in get_args(Verb)}
 
@@ -62,9 +65,8 @@ class Snapshot:
     """What a journal says about one claim."""
 
     report: Report
-    queue: str
-    current: bytes | None
-    unstarted: list[bytes]
+    current: str | None
+    unstarted: list[str]
 
 
 def new_shared_file() -> int:
@@ -90,10 +92,10 @@ class Journal:
         self.words.release()
         self.log.close()
 
-    def begin(self, report: Report, queue: str, entries: bytes, closes_in_ns: int) -> None:
+    def begin(self, report: Report, joined_ids: bytes, closes_in_ns: int) -> None:
         """Start a new log, for a batch that runs in order."""
         self.clear()
-        self.write_heading(report, queue, entries)
+        self.write_heading(report, joined_ids)
         self.words[POSITION] = 0
         self.words[STARTED_AT] = now = time.monotonic_ns()
         self.words[CLOSES_AT] = now + closes_in_ns
@@ -109,17 +111,17 @@ class Journal:
         self._epochs += 1
         self.words[EPOCH] = self._epochs
 
-    def write_heading(self, report: Report, queue: str, entries: bytes = b"") -> bool:
-        heading = (report.shard, report.claim, report.result_ttl_ms, queue, entries.decode())
+    def write_heading(self, report: Report, joined_ids: bytes = b"") -> bool:
+        heading = (report.claim, report.queue, report.result_ttl_ms, joined_ids.decode())
         return self.write_line(b"#%b\n" % dump(heading))
 
     def write_outcome(self, outcome: Outcome) -> bool:
-        entry, verb, ms, body = outcome
-        return self.write_line(b"%b\t%b\t%d\t%b\n" % (verb.encode(), entry, ms, body))
+        task_id, verb, ms, body = outcome
+        return self.write_line(b"%b\t%b\t%d\t%b\n" % (verb.encode(), task_id.encode(), ms, body))
 
     def write_line(self, line: bytes) -> bool:
-        """False if it does not fit. The rest is kept for the hot loop, which does not check."""
-        if self.log.tell() + len(line) > SIZE // 2:
+        """False if it does not fit."""
+        if self.log.tell() + len(line) > LOG_LIMIT:
             return False
         self.log.write(line)
         self.words[END] = self.log.tell()
@@ -139,16 +141,17 @@ class Journal:
         except (ValueError, msgspec.MsgspecError):
             return None  # the child is writing it, and will then raise TROUBLES
 
-    def write_cancelled(self, tasks: Iterable[tuple[int, bytes]]) -> None:
-        text = b"".join(b"%d%b\n" % task for task in tasks)[: SIZE - _CANCELLED_AT]
+    def write_cancelled(self, tasks: Iterable[tuple[str, str]]) -> None:
+        text = "".join(f"{claim} {task_id}\n" for claim, task_id in tasks).encode()
+        text = text[: SIZE - _CANCELLED_AT]
         self.words[CANCELLED_BYTES] = 0
         self.log[_CANCELLED_AT : _CANCELLED_AT + len(text)] = text
         self.words[CANCELLED_BYTES] = len(text)
 
-    def is_cancelled(self, claim: int, entry: bytes = b"") -> bool:
+    def is_cancelled(self, claim: str, task_id: str = "") -> bool:
         """Whether that task, or any of the claim, is. The supervisor signals until it ends."""
         text = self.log[_CANCELLED_AT : _CANCELLED_AT + self.words[CANCELLED_BYTES]]
-        return b"\n%d%b" % (claim, entry + b"\n" if entry else layout.MARK) in b"\n" + text
+        return (f"\n{claim} {task_id}" + "\n" * bool(task_id)).encode() in b"\n" + text
 
     def last_words(self) -> str:
         """What a child that could not start wrote in place of a log."""
@@ -165,29 +168,29 @@ class Journal:
 
 def read_log(text: bytes, position: int) -> list[Snapshot]:
     """Reads as far as the log makes sense: a crash in C code may have scribbled on it."""
-    sections: list[tuple[Report, str, list[bytes]]] = []
+    sections: list[tuple[Report, list[str], set[str]]] = []  # with its ids, and those that ended
     try:
         for line in text.split(b"\n")[:-1]:
             if line.startswith(b"#"):
-                shard, claim, ttl_ms, queue, entries = _read_heading(line[1:])
-                report = Report(shard, claim, ttl_ms)
-                sections.append((report, queue, layout.split_entries(entries.encode())))
-            elif line.startswith(layout.MARK) and len(line) > layout.ENTRY_BYTES + layout.KIND_AT:
-                sections[-1][0].results.append(line + b"\n")
+                claim, queue, ttl_ms, ids = _read_heading(line[1:])
+                sections.append((Report(claim, queue, ttl_ms), ids.split("\1")[1:], set()))
+                continue
+            report, _, finished = sections[-1]
+            if line.startswith(MARK) and line.count(4) >= 2:
+                finished.add(id_in(line))
+                report.results.append(line + b"\n")
             else:
-                verb, entry, ms, body = line.split(b"\t", 3)
-                sections[-1][0].outcomes.append(Outcome(entry, _VERBS[verb], int(ms), body))
+                verb, task_id, ms, body = line.split(b"\t", 3)
+                report.outcomes.append(Outcome(task_id.decode(), _VERBS[verb], int(ms), body))
+                finished.add(task_id.decode())
     except (ValueError, LookupError, RecursionError, msgspec.MsgspecError):
         position = NOWHERE
     return [_snapshot(*section, position) for section in sections]
 
 
-def _snapshot(report: Report, queue: str, entries: list[bytes], position: int) -> Snapshot:
-    report.outcomes = list({outcome.entry: outcome for outcome in report.outcomes}.values())
-    if not 0 <= position < len(entries):
-        return Snapshot(report, queue, None, [])
-    finished = {line[: layout.ENTRY_BYTES] for line in report.results}
-    finished.update(outcome.entry for outcome in report.outcomes)
-    current = None if entries[position] in finished else entries[position]
-    unstarted = [entry for entry in entries[position + 1 :] if entry not in finished]
-    return Snapshot(report, queue, current, unstarted)
+def _snapshot(report: Report, ids: list[str], finished: set[str], position: int) -> Snapshot:
+    report.outcomes = list({outcome.id: outcome for outcome in report.outcomes}.values())
+    if not 0 <= position < len(ids):
+        return Snapshot(report, None, [])
+    unstarted = [task_id for task_id in ids[position + 1 :] if task_id not in finished]
+    return Snapshot(report, None if ids[position] in finished else ids[position], unstarted)

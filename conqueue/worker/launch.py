@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from conqueue.store.redis import scripts
 from conqueue.worker import fresh
 from conqueue.worker.inline import InlineWorker
 from conqueue.worker.logs import defaults
@@ -17,10 +16,9 @@ from conqueue.worker.supervisor.process import Forked, Starter
 from conqueue.worker.workload import Workload
 
 
-def launch(workload: Workload, workload_again: Callable[[], Workload], *, burst: bool) -> None:
-    """`workload_again` is for a fresh child, which may have to build the workload from a pickle."""
-    settings = workload.topology.settings
-    scripts.load_all()
+def launch(workload: Workload, rebuild: Callable[[], Workload], *, burst: bool) -> None:
+    """`rebuild` is for a fresh child, which may have to build the workload from a pickle."""
+    settings = workload.settings
     if fresh.is_fresh_child():
         fresh.become_child(workload)
     with defaults.applied():
@@ -29,7 +27,7 @@ def launch(workload: Workload, workload_again: Callable[[], Workload], *, burst:
         start: Starter = (
             partial(Forked, workload)
             if settings.start_method == "fork"
-            else fresh.FreshStarter(workload_again, gevent=settings.pool == "gevent")
+            else fresh.FreshStarter(rebuild, gevent=settings.pool == "gevent")
         )
         return Supervisor(workload, start, settings.pool_size or usable_cpus(), burst=burst).run()
 

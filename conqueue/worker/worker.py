@@ -11,7 +11,6 @@ from conqueue.lib.importing import check_can_run_tasks, check_not_importing
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.policy import POLICY_READERS, HandlerOptions, read_overrides
 from conqueue.lib.registry import Definition, check_not_generator
-from conqueue.store.redis.connection.pool import Pool
 from conqueue.worker.workload import Workload
 
 if TYPE_CHECKING:
@@ -21,9 +20,8 @@ if TYPE_CHECKING:
 class Worker:
     """Runs the app's tasks, and those of the handlers that are registered here."""
 
-    def __init__(self, app: "Conqueue", pool: Pool, queues: Iterable[str] | None) -> None:
+    def __init__(self, app: "Conqueue", queues: Iterable[str] | None) -> None:
         self._app = app
-        self._pool = pool
         self._chosen = None if queues is None else _read_queues(queues)
         self._handlers: dict[str, Definition] = {}
         self._registered: list[str] = []
@@ -49,45 +47,42 @@ class Worker:
         from conqueue.worker.launch import launch  # producers need not pay for this import
 
         check_not_importing()
-        workload = self.workload()
+        workload = self._workload()
         if not workload.queues:
             raise ConfigError(
                 "This worker has nothing to run; call register_task(), decorate a function with "
                 "@app.task, or set TASK_MODULES or HTTP_ALLOWED_HOSTS."
             )
-        again = partial(
-            _workload_again, self._app, workload.queues, workload.sharing, self._handlers
-        )
+        again = partial(_rebuild, self._app, workload.queues, workload.sharing, self._handlers)
         launch(workload, again, burst=burst)
 
-    def adopt_handlers(self) -> None:
+    def _adopt_handlers(self) -> None:
         """Take over the handlers that were registered on the app's other workers."""
         for queue, definition in list(self._app.registry.handlers.items()):
             if queue not in self._handlers:
                 self.register_task(queue, definition.function, **definition.overrides)
 
-    def workload(self) -> Workload:
+    def _workload(self) -> Workload:
         """What this worker would run. It imports TASK_MODULES."""
         from conqueue.worker.catalog import find_definitions
         from conqueue.worker.child import endings
 
-        registry, topology = self._app.registry, self._pool.topology
-        found = registry.found = find_definitions(topology.settings.task_modules)
-        built_in, built_in_hooks = self._app.built_in_tasks()
+        registry, store = self._app.registry, self._app._backend.store
+        found = registry.found = find_definitions(store.settings.task_modules)
+        built_in, built_in_hooks = self._app._built_in_tasks()
         functions = {**found, **built_in, **registry.functions}
         every = (*registry.functions.values(), *found.values(), *built_in.values())
         by_name = (one.queue for one in every)
         queues = self._chosen or tuple(dict.fromkeys([*self._registered, *by_name]))
-        hidden = endings.handlers(registry, queues, topology.settings.max_payload_bytes)
+        hidden = endings.handlers(registry, queues, store)
         return Workload(
-            topology=topology,
+            store=store,
             queues=queues,
             handlers=self._handlers | hidden,
             functions=functions,
             registry=registry,
             failure_hooks=[*built_in_hooks, *registry.hooks["task_failed"]],
             client=self._app.client(),
-            updates=Pool(topology, patience=0),
             sharing=frozenset(() if self._chosen else queues).difference(self._handlers),
         )
 
@@ -97,7 +92,7 @@ def _read_queues(queues: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(check_queue_name, names)))
 
 
-def _workload_again(
+def _rebuild(
     app: "Conqueue",
     queues: tuple[str, ...],
     sharing: frozenset[str],
@@ -105,4 +100,4 @@ def _workload_again(
 ) -> Workload:
     worker = app.worker(queues=queues)
     worker._handlers = handlers
-    return replace(worker.workload(), sharing=sharing)
+    return replace(worker._workload(), sharing=sharing)

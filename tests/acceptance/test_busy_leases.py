@@ -114,7 +114,7 @@ def test_a_worker_far_from_a_cluster_reaches_its_last_queue(project, distant_clu
 
 def test_a_round_of_many_shards_is_sent_to_a_node_at_once(distant_cluster):
     node, link = distant_cluster
-    ours = Link(Conqueue(configuration(REDIS_URL=link.url, SHARDS=64))._pool.topology)
+    ours = Link(Conqueue(configuration(REDIS_URL=link.url, SHARDS=64))._backend.store.topology)
     calls = [Call(shard, "time", {}) for shard in range(64)]
     ours.run_many(calls)
     before = node.connection.info("stats")["total_reads_processed"]

@@ -166,8 +166,8 @@ def test_a_worker_with_many_queues_keeps_their_order_limits_and_raw_pushes(
     limited = client.add_tasks("q300", [step(sleep, n, seconds=0.05) for n in "abc"])
     assert client.add_task("q598", "late").result(timeout=20) == "late"
     assert [task.result(timeout=20) for task in limited] == [None] * 3
-    base = client._pool.topology.bases[0]
-    client._pool.command(0, "RPUSH", f"{base}:q400", '{"data": "raw"}')
+    base = client._backend.store.topology.bases[0]
+    client._backend.store.command(0, "RPUSH", f"{base}:q400", '{"data": "raw"}')
     ledger.wait_for("end", "raw")
     starts, ends = ([ledger.entries(e, n)[0].at for n in "abc"] for e in ("start", "end"))
     assert all(end <= start for end, start in zip(sorted(ends), sorted(starts)[1:], strict=False))

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from conqueue import Conqueue, TaskNotFound
-from conqueue.lib.layout import ENDINGS_SUFFIX, split_entries
+from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.records import LISTED
 from conqueue.store.redis import claiming
+from conqueue.store.redis.layout import split_entries
 from conqueue.store.redis.reading import read_ending
 from tests.model.model import CRASH_RETRIES, Model, Task
 from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, payloads, successes

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 import pytest
 
 from conqueue import StoreError
-from conqueue.lib.layout import shard_in_id
 from conqueue.store.redis import own_ids
 from conqueue.store.redis.keys import cluster_base
+from conqueue.store.redis.layout import shard_in_id
 from tests.acceptance.actions import hold
 from tests.support.steps import step
 from tests.support.topologies import Cluster, Sentinels
@@ -28,7 +28,7 @@ def pair(request, project, folder):
         with Cluster(folder) as servers:
             servers.start(replicas=True, node_timeout_ms=1500)
             project.configure(REDIS_URL=servers.url, LEASE_SECONDS=3)
-            primary = servers.owner(project.client()._pool.topology.shard_of("here"))
+            primary = servers.owner(project.client()._backend.store.topology.shard_of("here"))
             yield primary, servers.replicas[servers.primaries.index(primary)]
 
 
@@ -111,7 +111,7 @@ def test_slots_move_under_load_with_no_error_and_no_loss(project, ledger, folder
     with Cluster(folder) as cluster:
         project.configure(REDIS_URL=cluster.start().url)
         client = project.client()
-        keyed = client._pool.topology.shard_of("here")
+        keyed = client._backend.store.topology.shard_of("here")
         project.start_worker()
         with load(client, key="here", meta={}) as (accepted, errors):
             for shard in {keyed, 0, 1, 2, 3}:

@@ -8,8 +8,8 @@ import pytest
 from redis.cluster import RedisCluster
 
 from conqueue import ConfigError, StoreError
-from conqueue.lib.layout import shard_in_id
 from conqueue.store.redis.keys import cluster_base
+from conqueue.store.redis.layout import shard_in_id
 from tests.acceptance.actions import echo, hold, sleep
 from tests.support.project import ROOT
 from tests.support.steps import fast, step
@@ -24,7 +24,9 @@ def client(project, cluster):
 
 def keys_in_shard(client, shard):
     return (
-        key for key in map(str, itertools.count()) if client._pool.topology.shard_of(key) == shard
+        key
+        for key in map(str, itertools.count())
+        if client._backend.store.topology.shard_of(key) == shard
     )
 
 

@@ -1,8 +1,8 @@
 """Makes a child's and a supervisor's calls by hand, one at a time."""
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
 from conqueue.lib.outcomes import Outcome, Report, describe_error
-from conqueue.store.redis import claiming, upkeep
+from conqueue.store.redis import claiming, layout, upkeep
 from conqueue.store.redis.connection.link import Link, raise_first
 from conqueue.store.redis.upkeep import Release
 
@@ -13,7 +13,7 @@ TTL_MS = 60_000
 
 class Driver:
     def __init__(self, app, lease, queues=("jobs",)):
-        self.link = Link(app._pool.topology)
+        self.link = Link(app._backend.store.topology)
         self.lease = lease
         self.queues = queues
         self._limits = {}

@@ -3,13 +3,13 @@
 import pytest
 
 from conqueue import Conqueue
-from conqueue.lib import layout
+from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.lib.records import TaskInfo
 from conqueue.store.redis import schedules
 from conqueue.store.redis.reading import read_ending
 from tests.store.driver import DEATH, Driver, payloads, successes
 
-HIDDEN = "jobs" + layout.ENDINGS_SUFFIX
+HIDDEN = "jobs" + ENDINGS_SUFFIX
 
 
 class Hooked(Driver):

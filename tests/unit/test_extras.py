@@ -35,7 +35,7 @@ def test_importing_conqueue_imports_no_extra():
         ("fakeredis", "app.reconfigure(REDIS_URL='memory://')", "testing"),
         (
             "httpx",
-            "app.reconfigure(HTTP_ALLOWED_HOSTS=['a.io']); app.worker().workload()",
+            "app.reconfigure(HTTP_ALLOWED_HOSTS=['a.io']); app.worker()._workload()",
             "http",
         ),
         ("fastapi", "app.web()", "web"),

@@ -253,7 +253,7 @@ def test_the_async_client_has_every_method_and_is_woken(app):
 
     asyncio.run(main())
     public = {name for name in dir(app.client()) if not name.startswith("_")}
-    assert public - set(dir(app.async_client())) == {"add_calls"}
+    assert public - set(dir(app.async_client())) == set()
 
 
 @dataclass

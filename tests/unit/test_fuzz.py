@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from conqueue import Conqueue, ConqueueError, retry_after_seconds
 from conqueue.lib.http_tasks import read_allowed_hosts, read_url
-from conqueue.lib.layout import MARK
+from conqueue.lib.outcomes import MARK
 from conqueue.lib.payloads import read_raw
 from conqueue.lib.queues import read_rate
 from conqueue.lib.timing import read_timing

@@ -1,5 +1,5 @@
-from conqueue.lib.layout import MARK, IdSource
-from conqueue.lib.outcomes import Outcome, Report
+from conqueue.lib.outcomes import MARK, Outcome, Report
+from conqueue.store.redis.layout import IdSource
 from conqueue.worker.journal import POSITION, SIZE, Journal
 
 ENTRIES = [MARK + task_id.encode() for task_id in IdSource(0).take(4)]

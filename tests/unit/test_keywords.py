@@ -30,7 +30,7 @@ class Provider:
 
 
 def address(app):
-    return app._pool.topology.address
+    return app._backend.store.topology.address
 
 
 def test_the_keywords_are_the_settings_with_their_types():

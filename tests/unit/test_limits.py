@@ -4,7 +4,7 @@ import pytest
 
 from conqueue import ConfigError, Conqueue
 from conqueue.lib.queues import read_rate
-from conqueue.worker.priority import QueueOrder
+from conqueue.store.ordering import QueueOrder
 from tests.support.settings import configuration
 
 

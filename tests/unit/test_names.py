@@ -136,7 +136,7 @@ def test_a_script_may_also_be_imported_by_name(project):
         def fixed(): ...
         if __name__ == "__main__":
             import shop
-            app.worker().workload()
+            app.worker()._workload()
     """
     assert project.start_python(project.write_module("shop", source)).wait() == 0
 
@@ -154,7 +154,7 @@ def test_a_name_in_task_modules_cannot_be_taken(app, load, source):
     load(source)
     app.reconfigure(TASK_MODULES=["named_tasks"])
     with pytest.raises(ConfigError, match=r"name=|give each its own"):
-        app.worker().workload()
+        app.worker()._workload()
 
 
 def test_an_undecorated_function_is_not_added_under_anothers_name(app, load):
@@ -166,7 +166,7 @@ def test_an_undecorated_function_is_not_added_under_anothers_name(app, load):
 def test_a_function_in_task_modules_may_be_decorated_too(app, load):
     module = load("def ship(): ...\ndef later(): ...\ntask = app.task(functools.cache(ship))")
     app.reconfigure(TASK_MODULES=["named_tasks"])
-    app.worker().workload()
+    app.worker()._workload()
     with pytest.raises(ConfigError, match="name="):
         app.task(name="named_tasks.later")(lambda: 1)
     app.task(module.later)

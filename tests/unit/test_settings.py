@@ -9,7 +9,7 @@ from tests.support.settings import configuration
 
 
 def address(**settings):
-    return Conqueue(configuration(**settings))._pool.topology.address
+    return Conqueue(configuration(**settings))._backend.store.topology.address
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from conqueue.worker import shards
+from conqueue.store.redis import shards
 
 
 @pytest.mark.parametrize("task_seconds", [0.001, 1])

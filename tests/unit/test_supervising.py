@@ -9,9 +9,9 @@ import pytest
 from conqueue import StoreError
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.store.redis.connection.errors import Refusal
+from conqueue.store.redis.errands import Errands
 from conqueue.store.redis.upkeep import Release
 from conqueue.worker.child.crowd import Crowd
-from conqueue.worker.errands import Errands
 from conqueue.worker.journal import new_shared_file
 from conqueue.worker.supervisor.troubles import Troubles
 

@@ -32,7 +32,7 @@ class DjangoApp(Conqueue):
     @property
     def _is_in_memory(self) -> bool:
         """Then tasks run on a test's own connection, which is not ours to close."""
-        return self._pool.topology.in_process
+        return self._backend.store.in_process
 
     def worker(self, queues: Iterable[str] | None = None) -> Worker:
         """It first imports each installed app's `tasks`, for the schedules and hooks there."""

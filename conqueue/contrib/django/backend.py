@@ -21,7 +21,7 @@ from conqueue.contrib.django.results import RUN_AFTER, TASK_NAME, new_result, st
 from conqueue.contrib.django.task import ConqueueTask, as_json, policy_of
 from conqueue.lib.options import merge_options
 from conqueue.lib.policy import read_overrides
-from conqueue.store.redis.reading import moment
+from conqueue.lib.records import moment
 
 
 class Backend(BaseTaskBackend):
@@ -69,7 +69,7 @@ class Backend(BaseTaskBackend):
         added = self.app.client().add_call(task.queue_name, call, **_options_of(task, options))
         if not self.queues:
             warn_if_unserved(self.app, task.queue_name)
-        added_ms = added._origin.added_ms
+        added_ms = added._facts.at_ms
         result = new_result(
             task, added.id, call, self.alias, moment(added_ms) if added_ms else None
         )

@@ -20,9 +20,9 @@ log = logging.getLogger("conqueue")
 def queues_in_use(app: DjangoApp, *, any_is_valid: bool) -> list[str]:
     """Those that the code names and, if QUEUES is empty, those that `using` has made."""
     worker = app.worker()
-    worker.adopt_handlers()
+    worker._adopt_handlers()
     found = [DEFAULT_TASK_QUEUE_NAME] if any_is_valid else []
-    found += [*worker.workload().queues, *_scheduled(app)]
+    found += [*worker._workload().queues, *_scheduled(app)]
     if any_is_valid:
         tasks = imported_tasks(app.settings.task_modules)
         found += sorted(task.queue_name for task in tasks if task.backend == app.alias)
@@ -34,11 +34,11 @@ class PartlyOrderedWorker(Worker):
     """QUEUES is in order of priority. The other queues have none, and take turns with its last."""
 
     def __init__(self, app: DjangoApp, named: Sequence[str], others: Sequence[str]) -> None:
-        super().__init__(app, app._pool, [*named, *others])
+        super().__init__(app, [*named, *others])
         self._sharing = frozenset([*named, *others]).difference(named[:-1])
 
-    def workload(self) -> Workload:
-        return replace(super().workload(), sharing=self._sharing.difference(self._handlers))
+    def _workload(self) -> Workload:
+        return replace(super()._workload(), sharing=self._sharing.difference(self._handlers))
 
 
 def warn_if_unserved(app: Conqueue, queue: str) -> None:

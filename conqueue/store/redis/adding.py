@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from conqueue.lib.exceptions import StoreError
-from conqueue.lib.layout import MAX_PLAIN_BYTES, shard_in_id
 from conqueue.lib.options import Options
+from conqueue.store.contract import Added, Refusal
 from conqueue.store.redis import dependencies, own_ids
-from conqueue.store.redis.connection.errors import Full, LostReply, Refusal
+from conqueue.store.redis.connection.errors import Full, LostReply
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
-from conqueue.store.redis.connection.pool import ClientLink, Pool
+from conqueue.store.redis.connection.pool import ClientLink, Links
+from conqueue.store.redis.layout import MAX_PLAIN_BYTES, shard_in_id
 
 # What one script takes at most, so that Redis is never held for long.
 _PLAIN_CHUNK, _OWN_HASH_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
@@ -20,18 +21,14 @@ Chunk = Sequence[bytes]
 
 
 def add(
-    pool: Pool,
+    links: Links,
     queue: str,
     kind: int,
     payloads: Chunk,
     options: Options | None,
     ids: Sequence[str] = (),
-) -> tuple[list[str], list[bool], int | None]:
-    """Store the payloads in order. Returns their ids, whether each is new, and any stored time.
-
-    New tasks get `ids`, if `choose_ids` has given any. A StoreError says how far it came.
-    """
-    link = pool.take()
+) -> Added:
+    link = links.take()
     addition = _Addition(link, queue, chr(kind), options, ids)
     try:
         addition.write(payloads)
@@ -39,24 +36,26 @@ def add(
         unsure = addition.ids if isinstance(error, LostReply) else []
         raise StoreError(str(error), added=addition.added, unsure=unsure) from None
     finally:
-        pool.give_back(link)
-    return addition.added, addition.are_new, addition.added_ms
+        links.give_back(link)
+    return Added(addition.added, addition.are_new, addition.added_ms)
 
 
-def choose_ids(pool: Pool, count: int, options: Options | None) -> list[str]:
-    """Ids for an add that is still to come. It asks Redis nothing.
-
-    An id names a shard. If that one must be passed over, the task keeps its id in another, where
-    it is found all the same: see queries.shards_for.
-    """
+def new_ids(links: Links, count: int, options: Options | None) -> list[str]:
+    """If the shard that an id names is passed over, the task keeps that id in another."""
     if options and options.task_id:
         return [options.task_id]
-    home, ids = options and options.home, []
-    with pool.link() as link:
+    home, ids = _home_of(options), []
+    with links.link() as link:
         for start in range(0, count, _PLAIN_CHUNK):
             shard = link.topology.shard_of(home) if home else _next_shard_in_reach(link)
             ids += link.ids[shard].take(min(_PLAIN_CHUNK, count - start))
     return ids
+
+
+def _home_of(options: Options | None) -> str | None:
+    """What decides a task's shard, if anything does."""
+    fields = options.fields if options else {}
+    return fields.get("key") or fields.get("unique") or (options.task_id if options else None)
 
 
 def _next_shard_in_reach(link: ClientLink) -> int:
@@ -84,7 +83,7 @@ class _Addition:
     ) -> None:
         self.added: list[str] = []
         self.are_new: list[bool] = []
-        self.added_ms: int | None = None
+        self.added_ms = 0
         self._chosen = ids
         self.ids: list[str] = []  # of the chunk that is being written
         self._link = link
@@ -101,7 +100,7 @@ class _Addition:
             return self._write_chunk(0, payloads, len(payloads[0]) <= MAX_PLAIN_BYTES)
         if options and options.task_id and len(topology.bases) > 1:
             self.ids = [options.task_id]
-            shard = topology.shard_of(options.home or options.task_id)
+            shard = topology.shard_of(_home_of(options) or options.task_id)
             with own_ids.reserved(self._link, options.task_id, shard) as is_free:
                 if is_free:
                     self._write_chunks(payloads)
@@ -115,7 +114,7 @@ class _Addition:
         if options and options.parents:
             self.ids = []
             self._parents = dependencies.expect(self._link, options.parents)
-        home = options and options.home
+        home = _home_of(options)
         chunks: Iterable[tuple[Chunk, bool]]
         chunks = _chunks(payloads, plain=not options, overhead=len(self._parents))
         for chunk, plain in reversed(list(chunks)) if self._backwards else chunks:
@@ -170,6 +169,8 @@ class _Addition:
         else:
             inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
             inputs.update(options.fields if options else {})
+            if options and list(options.fields) == ["key"] and len(options.fields["key"]) <= 256:
+                inputs["only_key"] = "yes"
             ids, are_new, now = link.run_once(
                 shard, "add", self._parents, *chunk, wait_ms=REPLICA_WAIT_MS, **inputs
             )

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from conqueue.lib.exceptions import ParentNotFound, StoreError
-from conqueue.lib.layout import shard_in_id
 from conqueue.store.redis.connection.link import Call, Link
 from conqueue.store.redis.connection.topology import Topology
+from conqueue.store.redis.layout import shard_in_id
 
 _CHUNK = 250
 # Short, since a supervisor waits it out. What is not confirmed is delivered again.

@@ -1,25 +1,32 @@
-"""Reads tasks and queues, adding the shards up."""
+"""Reads tasks, queues and workers for a client, adding the shards up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
-from conqueue.lib import codec, layout
-from conqueue.lib.names import is_queue_name
+from msgspec.structs import replace
+
+from conqueue.lib import codec
+from conqueue.lib.history import Activity, read_activity
+from conqueue.lib.names import holds_endings
+from conqueue.lib.outcomes import MARK
 from conqueue.lib.records import (
     LISTED,
     ChildInfo,
+    FailureGroup,
     Holding,
     QueueStats,
     Status,
     TaskInfo,
     WorkerInfo,
+    moment,
 )
-from conqueue.store.redis import dependencies, keys
-from conqueue.store.redis.connection.pool import Pool
-from conqueue.store.redis.reading import moment, read_info
+from conqueue.store.redis import dependencies, keys, layout
+from conqueue.store.redis.connection.pool import Links
+from conqueue.store.redis.reading import read_info
 
 _PAGE = 250
+PREVIEW_BYTES = 200
 PLACES: Mapping[Status, tuple[str, ...]] = {
     "queued": ("suspects", "ready", "keyed"),
     "running": ("running",),
@@ -29,55 +36,67 @@ PLACES: Mapping[Status, tuple[str, ...]] = {
 }
 
 
-def look_up(
-    pool: Pool,
+def get(
+    links: Links, task_id: str, *, skip: Collection[str] = (), waiting: bool = False
+) -> TaskInfo | None:
+    if not waiting:
+        return _look_up(links, task_id, skip)
+    watcher = links.watcher
+    has_turn = watcher.looking.acquire(timeout=1)  # unless Redis is slow to answer another waiter
+    try:
+        return _look_up(links, task_id, skip, watcher.name_for(task_id))
+    finally:
+        if has_turn:
+            watcher.looking.release()
+
+
+def _look_up(
+    links: Links,
     task_id: str,
-    *,
-    skip: tuple[str, ...] = (),
+    skip: Collection[str],
     watcher: str | None = None,
     cut: int | None = None,
 ) -> TaskInfo | None:
-    """`skip` names large fields that the caller has no use for."""
-    for shard in shards_for(pool, task_id):
-        reply = pool.run(
+    for shard in shards_for(links, task_id):
+        reply = links.run(
             shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), watcher=watcher, cut=cut
         )
         if reply:
             fields = {k.decode(): v for k, v in zip(reply[::2], reply[1::2], strict=True)}
             if not skip and fields["status"] == b"queued" and "blocker" not in fields:
-                fields["blocker"] = _find_blocker(pool, shard, fields)
-            return read_info(task_id, fields, pool.settings.max_payload_bytes)
+                fields["blocker"] = _find_blocker(links, shard, fields)
+            return read_info(task_id, fields, links.settings.max_payload_bytes)
     return None
 
 
-def _find_blocker(pool: Pool, shard: int, fields: Mapping[str, bytes]) -> bytes:
+def _find_blocker(links: Links, shard: int, fields: Mapping[str, bytes]) -> bytes:
     queue, key = fields["queue"].decode(), fields.get("key", b"").decode() or None
-    home = pool.topology.shard_of(queue)
-    found = pool.run(shard, "blocker", queue=queue, task_key=key, home=shard == home)
+    home = links.topology.shard_of(queue)
+    found = links.run(shard, "blocker", queue=queue, task_key=key, home=shard == home)
     if not found and shard != home:
-        found = pool.run(home, "blocker", queue=queue, home=True)
+        found = links.run(home, "blocker", queue=queue, home=True)
     return found or b""
 
 
-def shards_for(pool: Pool, task_id: str) -> Iterable[int]:
+def shards_for(links: Links, task_id: str) -> Iterable[int]:
     """Where a task may be, the likeliest first."""
-    likely = dependencies.likely_shard(pool.topology, task_id)
-    return sorted(pool.shards, key=likely.__ne__)
+    likely = dependencies.likely_shard(links.topology, task_id)
+    return sorted(links.shards, key=likely.__ne__)
 
 
-def parents(pool: Pool, task_id: str) -> list[str]:
-    for shard in shards_for(pool, task_id):
-        if lines := pool.run(shard, "parents", id=task_id):
+def parents(links: Links, task_id: str) -> list[str]:
+    for shard in shards_for(links, task_id):
+        if lines := links.run(shard, "parents", id=task_id):
             return dependencies.read_parents(lines)
     return []
 
 
-def task_ids(pool: Pool, queue: str, status: Status) -> Iterator[str]:
-    for shard in pool.shards:
+def task_ids(links: Links, queue: str, status: Status) -> Iterator[str]:
+    for shard in links.shards:
         for place in PLACES[status]:
             offset, anchor = 0, None
             while True:
-                ids, _, offset, *following = pool.run(
+                ids, _, offset, *following = links.run(
                     shard,
                     "page",
                     queue=queue,
@@ -93,10 +112,10 @@ def task_ids(pool: Pool, queue: str, status: Status) -> Iterator[str]:
                 anchor = following[0].decode(errors="replace")
 
 
-def count(pool: Pool, queues: list[str] | None) -> list[QueueStats]:
+def count(links: Links, queues: list[str] | None) -> list[QueueStats]:
     by_queue: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for shard in pool.shards:
-        for counts in map(codec.decode, pool.run(shard, "count", queues=queues)):
+    for shard in links.shards:
+        for counts in map(codec.decode, links.run(shard, "count", queues=queues)):
             by_queue[counts["name"]].append(counts)
     return [
         QueueStats(
@@ -109,16 +128,16 @@ def count(pool: Pool, queues: list[str] | None) -> list[QueueStats]:
     ]
 
 
-def workers(pool: Pool) -> list[WorkerInfo]:
+def workers(links: Links) -> list[WorkerInfo]:
     found: dict[str, dict[str, Any]] = {}
     running: dict[str, list[Holding]] = defaultdict(list)
-    for shard in pool.shards:
-        now, abouts, claims = pool.run(shard, "workers")
+    for shard in links.shards:
+        now, abouts, claims = links.run(shard, "workers")
         found.update((about["id"], about) for about in map(codec.decode, filter(None, abouts)))
         for claim in map(codec.decode, claims):
-            if layout.holds_endings(claim["queue"]):
+            if holds_endings(claim["queue"]):
                 continue
-            ids = claim["entries"].split(layout.MARK.decode())[1:]
+            ids = claim["entries"].split(MARK.decode())[1:]
             seconds = (now - int(claim["started"])) / 1000
             running[claim["lease"]].append(
                 Holding(queue=claim["queue"], task_ids=ids, seconds=seconds)
@@ -139,22 +158,69 @@ def workers(pool: Pool) -> list[WorkerInfo]:
     ]
 
 
-def queue_names(pool: Pool) -> list[str]:
-    """Every queue, even one that only raw pushes made. It scans the keyspace."""
-    names = {stats.name.encode() for stats in count(pool, None)}
-    pattern = keys.lists_pattern(pool.settings.prefix)
-    starts = {(base + keys.KEYS["ready"]).encode() for base in pool.topology.bases}
-    with pool.link() as link:
-        for shard in {link.node_of(shard): shard for shard in pool.shards}.values():
-            cursor = None
-            while cursor != b"0":
-                words = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 5000, "TYPE", "list")
-                cursor, found = link.command(shard, *words)
-                split = (key.partition(b":") for key in found)
-                names.update(name for base, colon, name in split if base + colon in starts)
-    decoded = {name.decode(errors="replace").removesuffix(keys.FAILED_SUFFIX) for name in names}
-    return sorted(filter(is_queue_name, decoded))
+def has_had_an_http_worker(links: Links) -> bool:
+    return bool(links.command(0, "HEXISTS", links.topology.bases[0] + keys.KEYS["meta"], "http"))
 
 
-def any_worker_has_run_http_tasks(pool: Pool) -> bool:
-    return bool(pool.command(0, "HEXISTS", pool.topology.bases[0] + keys.KEYS["meta"], "http"))
+def activity(links: Links, queue: str) -> Activity:
+    totals: dict[str, float] = defaultdict(float)
+    slots: list[tuple[str, str]] = []
+    for shard in links.shards:
+        now_ms, counts, history = links.run(shard, "activity", queue=queue)
+        for name, amount in _pairs(counts):
+            totals[name] += float(amount)
+        slots += _pairs(history)
+    return read_activity(now_ms, totals, slots)
+
+
+def errors(links: Links, queue: str, limit: int, *, retried: bool) -> list[FailureGroup]:
+    script = "retried" if retried else "failures"
+    groups: dict[bytes, FailureGroup] = {}
+    for shard in links.shards:
+        for name, pattern, count, first, last, task_id in links.run(
+            shard, script, queue=queue, limit=limit
+        ):
+            group = FailureGroup(
+                id=name.decode(),
+                queue=queue,
+                error=pattern.decode(errors="ignore"),  # it may be cut in mid-character
+                count=count,
+                first_at=moment(first),
+                last_at=moment(last),
+                last_task_id=task_id.decode(),
+            )
+            groups[name] = _merge(group, groups[name]) if name in groups else group
+    return sorted(groups.values(), key=lambda group: group.last_at, reverse=True)[:limit]
+
+
+def page(
+    links: Links, queue: str, status: Status, error_id: str | None, offset: int, count: int
+) -> list[TaskInfo]:
+    ids: list[bytes] = []
+    for shard, place in ((s, p) for s in links.shards for p in PLACES[status]):
+        if count <= 0:
+            break
+        inputs = {
+            "queue": queue,
+            "place": place,
+            "group": error_id,
+            "stem": layout.adoption_stem(shard),
+        }
+        found, size, *_ = links.run(shard, "page", offset=offset, count=count, exact=True, **inputs)
+        ids += found
+        offset, count = max(0, offset - size), count - min(count, max(0, size - offset))
+    infos = (_look_up(links, i.decode(), ["result"], cut=PREVIEW_BYTES) for i in ids)
+    return [info for info in infos if info]
+
+
+def _merge(one: FailureGroup, other: FailureGroup) -> FailureGroup:
+    latest = max(one, other, key=lambda group: group.last_at)
+    return replace(
+        latest, count=one.count + other.count, first_at=min(one.first_at, other.first_at)
+    )
+
+
+def _pairs(flat: list[bytes]) -> list[tuple[str, str]]:
+    return [
+        (name.decode(), value.decode()) for name, value in zip(flat[::2], flat[1::2], strict=True)
+    ]

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any, cast
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
 from conqueue.lib.exceptions import PayloadError
-from conqueue.lib.payloads import read_raw
-from conqueue.lib.records import Progress, Status, TaskError, TaskInfo
+from conqueue.lib.payloads import CALL, RAW, read_raw
+from conqueue.lib.records import Progress, Status, TaskError, TaskInfo, moment
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
 _BLOCKERS = {
     "paused": "its paused queue",
     "held": "its key, which a handler put off with Later(whole_key=True)",
@@ -36,7 +35,7 @@ def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> Task
         queue=fields["queue"].decode(),
         status=status,
         waiting_for=_waiting_for(status, fields),
-        type=data["type"] if kind == layout.CALL else codec.decode(result_type or b"null"),
+        type=data["type"] if kind == CALL else codec.decode(result_type or b"null"),
         data=data,
         key=text("key"),
         meta=codec.decode(fields.get("meta", b"{}")),
@@ -57,7 +56,7 @@ def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> Task
 def read_ending(ending: Mapping[str, str], max_bytes: int) -> TaskInfo:
     """From the payload that endings.lua writes."""
     fields = {name: value.encode() for name, value in ending.items()}
-    if "data" in ending and fields["kind"][0] == layout.RAW:
+    if "data" in ending and fields["kind"][0] == RAW:
         fields["data"] = ending["data"].encode("latin-1")
     return read_info(ending["id"], fields, max_bytes)
 
@@ -67,7 +66,7 @@ def _read_data(fields: Mapping[str, bytes], max_bytes: int) -> tuple[int | None,
         return None, fields["preview"].decode(errors="replace")
     if "data" not in fields:
         return None, None
-    if (kind := fields["kind"][0]) != layout.RAW:
+    if (kind := fields["kind"][0]) != RAW:
         return kind, codec.decode(fields["data"])
     try:
         return read_raw(fields["data"], max_bytes)
@@ -103,7 +102,3 @@ def _read_error(stored: bytes) -> tuple[int, TaskError]:
         at=moment(at),
         worker=worker.decode() or None,
     )
-
-
-def moment(ms: bytes | float) -> datetime:
-    return _EPOCH + timedelta(milliseconds=float(ms))

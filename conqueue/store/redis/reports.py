@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from operator import itemgetter
 
-from conqueue.lib import layout
-from conqueue.lib.outcomes import Outcome, Report
+from conqueue.lib.outcomes import Outcome, Report, id_in
+from conqueue.store.redis import layout
+from conqueue.store.redis.connection.link import Call
 from conqueue.store.redis.connection.servers import Argument
 
 # Some hosts allow only 3,999 arguments. A result line may need one, and any other outcome four,
@@ -35,8 +36,8 @@ def portion(reports: Sequence[Report]) -> tuple[list[Report], list[Report]]:
             weight, size = weight + _OUTCOME_WEIGHT, size + len(outcome.body)
             is_first = not (index or count or report.results)
             if (weight > _MAX_WEIGHT or size > _MAX_BYTES) and not is_first:
-                now = _part(report, report.results, report.outcomes[:count])
-                later = _part(report, [], report.outcomes[count:])
+                now = report.with_only(report.results, report.outcomes[:count])
+                later = report.with_only([], report.outcomes[count:])
                 return [*reports[:index], now], [later, *reports[index + 1 :]]
     return list(reports), []
 
@@ -46,28 +47,34 @@ def pack(reports: Sequence[Report]) -> tuple[list[dict[str, object]], list[Argum
     headers: list[dict[str, object]] = []
     arguments: list[Argument] = []
     for report in reports:
-        entries, buckets = _entries_and_buckets(report.results)
+        small = [one for one in report.results if len(one) < 560 and one[29:30] == b"\4"]
+        lines = [line.replace(b"\4", b"") for line in small]
+        entries, buckets = _entries_and_buckets(lines)
         ended = [outcome for outcome in report.outcomes if outcome.verb != "hand_back"]
+        for line in {*report.results} - {*small}:
+            ended.append(Outcome(id_in(line), "succeed", report.result_ttl_ms, line[:-1]))
         arguments.append(entries)
-        arguments.append(b"".join(o.entry for o in report.outcomes if o.verb == "hand_back"))
+        arguments.append("".join(f"\1{o.id}" for o in report.outcomes if o.verb == "hand_back"))
         arguments += buckets
-        for outcome in ended:
-            arguments += outcome
+        for task_id, verb, ms, body in ended:
+            arguments += (f"\1{task_id}", verb, ms, body.rpartition(b"\4")[2])
         headers.append(
             {
                 "lease": report.lease,
-                "claim": report.claim,
+                "claim": int(report.claim.split("/")[1]),
                 "ttl_ms": report.result_ttl_ms,
                 "buckets": len(buckets),
                 "outcomes": len(ended),
-                "added_ms": _middle_added_ms(report.results),
+                "added_ms": _middle_added_ms(lines),
             }
         )
     return headers, arguments
 
 
-def entries_of(report: Report) -> bytes:
-    return b"".join([*map(_ENTRY, report.results), *(o.entry for o in report.outcomes)])
+def settling(shard: int, settled: Sequence[Report], **inputs: object) -> Call:
+    """A call of settle.lua."""
+    headers, arguments = pack(settled)
+    return Call(shard, "settle", {"reports": headers, "releases": [], **inputs}, arguments)
 
 
 def _entries_and_buckets(lines: list[bytes]) -> tuple[bytes, list[bytes]]:
@@ -79,10 +86,6 @@ def _entries_and_buckets(lines: list[bytes]) -> tuple[bytes, list[bytes]]:
         buckets[run[1]] += lines[start:end]
         start = end
     return entries, [b"".join(own) for own in buckets.values()]
-
-
-def _part(report: Report, results: list[bytes], outcomes: list[Outcome]) -> Report:
-    return Report(report.shard, report.claim, report.result_ttl_ms, results, outcomes, report.lease)
 
 
 def _middle_added_ms(lines: list[bytes]) -> int:

@@ -3,25 +3,31 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, StoreError
-from conqueue.lib.records import ScheduleInfo
+from conqueue.lib.records import ScheduleInfo, moment
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.timing import Timing
+from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Call, Link, raise_first
-from conqueue.store.redis.connection.pool import Pool
-from conqueue.store.redis.reading import moment
+from conqueue.store.redis.connection.pool import Links
 
 _PAGE = 250
 _POSTPONE_MS = 60_000
 
 
-def put(link: Link, schedule: Schedule) -> None:
-    home = link.topology.shard_of(schedule.home)
-    for shard in _other_shards(link, home):
-        link.run_once(shard, "remove_schedule", name=schedule.name)
-    call = _putting(home, schedule, link.run(home, "time"), age_ms=0)
-    link.run(home, call.script, *call.arguments, wait_ms=REPLICA_WAIT_MS, **call.inputs)
+def home_of(link: Link, schedule: Schedule) -> int:
+    """Its shard, and so that of its tasks."""
+    return link.topology.shard_of(schedule.task.get("key") or schedule.name)
+
+
+def put(links: Links, schedule: Schedule) -> None:
+    with links.link() as link:
+        home = home_of(link, schedule)
+        for shard in _other_shards(link, home):
+            link.run_once(shard, "remove_schedule", name=schedule.name)
+        call = _putting(home, schedule, link.run(home, "time"), age_ms=0)
+        link.run(home, call.script, *call.arguments, wait_ms=REPLICA_WAIT_MS, **call.inputs)
 
 
 def declare(link: Link, home: int, declared: Sequence[Schedule], worker: str, age_ms: int) -> None:
@@ -45,16 +51,16 @@ def declare(link: Link, home: int, declared: Sequence[Schedule], worker: str, ag
     )
 
 
-def remove(pool: Pool, name: str) -> bool:
+def remove(links: Links, name: str) -> bool:
     return "removed" in [
-        pool.run_once(shard, "remove_schedule", name=name) for shard in pool.shards
+        links.run_once(shard, "remove_schedule", name=name) for shard in links.shards
     ]
 
 
-def run_now(pool: Pool, name: str) -> str | None:
+def run_now(links: Links, name: str) -> str | None:
     """The id of the task that it added, or None if there is no such schedule."""
-    with pool.link() as link:
-        for shard in pool.shards:
+    with links.link() as link:
+        for shard in links.shards:
             inputs = {"name": name, "id": link.ids[shard].take(1)[0], "wait_ms": REPLICA_WAIT_MS}
             if task_id := link.run_once(shard, "run_schedule", **inputs):
                 return str(task_id)
@@ -78,19 +84,19 @@ def fire_due(link: Link, shards: Sequence[int]) -> tuple[list[str], dict[int, St
     return complaints, {s: reply for s, reply in replies.items() if isinstance(reply, StoreError)}
 
 
-def listing(pool: Pool, limit: int | None) -> list[ScheduleInfo]:
+def listing(links: Links, limit: int | None) -> list[ScheduleInfo]:
     """By name. With a limit, only that many of those that tick next."""
-    found = {info.name: info for shard in pool.shards for info in _list_shard(pool, shard, limit)}
+    found = {info.name: info for shard in links.shards for info in _list_shard(links, shard, limit)}
     soonest = sorted(found.values(), key=lambda info: info.next_run_at)[:limit]
     return sorted(soonest, key=lambda info: info.name)
 
 
-def _list_shard(pool: Pool, shard: int, limit: int | None) -> Iterator[ScheduleInfo]:
+def _list_shard(links: Links, shard: int, limit: int | None) -> Iterator[ScheduleInfo]:
     # The names come first and at once: a tick reorders them, so pages by position would skip some.
-    names = pool.run(shard, "list_schedules", limit=limit or 0)
+    names = links.run(shard, "list_schedules", limit=limit or 0)
     for start in range(0, len(names), _PAGE):
         page = [name.decode() for name in names[start : start + _PAGE]]
-        yield from (_read_info(*row) for row in pool.run(shard, "list_schedules", names=page))
+        yield from (_read_info(*row) for row in links.run(shard, "list_schedules", names=page))
 
 
 def _read_info(name: bytes, fields: list[Any]) -> ScheduleInfo:

@@ -14,7 +14,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from conqueue.lib import http_tasks, layout
+from conqueue.lib import http_tasks
+from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.store.redis import access
 from conqueue.store.redis.keys import CHANNELS, FAILED_SUFFIX, KEYS
 
@@ -25,7 +26,7 @@ local prefix = base:match("^[^{{]*")
 """
 _CONSTANTS = {
     "FAILED_SUFFIX": FAILED_SUFFIX,
-    "ENDINGS_SUFFIX": layout.ENDINGS_SUFFIX,
+    "ENDINGS_SUFFIX": ENDINGS_SUFFIX,
     "HTTP_REQUEST": http_tasks.REQUEST,
     "HTTP_ENDED": http_tasks.ENDED,
 }

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from subprocess import CalledProcessError
 from typing import Any
 
-from conqueue.lib import codec, layout
+from conqueue.lib import codec
 from conqueue.lib.exceptions import (
     GiveUp,
     Later,
@@ -20,11 +20,19 @@ from conqueue.lib.exceptions import (
     TaskInterrupted,
     TaskTimeout,
 )
-from conqueue.lib.outcomes import Outcome, after_failure, describe_error, describe_exception
-from conqueue.lib.payloads import Call, read_call, read_raw
+from conqueue.lib.names import holds_endings
+from conqueue.lib.outcomes import (
+    MAX_LINE_BYTES,
+    Outcome,
+    Verb,
+    describe_error,
+    describe_exception,
+    id_in,
+)
+from conqueue.lib.payloads import CALL, CHECKED, DATA, RAW, Call, read_call, read_raw
 from conqueue.lib.records import TaskError
 from conqueue.lib.registry import Definition
-from conqueue.store.redis.claiming import Batch, Details
+from conqueue.store.contract import Batch, Details
 from conqueue.worker import libraries
 from conqueue.worker.child import calling
 from conqueue.worker.child.current import CurrentTask
@@ -55,8 +63,8 @@ class Attempt:
     stop_reason: BaseException | None = None
 
     def __init__(self, workload: Workload, host: Host, batch: Batch, index: int) -> None:
-        self.entry = batch.entries[index]
-        self.id = self.entry[1:].decode()
+        self._ticket = batch.tickets[index]
+        self.id = id_in(self._ticket)
         self.batch = batch
         self.details = batch.details.get(index, _FIRST_ATTEMPT)
         self.policy = workload.policy(batch.queue, None)
@@ -64,11 +72,11 @@ class Attempt:
         self.call: Callable[[], Any]
         self.failure_hooks: deque[Callable[[], None]] | None = None
         self.around = workload.registry.around
-        if self.around and layout.holds_endings(batch.queue):
+        if self.around and holds_endings(batch.queue):
             self.around = []
         self._workload = workload
         self._host = host
-        self._record = batch.records[index]
+        self._kind, self._payload = batch.kinds[index], batch.payloads[index]
         self._type: str | None = None
         self._data: Any = None
 
@@ -113,8 +121,8 @@ class Attempt:
             if ttl_ms:
                 log.warning("%s succeeded, but its result was not stored: %s", self, error)
             reason = f"its result was not stored: {error}".encode(errors="replace").decode()
-            return Outcome(self.entry, "succeed_unstored", ttl_ms, codec.dump(reason))
-        return Outcome(self.entry, "succeed", ttl_ms, result)
+            return Outcome(self.id, "succeed_unstored", ttl_ms, codec.dump(reason))
+        return Outcome(self.id, "succeed", ttl_ms, self._ticket + result)
 
     def failed(self, error: BaseException) -> Outcome:
         error = calling.unwrapped(error)
@@ -122,15 +130,15 @@ class Attempt:
         if self.stop_reason:
             self._host.offshoots.end(self.task)
         if isinstance(error, TaskCancelled):
-            return Outcome(self.entry, "cancel")
+            return Outcome(self.id, "cancel")
         if isinstance(error, Later):
             log.debug("%s runs again in %g s", self, error.delay_ms / 1000)
-            return Outcome(self.entry, "later_key" if error.whole_key else "later", error.delay_ms)
+            return Outcome(self.id, "later_key" if error.whole_key else "later", error.delay_ms)
         calling.drop_our_frames(error)
         if self._is_interruption(error):
             if not isinstance(error, TaskInterrupted):
                 log.warning("%s failed as it was interrupted, and runs again", self, exc_info=error)
-            return Outcome(self.entry, "interrupt")
+            return Outcome(self.id, "interrupt")
         delay_ms = self.retry_delay_ms(error)
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
         # Error trackers hear of the first failure at once, and of the last, but not of each.
@@ -138,7 +146,8 @@ class Attempt:
         self._report(level, f"failed on attempt {self.details.attempt}; {then}", error)
         if delay_ms is None:
             self._line_up_failure_hooks(error)
-        return after_failure(self.entry, delay_ms, describe_exception(error))
+        verb: Verb = "fail" if delay_ms is None else "retry"
+        return Outcome(self.id, verb, delay_ms or 0, describe_exception(error))
 
     def given_up(self) -> Outcome:
         """It could not be stopped. This counts once its process is dead; another runs its hooks."""
@@ -146,21 +155,15 @@ class Attempt:
         if outcome.verb != "fail":
             return outcome
         error = codec.dump({**codec.decode(outcome.body), _GIVEN_UP: True})
-        return Outcome(self.entry, "condemn", 0, error)
+        return Outcome(self.id, "condemn", 0, error)
 
     def as_line(self, outcome: Outcome, batch_ttl_ms: int) -> bytes | None:
         """The outcome as a result line, if it can be one."""
-        plain = self.details is _FIRST_ATTEMPT and outcome.verb == "succeed"
-        if (
-            plain
-            and len(outcome.body) <= layout.MAX_LINE_RESULT_BYTES
-            and outcome.ms == batch_ttl_ms
-        ):
-            return b"%b%.13b%b\n" % (self.entry, self._record, outcome.body)
-        return None
+        is_usual = outcome.verb == "succeed" and outcome.ms == batch_ttl_ms
+        return outcome.body + b"\n" if is_usual and len(outcome.body) < MAX_LINE_BYTES else None
 
     def __str__(self) -> str:
-        if layout.holds_endings(self.batch.queue) and self._data:
+        if holds_endings(self.batch.queue) and self._data:
             return f"The task_ended hook for task {self._data['id']} in {self._data['queue']}"
         what = f" ({self._type!s:.200})" if self._type else ""
         return f"Task {self.id}{what} in {self.batch.queue}"
@@ -180,7 +183,7 @@ class Attempt:
             calling.drop_our_frames(error)
             self._report(logging.ERROR, f"cannot be read, so it has failed: {error}", error)
             self._line_up_failure_hooks(error)
-            return Outcome(self.entry, "fail", 0, describe_exception(error))
+            return Outcome(self.id, "fail", 0, describe_exception(error))
         self.policy = self._workload.policy(self.batch.queue, self.definition)
         if self.details.options:
             self.policy = self.policy.overridden(codec.decode(self.details.options))
@@ -207,13 +210,12 @@ class Attempt:
         return b"%b\t%b" % (result, codec.dump(self._type))
 
     def _read(self) -> Call | None:
-        kind = self._record[layout.KIND_AT]
-        payload = self._record[layout.payload_offset(self.batch.queue) :]
-        if kind == layout.RAW:
+        kind, payload = self._kind, self._payload
+        if kind == RAW:
             kind, self._data = read_raw(payload, self._workload.settings.max_payload_bytes)
         else:
             self._data = codec.decode(payload)
-        if kind == layout.DATA:
+        if kind == DATA:
             self.definition = self._workload.handlers.get(self.batch.queue)
             return None
         call = read_call(self._data)
@@ -234,8 +236,7 @@ class Attempt:
         except (TypeError, PayloadError) as error:
             # A call that fitted the producer's function says that our code differs from theirs.
             # Any other call may simply be wrong, but a keyword that we lack may well be new.
-            kind = self._record[layout.KIND_AT]
-            was_checked = kind == layout.CALL and self._record.endswith(layout.CHECKED)
+            was_checked = self._kind == CALL and self._payload.endswith(CHECKED)
             if was_checked or definition.signature.lacks_any(call.params):
                 raise _NotHere(str(error)) from error
             raise
@@ -253,9 +254,7 @@ class Attempt:
         if not self.details.unhandled_since:
             log.warning("%s waits for a worker that %s.%s", self, waits.rstrip("."), hint)
         message = f"No worker that took it {lacked.rstrip('.')}."
-        return Outcome(
-            self.entry, "unhandled", 0, describe_error("NoHandler", message, cause=cause)
-        )
+        return Outcome(self.id, "unhandled", 0, describe_error("NoHandler", message, cause=cause))
 
     def _announce(self, verdict: bytes) -> Outcome:
         """It has failed outside an attempt, and has come back only for the hooks."""
@@ -265,7 +264,7 @@ class Attempt:
         self.task.attempt -= 1
         if _GIVEN_UP in stored:
             self._line_up_failure_hooks(TaskTimeout(stored["message"]))
-            return Outcome(self.entry, "confirm")
+            return Outcome(self.id, "confirm")
         ours = {"conqueue.TaskTimeout": TaskTimeout, "conqueue.ProcessDied": ProcessDied}
         error: BaseException
         if kind := ours.get(stored.get("path", "conqueue.ProcessDied")):
@@ -283,7 +282,7 @@ class Attempt:
             error = TaskFailed(self.id, "failed", last)
         self._report(logging.ERROR, f"has failed: {stored['type']}: {stored['message']}", error)
         self._line_up_failure_hooks(error)
-        return Outcome(self.entry, "confirm")
+        return Outcome(self.id, "confirm")
 
     def _report(self, level: int, words: str, error: BaseException) -> None:
         defaults.stay_enabled()

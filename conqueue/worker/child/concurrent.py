@@ -4,13 +4,13 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextvars import copy_context
 
 from conqueue.lib.exceptions import TaskCancelled, TaskInterrupted
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.running import running
-from conqueue.store.redis.claiming import Batch
+from conqueue.store.contract import Batch, Room
 from conqueue.worker import libraries
 from conqueue.worker.child.attempt import Attempt
 from conqueue.worker.child.current import store_field
@@ -19,11 +19,17 @@ from conqueue.worker.child.host import Host
 from conqueue.worker.child.pools.base import Pool, Run
 from conqueue.worker.child.pools.choosing import Pools
 from conqueue.worker.child.recycling import Recycling
-from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, Room, group_size
-from conqueue.worker.journal import GRACE_IS_OVER, RUNNING, TIMEOUT_AT, Journal
+from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, group_size
+from conqueue.worker.journal import (
+    GRACE_IS_OVER,
+    KILL_AFTER_NS,
+    LONG_TASK_NS,
+    RUNNING,
+    TIMEOUT_AT,
+    Journal,
+)
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.signals import Bell
-from conqueue.worker.supervisor.monitor import KILL_AFTER_NS, LONG_TASK_NS
 from conqueue.worker.workload import Workload
 
 _LOOK_SECONDS = 0.05  # while a task is being stopped
@@ -88,10 +94,10 @@ class ConcurrentRunner:
 
     def start(self, batch: Batch) -> None:
         ttl_ms = self._workload.usual_result_ttl_ms(batch.queue)
-        heading, now = Report(batch.shard, batch.claim, ttl_ms), time.monotonic()
+        heading, now = Report(batch.claim, batch.queue, ttl_ms), time.monotonic()
         by_pool: dict[Pool, list[Run]] = defaultdict(list)
-        self._journal.words[RUNNING] = len(self._runs) + len(batch.entries)
-        for index in range(len(batch.entries)):
+        self._journal.words[RUNNING] = len(self._runs) + len(batch.tickets)
+        for index in range(len(batch.tickets)):
             attempt, context = Attempt(self._workload, self._host, batch, index), copy_context()
             refusal = context.run(self._prepare, attempt)
             self._runs.add(run := Run(attempt, heading, context, now))
@@ -106,7 +112,7 @@ class ConcurrentRunner:
                 self._look_by(run.next_look(LONG_TASK_NS / 1e9))
         for pool, runs in by_pool.items():
             pool.start(runs)
-        self._recycling.count(len(batch.entries))
+        self._recycling.count(len(batch.tickets))
 
     def collect(self) -> list[Report]:
         self._bell.silence()
@@ -120,7 +126,7 @@ class ConcurrentRunner:
             if self._suspects:
                 self._suspects.pop(run, None)
             if (report := reports.get(id(heading := run.heading))) is None:
-                report = Report(heading.shard, heading.claim, heading.result_ttl_ms)
+                report = heading.with_only([], [])
                 reports[id(heading)] = report
             if isinstance(outcome, bytes):
                 report.results.append(outcome)
@@ -146,12 +152,8 @@ class ConcurrentRunner:
                 self._write(run, outcome)
             self._journal.publish()
 
-    def holding(self, shard: int) -> dict[str, str]:
-        held: dict[str, str] = defaultdict(str)
-        for run in self._runs:
-            if run.heading.shard == shard:
-                held[str(run.heading.claim)] += run.attempt.entry.decode()
-        return held
+    def holding(self) -> Iterable[tuple[str, str]]:
+        return [(run.heading.claim, run.attempt.id) for run in self._runs]
 
     def seconds_to_next_look(self) -> float:
         return min(self._look_at, self._failure_hooks.look_at) - time.monotonic()
@@ -188,7 +190,7 @@ class ConcurrentRunner:
 
     def _prepare(self, attempt: Attempt) -> Outcome | None:
         running.set(lambda: attempt.task)
-        return Outcome(attempt.entry, "hand_back") if self._host.stopping else attempt.prepare()
+        return Outcome(attempt.id, "hand_back") if self._host.stopping else attempt.prepare()
 
     def _finish(self, run: Run, value: object, error: BaseException | None) -> None:
         """Called by a pool, on its own thread."""
@@ -220,7 +222,7 @@ class ConcurrentRunner:
 
     def _write(self, run: Run, outcome: Outcome | bytes) -> None:
         if self._journalled is not run.heading:
-            if not self._journal.write_heading(run.heading, run.attempt.batch.queue):
+            if not self._journal.write_heading(run.heading):
                 return
             self._journalled = run.heading
         if isinstance(outcome, bytes):
@@ -260,7 +262,7 @@ class ConcurrentRunner:
         return self._look_by(run.next_look(period))
 
     def _reason_to_stop(self, run: Run, now: float) -> BaseException | None:
-        if self._journal.is_cancelled(run.heading.claim, run.attempt.entry):
+        if self._journal.is_cancelled(run.heading.claim, run.attempt.id):
             return TaskCancelled()
         if now >= run.deadline:
             return run.attempt.timeout_error()
@@ -270,7 +272,14 @@ class ConcurrentRunner:
         was_hung, run.hung = run.hung, True
         if not was_hung and not self._journal.words[GRACE_IS_OVER]:
             log.warning("%s cannot be stopped, so its child will be replaced", run.attempt)
-            store_field(self._workload, run.attempt.batch, run.attempt.id, "hindrance", _HINDRANCE)
+            store_field(
+                self._workload,
+                self._host,
+                run.attempt.batch,
+                run.attempt.id,
+                "hindrance",
+                _HINDRANCE,
+            )
 
     def _can_finish(self) -> bool:
         """Whether any task can still come to an outcome in this process."""

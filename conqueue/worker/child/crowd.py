@@ -24,6 +24,10 @@ class Crowd:
             self.size = size
         return self.size == size
 
+    def forget_descriptor(self) -> None:
+        """A handler has closed it."""
+        self.size = self._descriptor = None
+
     def leave(self) -> None:
         if self.size and self._descriptor is not None:
             fcntl.lockf(self._descriptor, fcntl.LOCK_UN)

@@ -5,14 +5,13 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from conqueue.lib import codec, layout, values
+from conqueue.lib import codec, values
 from conqueue.lib.exceptions import ConqueueError, StoreError
 from conqueue.lib.options import encode_meta
 from conqueue.lib.policy import Policy
 from conqueue.lib.records import TaskInfo
 from conqueue.lib.running import running
-from conqueue.store.redis import claiming
-from conqueue.store.redis.claiming import Batch, Details
+from conqueue.store.contract import Batch, Details
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.workload import Workload
 
@@ -43,7 +42,7 @@ class CurrentTask:
         self.id = task_id
         self.queue = batch.queue
         self.attempt = details.attempt
-        self.key = details.key or batch.key_of(layout.MARK + task_id.encode())
+        self.key = details.key
         self.meta: dict[str, Any] = codec.decode(details.meta) if details.meta else {}
         self.type: str | None = None
         self.data: Any = None
@@ -91,15 +90,17 @@ class CurrentTask:
         return self._workload.client.handle(self.id).dependencies()
 
     def _store(self, field: str, value: bytes) -> None:
-        store_field(self._workload, self._batch, self.id, field, value)
+        store_field(self._workload, self._host, self._batch, self.id, field, value)
 
     def __repr__(self) -> str:
         return f"CurrentTask({self.id!r})"
 
 
-def store_field(workload: Workload, batch: Batch, task_id: str, field: str, value: bytes) -> None:
+def store_field(
+    workload: Workload, host: "Host", batch: Batch, task_id: str, field: str, value: bytes
+) -> None:
     try:
-        claiming.update(workload.updates, batch, task_id, field, value)
+        workload.store.save(host.lease, batch.claim, task_id, field, value)
     except StoreError as error:
         # An outage must not fail the task, or it would run again.
         log.warning("The %s of task %s was not stored: %s", field, task_id, error)

@@ -4,7 +4,8 @@ from conqueue.worker.child.offshoots import Offshoots
 
 
 class Host:
-    def __init__(self) -> None:
+    def __init__(self, lease: str) -> None:
+        self.lease = lease
         self.stopping = False  # the worker has been told to stop
         self.offshoots = Offshoots()
 

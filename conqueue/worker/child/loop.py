@@ -1,4 +1,8 @@
-"""A child's loop: exchange, run, and wait when there is nothing to claim."""
+"""A child's loop: exchange with the store, run the batch, and wait when there is nothing to claim.
+
+main.py runs it on the main thread of a child process, and worker/inline.py in a worker that has no
+pool. Signal handlers call `stop` and `interrupt`, at any point of the loop.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -7,12 +11,13 @@ from contextvars import copy_context
 from dataclasses import dataclass
 
 from conqueue.lib import loops
+from conqueue.store.contract import Batch, ChildSpec, Room, Trouble
 from conqueue.worker.child import forks
+from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.recycling import Recycling
 from conqueue.worker.child.runner import Runner
 from conqueue.worker.child.serial import SerialRunner
-from conqueue.worker.intake import Intake
 from conqueue.worker.journal import (
     BUSY,
     DONE,
@@ -27,7 +32,6 @@ from conqueue.worker.journal import (
 from conqueue.worker.logs import defaults
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.signals import Bell
-from conqueue.worker.supervisor.troubles import Trouble
 from conqueue.worker.workload import Workload
 
 _LINGER_SECONDS = 1  # of an examiner that finds no more suspects
@@ -35,7 +39,7 @@ _LINGER_SECONDS = 1  # of an examiner that finds no more suspects
 
 @dataclass(frozen=True)
 class Place:
-    """A child's place in a pool. With `suspects_of`, it is an examiner: see supervisor.py."""
+    """A child's place in a pool. With `suspects_of`, it is an examiner: see supervisor/loop.py."""
 
     crowd_file: int
     suspects_of: Sequence[str]
@@ -56,7 +60,7 @@ class Child:
         self._place = place
         self._journal = journal
         self._words = journal.words
-        self._host = Host()
+        self._host = Host(lease)
         self._runner: Runner
         if settings.concurrency > 1:
             from conqueue.worker.child.concurrent import ConcurrentRunner
@@ -68,17 +72,17 @@ class Child:
             self._runner = SerialRunner(
                 workload, self._host, journal, self._recycling, batches=replaceable
             )
-        self._intake = Intake(
-            workload,
-            lease,
-            self._runner,
-            journal.write_trouble,
+        self._crowd = Crowd(place.crowd_file if place else None)
+        child = ChildSpec(
+            lease=lease,
+            runner=self._runner,
+            crowd=self._crowd,
+            complain=journal.write_trouble,
             ring=self.bell.ring,
-            # A burst must know that its children hold nothing, and Redis claims for a parked one.
-            may_park=replaceable and not burst,
-            crowd_file=place.crowd_file if place else None,
+            may_claim_in_wait=replaceable and not burst,  # a burst must know that it holds nothing
             suspects_of=place.suspects_of if place else (),
         )
+        self._session = workload.store.session(workload.spec(), child)
         self._forks = forks.depth
         self._worked_at = time.monotonic()
         self._lost_descriptors = self._has_reopened = False
@@ -86,13 +90,13 @@ class Child:
 
     def run(self) -> None:
         """Returns when told to stop or worn out, once every outcome is recorded."""
-        with closing(self._runner), closing(self._intake), self._host.offshoots.watched():
+        with closing(self._runner), closing(self._session), self._host.offshoots.watched():
             copy_context().run(self._serve)
 
     def stop(self) -> None:
         """Let running tasks finish and start no other. Safe in a signal handler."""
         self._host.stopping = True
-        self._intake.stop()
+        self._session.stop()
         self._runner.stop()
         self.bell.ring()
 
@@ -114,24 +118,20 @@ class Child:
         """Returns whether there is another step to take."""
         self._check_process()
         for report in self._runner.collect():
-            self._intake.report(report)
+            self._session.report(report)
         self._retiring |= self._should_retire()
         ending = self._host.stopping or self._retiring
         room = None if ending else self._recycling.limit(self._runner.room())
-        if batch := self._intake.exchange(room):
-            self._runner.start(batch)
-        elif ending and self._is_done_with_redis() and self._runner.leave():
+        batch = self._session.exchange(room)
+        if not batch and ending and self._is_done_with_the_store() and self._runner.leave():
             return False
-        elif room and self._intake.can_park:
-            if batch := self._intake.park(room, [self.bell.descriptor]):
-                self._runner.start(batch)
-        else:
-            self._wait(ending)
+        if batch := batch or self._wait(room, ending):
+            self._runner.start(batch)
         return True
 
-    def _is_done_with_redis(self) -> bool:
+    def _is_done_with_the_store(self) -> bool:
         """After the grace it gets one try. The supervisor has the rest, in the journal."""
-        return self._intake.delivered or bool(self._words[GRACE_IS_OVER])
+        return self._session.delivered or bool(self._words[GRACE_IS_OVER])
 
     def _check_process(self) -> None:
         if forks.depth != self._forks:
@@ -140,7 +140,8 @@ class Child:
         if self._lost_descriptors and not self._has_reopened:
             self._has_reopened = self._retiring = True
             self.bell.reopen()
-            self._intake.reconnect()
+            self._crowd.forget_descriptor()
+            self._session.reconnect()
 
     def _check_descriptors(self) -> None:
         """Safe in a signal handler."""
@@ -160,22 +161,24 @@ class Child:
     def _has_examined_all(self) -> bool:
         if not self._runner.idle:
             self._worked_at = time.monotonic()
-        return self._intake.exhausted and time.monotonic() > self._worked_at + _LINGER_SECONDS
+        return self._session.exhausted and time.monotonic() > self._worked_at + _LINGER_SECONDS
 
-    def _wait(self, ending: bool) -> None:
+    def _wait(self, room: Room | None, ending: bool) -> Batch | None:
         if not ending and self._place and self._place.suspects_of and self._has_examined_all():
             self._retiring = True
-            return
+            return None
         if self._retiring:
             self._words[STATE] = RETIRING
-        elif self._intake.exhausted and self._runner.idle and self._words[STATE] != IDLE:
+        elif self._session.exhausted and self._runner.idle and self._words[STATE] != IDLE:
             self._words[ROUNDS] += 1
             self._words[STATE] = IDLE
-        self._intake.wait([self.bell.descriptor], self._runner.seconds_to_next_look())
-        if not self._intake.exhausted and not self._retiring:
+        seconds = self._runner.seconds_to_next_look()
+        batch = self._session.wait(room, seconds, [self.bell.descriptor])
+        if (batch or not self._session.exhausted) and not self._retiring:
             self._words[STATE] = BUSY
         if ending and self._runner.serial:
             self.bell.silence()
+        return batch
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import resource
 import sys
 
-from conqueue.worker.child.sizing import Room
+from conqueue.store.contract import Room
 from conqueue.worker.logs.defaults import log
 
 _RSS_UNITS_PER_MB = 1024 * 1024 if sys.platform == "darwin" else 1024

@@ -1,18 +1,13 @@
 """What a child's loop needs from whatever runs its tasks."""
 
-from collections.abc import Collection
 from typing import Protocol
 
 from conqueue.lib.loops import Loop
 from conqueue.lib.outcomes import Report
-from conqueue.store.redis.claiming import Batch
-from conqueue.worker.child.sizing import Room
+from conqueue.store.contract import Batch, Claimant, Room
 
 
-class Runner(Protocol):
-    serial: bool
-    is_quick: bool  # whether a large claim of its own is likely to end within milliseconds
-
+class Runner(Claimant, Protocol):
     @property
     def loop(self) -> Loop:
         """Where its async handlers run, and so the async hooks."""
@@ -32,19 +27,10 @@ class Runner(Protocol):
     def room(self) -> Room | None:
         """How many tasks it would take."""
 
-    def companies(self) -> Collection[int]:
-        """For each suspect that it runs, how many may share its child."""
-
     def start(self, batch: Batch) -> None: ...
 
     def collect(self) -> list[Report]:
         """The outcomes since the last call."""
-
-    def note_delivered(self) -> None:
-        """Redis has everything that was collected."""
-
-    def holding(self, shard: int) -> dict[str, str]:
-        """The joined entries that are not yet collected, by claim."""
 
     def seconds_to_next_look(self) -> float:
         """`collect` must be called within this time, even if the bell has not rung."""

@@ -3,7 +3,7 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from msgspec import DecodeError
 
-from conqueue.lib import codec, layout, loops
+from conqueue.lib import codec, loops
 from conqueue.lib.exceptions import TaskCancelled, TaskInterrupted, TaskTimeout
-from conqueue.lib.outcomes import Outcome, Report
-from conqueue.lib.payloads import decode_call
+from conqueue.lib.outcomes import Outcome, Report, id_in
+from conqueue.lib.payloads import CALL, DATA, decode_call
 from conqueue.lib.registry import Definition
 from conqueue.lib.running import running
-from conqueue.store.redis.claiming import Batch
+from conqueue.store.contract import Batch, Room
 from conqueue.worker.child import calling, current, forks, sizing
 from conqueue.worker.child.attempt import HOOK_SECONDS, Attempt
 from conqueue.worker.child.host import Host
@@ -64,7 +64,7 @@ class SerialRunner:
             partial(find_shortcuts, workload, allowed=not recycling.watches_memory)
         )
         self._attempts: _Attempts
-        self._claim = 0
+        self._claim = ""
         self._reports: list[Report] = []
         self._in_handler = False
         self._in_hooks = False
@@ -73,7 +73,7 @@ class SerialRunner:
     def idle(self) -> bool:
         return not self._reports
 
-    def room(self) -> sizing.Room:
+    def room(self) -> Room:
         return self._sizes.room
 
     def companies(self) -> Collection[int]:
@@ -82,16 +82,16 @@ class SerialRunner:
     def start(self, batch: Batch) -> None:
         """Runs it to its end. The tasks that did not start in time are handed back."""
         shortcuts = self._shortcuts(batch.queue)
-        report = Report(batch.shard, batch.claim, shortcuts.result_ttl_ms)
+        report = Report(batch.claim, batch.queue, shortcuts.result_ttl_ms)
         words = self._journal.words
         self._attempts, self._claim = _Attempts(self._workload, self._host, batch), batch.claim
-        self._journal.begin(report, batch.queue, batch.joined_entries, sizing.CLOSE_AFTER_NS)
+        self._journal.begin(report, batch.joined_ids, sizing.CLOSE_AFTER_NS)
         self._host.offshoots.sole_task = partial(self._attempts.task_at_position, words)
         ran = 0
         if not self._host.stopping:
             ran = copy_context().run(self._run_until_closed, batch, shortcuts, report)
-        for entry in batch.entries[ran:]:
-            self._record(report, Outcome(entry, "hand_back"))
+        for ticket in batch.tickets[ran:]:
+            self._record(report, Outcome(id_in(ticket), "hand_back"))
         self._host.offshoots.sole_task = None
         words[POSITION] = NOWHERE
         del self._attempts  # their payloads may be large
@@ -99,7 +99,7 @@ class SerialRunner:
         self._recycling.count(ran)
         if self._batches:
             elapsed_ns = time.monotonic_ns() - words[STARTED_AT]
-            self._sizes.note_batch(batch.queue, ran, elapsed_ns, len(batch.records[0]))
+            self._sizes.note_batch(batch.queue, ran, elapsed_ns, len(batch.payloads[0]))
         self._reports.append(report)
 
     def collect(self) -> list[Report]:
@@ -109,8 +109,8 @@ class SerialRunner:
     def note_delivered(self) -> None:
         self._journal.clear()
 
-    def holding(self, shard: int) -> dict[str, str]:
-        return {}
+    def holding(self) -> Iterable[tuple[str, str]]:
+        return ()
 
     def seconds_to_next_look(self) -> float:
         return math.inf
@@ -147,16 +147,15 @@ class SerialRunner:
         a copy of this context, which names it to `current_task()`.
         """
         _, handler, functions = shortcuts
-        details, entries = batch.details, batch.entries
-        payload = slice(layout.payload_offset(batch.queue), None)
+        details, tickets, kinds = batch.details, batch.tickets, batch.kinds
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
         clock, decode, keep = time.monotonic_ns, codec.decode, report.results.append
-        data_kind, call_kind, kind_at = layout.DATA, layout.CALL, layout.KIND_AT
+        data_kind, call_kind = DATA, CALL
         depth, attempts = forks.depth, self._attempts
         set_index = _index.set
         running.set(attempts.current_task)
 
-        for index, record in enumerate(batch.records):
+        for index, payload in enumerate(batch.payloads):
             # In this order: a supervisor that sees the batch closed, and then this position,
             # knows that no later task will start.
             words[POSITION] = index
@@ -166,11 +165,11 @@ class SerialRunner:
             context = copy_context()
             function = call = None
             if index not in details:
-                if (kind := record[kind_at]) == data_kind:
+                if (kind := kinds[index]) == data_kind:
                     function = handler
                 elif kind == call_kind:
                     try:
-                        call = decode_call(record[payload])
+                        call = decode_call(payload)
                         function = functions.get(call.type)
                     except DecodeError:
                         pass  # the attempt will say why
@@ -184,7 +183,7 @@ class SerialRunner:
                 try:
                     self._in_handler = True
                     if call is None:
-                        value = context.run(function, decode(record[payload]))
+                        value = context.run(function, decode(payload))
                     else:
                         value = context.run(function, *call.args, **call.params)
                 finally:
@@ -199,11 +198,11 @@ class SerialRunner:
             if (result := b"null" if value is None else _small_result(value)) is None:
                 context.run(self._resume, attempts.prepared_at(index), value, report)
                 continue
-            line = b"%b%.13b%b\n" % (entries[index], record, result)
+            line = b"%b%b\n" % (tickets[index], result)
             keep(line)
             write(line)
             words[END] = tell()
-        return len(entries)
+        return len(tickets)
 
     def _run_attempt(self, attempt: Attempt, report: Report) -> None:
         if refusal := attempt.prepare():
@@ -259,7 +258,7 @@ class SerialRunner:
         if self._in_hooks:
             return TaskTimeout(f"The hook ran for over {HOOK_SECONDS} s.") if is_overdue else None
         attempt = self._attempts.at(self._journal.words[POSITION])
-        if self._journal.is_cancelled(self._claim, attempt.entry):
+        if self._journal.is_cancelled(self._claim, attempt.id):
             return TaskCancelled()
         if is_overdue:
             return attempt.timeout_error()
@@ -288,7 +287,7 @@ class _Attempts:
 
     def __init__(self, workload: Workload, host: Host, batch: Batch) -> None:
         self._make: Callable[[int], Attempt] = partial(Attempt, workload, host, batch)
-        self._count = len(batch.entries)
+        self._count = len(batch.tickets)
         self._made: dict[int, Attempt] = {}
 
     def at(self, index: int) -> Attempt:
@@ -307,10 +306,10 @@ class _Attempts:
 
 
 def _small_result(value: Any) -> bytes | None:
-    if isinstance(value, str | list | dict) and len(value) > layout.MAX_LINE_RESULT_BYTES:
+    if isinstance(value, str | list | dict) and len(value) > 512:
         return None
     try:
-        return codec.encode(value, layout.MAX_LINE_RESULT_BYTES)
+        return codec.encode(value, 512)
     except Exception:
         return None  # the attempt will say why
 

@@ -1,7 +1,6 @@
 """How many tasks a child claims at once."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from conqueue.store.contract import Room
 
 TARGET_NS = 10_000_000
 CLOSE_AFTER_NS = 16_000_000  # no task of a batch starts later than this
@@ -12,21 +11,6 @@ QUICK_SECONDS = 0.02
 _REPLY_BYTES, _OVERHEAD_BYTES = 80_000, 36
 _REMEMBERED_QUEUES = 32
 _MAX_GUESS = 16
-
-
-class Room(NamedTuple):
-    """How many tasks a child would take of each queue."""
-
-    usual: int
-    by_queue: Mapping[str, int]
-
-    def of(self, queue: str) -> int:
-        return self.by_queue.get(queue, self.usual)
-
-    def at_most(self, most: int | None) -> "Room":
-        if most is None:
-            return self
-        return Room(min(self.usual, most), {q: min(n, most) for q, n in self.by_queue.items()})
 
 
 class BatchSizes:

@@ -7,25 +7,25 @@ import time
 from collections.abc import Sequence
 
 from conqueue.lib.exceptions import StoreError
-from conqueue.store.redis.connection.link import PATIENCE_SECONDS
-from conqueue.worker.keeper import Keeper
+from conqueue.worker.supervisor.heartbeat import Heartbeat
 from conqueue.worker.supervisor.monitor import Monitor
 from conqueue.worker.workload import Workload
 
 # A terminal and a wrapper script may both pass on one Ctrl-C.
 _SAME_KEYPRESS_SECONDS = 0.05
-_BURST_OUTAGE_SECONDS = 15  # once it has reached Redis: long enough for a restart or a failover
+_FIRST_TRY_SECONDS = 4
+_BURST_OUTAGE_SECONDS = 15  # once it has reached its store: long enough for a restart or a failover
 
 
 class Lifetime:
     def __init__(
-        self, workload: Workload, keeper: Keeper, log: logging.Logger, *, burst: bool
+        self, workload: Workload, heartbeat: Heartbeat, log: logging.Logger, *, burst: bool
     ) -> None:
         self._workload = workload
-        self._keeper = keeper
+        self._heartbeat = heartbeat
         self._log = log
         self._burst = burst
-        self._grace = workload.topology.settings.shutdown_grace
+        self._grace = workload.settings.shutdown_grace
         self._signalled_at = math.inf
         self._idle_rounds: list[int | None] = []
         self._idle_since = 0.0
@@ -33,14 +33,14 @@ class Lifetime:
         self.hurried = False
 
     def announce(self, pool: str) -> None:
-        queues, address = ", ".join(self._workload.queues), self._workload.topology.address
-        self._log.info("Worker started: queues %s; %s; Redis at %s", queues, pool, address)
+        queues, store = ", ".join(self._workload.queues), self._workload.store.title
+        self._log.info("Worker started: queues %s; %s; %s", queues, pool, store)
 
     def announce_stop(self) -> None:
         if self._signalled_at < math.inf:
             message = "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now."
             self._log.info(message, self._grace)
-            if self._keeper.troubles.lasting(0):
+            if self._heartbeat.troubles.lasting(0):
                 self._log.info("Finished tasks wait that long for Redis to take their outcomes")
 
     def note_signal(self, number: int) -> None:
@@ -51,12 +51,16 @@ class Lifetime:
         self._signalled_at = min(self._signalled_at, now)
 
     def is_over(self, monitors: Sequence[Monitor], pool_size: int) -> bool:
-        if self._keeper.fatal_error:
-            raise self._keeper.fatal_error
+        if self._heartbeat.fatal_error:
+            raise self._heartbeat.fatal_error
         if self._signalled_at < math.inf or not self._burst:
             return self._signalled_at < math.inf
-        patience = _BURST_OUTAGE_SECONDS if self._keeper.has_reached_redis else PATIENCE_SECONDS
-        if error := self._keeper.troubles.lasting(patience):
+        patience = (
+            _BURST_OUTAGE_SECONDS
+            if self._heartbeat.upkeep.has_reached_store
+            else _FIRST_TRY_SECONDS
+        )
+        if error := self._heartbeat.troubles.lasting(patience):
             self._gave_up, self._signalled_at = error, time.monotonic()
             return True
         return len(monitors) == pool_size and self._burst_is_over(monitors)
@@ -67,7 +71,7 @@ class Lifetime:
 
     def grace_is_over(self) -> bool:
         over = self.hurried or time.monotonic() > self._signalled_at + self._grace
-        if over and self._keeper.troubles.lasting(0):
+        if over and self._heartbeat.troubles.lasting(0):
             self._log.warning(
                 "Stopping without Redis: tasks that are running, or whose outcomes it lacks, will "
                 "run again when this worker's lease has run out"
@@ -82,5 +86,5 @@ class Lifetime:
         if None in rounds or rounds != self._idle_rounds:
             self._idle_rounds, self._idle_since = rounds, time.monotonic()
             return False
-        quiet = self._keeper.found_nothing_since(self._idle_since)
+        quiet = self._heartbeat.upkeep.found_nothing_since(self._idle_since)
         return quiet and rounds == [monitor.idle_round for monitor in monitors]

@@ -16,18 +16,18 @@ from contextlib import suppress
 
 from conqueue.lib.exceptions import WorkerError
 from conqueue.worker import libraries, signals
-from conqueue.worker.journal import new_shared_file
-from conqueue.worker.keeper import Keeper
+from conqueue.worker.journal import KILL_AFTER_NS, new_shared_file
 from conqueue.worker.logs import defaults
 from conqueue.worker.logs.collector import Collector
-from conqueue.worker.roster import MAX_NAMED_QUEUES
+from conqueue.worker.supervisor.heartbeat import Heartbeat
 from conqueue.worker.supervisor.lifetime import Lifetime
-from conqueue.worker.supervisor.monitor import CHECK_SECONDS, KILL_AFTER_NS
+from conqueue.worker.supervisor.monitor import CHECK_SECONDS
 from conqueue.worker.supervisor.process import ChildProcess, Starter
 from conqueue.worker.workload import Workload
 
 _MAX_FAILED_STARTS = 3
 _CLEAN_UP_MARGIN_NS = 200_000_000  # for the signal to arrive, and the outcome to be written
+_MAX_EXAMINED_QUEUES = 16
 _LEAST_EXAMINERS = 4  # or as many as the pool has children
 
 
@@ -46,8 +46,8 @@ class Supervisor:
         defaults.flush_streams()  # or each child would inherit what the script has printed
         self._collector = Collector()
         self._log = self._collector.log
-        self._keeper = Keeper(workload, self._log, burst=burst)
-        self._lifetime = Lifetime(workload, self._keeper, self._log, burst=burst)
+        self._heartbeat = Heartbeat(workload.store, workload.spec(), self._log, burst=burst)
+        self._lifetime = Lifetime(workload, self._heartbeat, self._log, burst=burst)
 
     def run(self) -> None:
         handlers = dict.fromkeys([*signals.stopping(), signal.SIGCHLD], self._note)
@@ -81,8 +81,8 @@ class Supervisor:
                 child.kill()
         self._lifetime.announce_stop()
         # Leaving with outcomes that Redis lacks would make their tasks run again.
-        while self._children or self._keeper.has_unsent_outcomes:
-            if self._lifetime.grace_is_over() or self._keeper.fatal_error:
+        while self._children or self._heartbeat.upkeep.has_unsent_outcomes:
+            if self._lifetime.grace_is_over() or self._heartbeat.fatal_error:
                 return self._interrupt_tasks()
             self._watch_children()
         return None
@@ -100,7 +100,7 @@ class Supervisor:
         for child in self._children:
             child.wait_for_exit(seconds=2)
             child.bury()
-        self._keeper.close()
+        self._heartbeat.close()
         self._log.info("Worker stopped")
         self._collector.close()
         self._bell.close()
@@ -129,8 +129,8 @@ class Supervisor:
         self._start_children(min(self._size + retiring, 2 * self._size) - len(pool))
 
     def _start_examiners(self) -> None:
-        waiting = self._keeper.suspects() if self._workload.takes == "fresh" else {}
-        queues = [queue for queue in waiting if queue in self._queues][:MAX_NAMED_QUEUES]
+        waiting = self._heartbeat.upkeep.suspects() if self._workload.has_examiners else {}
+        queues = [queue for queue in waiting if queue in self._queues][:_MAX_EXAMINED_QUEUES]
         examiners = [child for child in self._children if child.is_examiner]
         if queues and all(child.monitor.running for child in examiners):
             wanted = math.ceil(sum(waiting[queue] for queue in queues) - 0.001)
@@ -139,13 +139,13 @@ class Supervisor:
 
     def _start_children(self, count: int, suspects_of: Sequence[str] = ()) -> None:
         for _ in range(count):
-            with self._keeper.while_not_connecting(CHECK_SECONDS) as may_fork:
+            with self._heartbeat.upkeep.forking(CHECK_SECONDS) as may_fork:
                 if not may_fork or time.monotonic() < self._start_at:
                     return
                 try:
                     child = ChildProcess(
                         self._start,
-                        self._keeper,
+                        self._heartbeat,
                         self._collector,
                         self._children,
                         crowd_file=self._crowd_file,

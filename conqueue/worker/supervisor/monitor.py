@@ -1,4 +1,8 @@
-"""Watches one child through its journal: overruns, timeouts, long tasks, and its end."""
+"""Watches one child through its journal: overruns, timeouts, cancels, long tasks, and its end.
+
+The supervisor's main loop calls `check` every 25 ms, and `bury` once the child is dead. With no
+pool, a thread of worker/inline.py does. It never waits: the upkeep takes its news to the store.
+"""
 
 import logging
 import math
@@ -13,6 +17,8 @@ from conqueue.worker.journal import (
     EPOCH,
     GRACE_IS_OVER,
     IDLE,
+    KILL_AFTER_NS,
+    LONG_TASK_NS,
     MAY_RETIRE,
     NOWHERE,
     POSITION,
@@ -28,31 +34,33 @@ from conqueue.worker.journal import (
     Journal,
     Snapshot,
 )
-from conqueue.worker.keeper import Keeper
+from conqueue.worker.supervisor.heartbeat import Heartbeat
 
 CHECK_SECONDS = 0.025
-KILL_AFTER_NS = 2_000_000_000
 _FIRST_RESIGNAL_NS = 250_000_000
 _OVERRUN_MARGIN_NS = 10_000_000
-LONG_TASK_NS = 300_000_000_000
 _TIMEOUT_KILL = describe_error("TaskTimeout", "It ran past its timeout, and was killed.")
 
 
 class Monitor:
     def __init__(
-        self, journal: Journal, keeper: Keeper, log: logging.Logger, interrupt: Callable[[], None]
+        self,
+        journal: Journal,
+        heartbeat: Heartbeat,
+        log: logging.Logger,
+        interrupt: Callable[[], None],
     ) -> None:
-        self.lease = keeper.new_lease()
+        self.lease = heartbeat.new_lease()
         self._journal = journal
         self._words = journal.words
-        self._keeper = keeper
+        self._heartbeat = heartbeat
         self._log = log
         self._interrupt = interrupt
         self._slow_start_at: float = time.monotonic_ns() + 30 * 10**9
         self._rescued_epoch = 0
         self._troubles_seen = 0
         self._mentioned = (0, 0)
-        self._cancelled: set[tuple[int, bytes]] = set()
+        self._cancelled: set[tuple[str, str]] = set()
         self._must_stop: tuple[int, int, int] | None = None  # epoch, position and since when
         self._signalled_for: object = None
         self._signal_at = self._signal_gap = 0
@@ -118,7 +126,7 @@ class Monitor:
                 snapshot.report.outcomes.append(self._verdict(snapshot.current, crashed, death))
         self._settle(snapshots)
         self._pass_on_trouble()
-        self._keeper.troubles.note(self.lease, None)
+        self._heartbeat.troubles.note(self.lease, None)
         if crashed and self.started:
             self._log.error("A child %s%s", ending(exit_code), _while_running(running))
         elif exit_code == -signal.SIGALRM and self.started:
@@ -131,16 +139,16 @@ class Monitor:
             )
         if self._ignores_timeout() and not running:
             # It ran many tasks, and was too stuck to say which one was at fault.
-            return self._keeper.release(self.lease, _TIMEOUT_KILL, self.running)
-        return self._keeper.release(self.lease, death if crashed else None, self.running)
+            return self._heartbeat.upkeep.release(self.lease, _TIMEOUT_KILL, self.running)
+        return self._heartbeat.upkeep.release(self.lease, death if crashed else None, self.running)
 
-    def _verdict(self, entry: bytes, crashed: bool, death: bytes) -> Outcome:
+    def _verdict(self, task_id: str, crashed: bool, death: bytes) -> Outcome:
         if self._ignores_timeout():
             delay_ms = self._words[RETRY_MS]
             return Outcome(
-                entry, "condemn" if delay_ms < 0 else "retry", max(0, delay_ms), _TIMEOUT_KILL
+                task_id, "condemn" if delay_ms < 0 else "retry", max(0, delay_ms), _TIMEOUT_KILL
             )
-        return Outcome(entry, "crash", 0, death) if crashed else Outcome(entry, "interrupt")
+        return Outcome(task_id, "crash", 0, death) if crashed else Outcome(task_id, "interrupt")
 
     def _signal_if_due(self, now: int) -> None:
         """More than once, since a signal does nothing if it comes just before the handler starts.
@@ -165,10 +173,10 @@ class Monitor:
     def _pass_on_trouble(self) -> None:
         if (count := self._words[TROUBLES]) != self._troubles_seen:
             self._troubles_seen = count
-            self._keeper.troubles.note(self.lease, self._journal.read_trouble())
+            self._heartbeat.troubles.note(self.lease, self._journal.read_trouble())
 
     def _note_cancels(self, now: int) -> None:
-        if (cancelled := self._keeper.cancelled(self.lease)) != self._cancelled:
+        if (cancelled := self._heartbeat.upkeep.cancelled(self.lease)) != self._cancelled:
             self._journal.write_cancelled(cancelled)
             self._cancelled = cancelled
         place = self._place()
@@ -192,10 +200,10 @@ class Monitor:
     def _settle(self, snapshots: list[Snapshot]) -> None:
         for snapshot in snapshots:
             snapshot.report.outcomes += [
-                Outcome(entry, "hand_back") for entry in snapshot.unstarted
+                Outcome(task_id, "hand_back") for task_id in snapshot.unstarted
             ]
-        if reports := [s.report for s in snapshots if s.report.results or s.report.outcomes]:
-            self._keeper.settle(self.lease, reports)
+        if reports := [s.report for s in snapshots if s.report.count]:
+            self._heartbeat.upkeep.settle(self.lease, reports)
 
     def _mention_long_task(self, epoch: int, periods: int) -> None:
         if periods > 0 and (epoch, periods) != self._mentioned and not self._words[TIMEOUT_AT]:
@@ -215,4 +223,4 @@ def ending(exit_code: int) -> str:
 def _while_running(snapshot: Snapshot | None) -> str:
     if snapshot is None or snapshot.current is None:
         return ""
-    return f", running task {snapshot.current[1:].decode()} in {snapshot.queue}"
+    return f", running task {snapshot.current} in {snapshot.report.queue}"

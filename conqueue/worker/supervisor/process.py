@@ -15,10 +15,10 @@ from typing import Protocol
 from conqueue.worker import libraries, signals
 from conqueue.worker.child.main import Wiring, die_with_supervisor, run_child
 from conqueue.worker.journal import Journal, new_shared_file
-from conqueue.worker.keeper import Keeper
 from conqueue.worker.logs.collector import Collector
 from conqueue.worker.logs.outputs import listener_on
 from conqueue.worker.logs.relay import unlock_streams
+from conqueue.worker.supervisor.heartbeat import Heartbeat
 from conqueue.worker.supervisor.monitor import Monitor, ending
 from conqueue.worker.workload import Workload
 
@@ -81,7 +81,7 @@ class ChildProcess:
     def __init__(
         self,
         start: Starter,
-        keeper: Keeper,
+        heartbeat: Heartbeat,
         collector: Collector,
         siblings: Sequence["ChildProcess"],
         *,
@@ -98,7 +98,7 @@ class ChildProcess:
         self._lifeline_poller: select.poll | None = select.poll()
         self._lifeline_poller.register(self._lifeline, select.POLLERR)
         interrupt = partial(self.send, signals.INTERRUPT)
-        self.monitor = Monitor(self._journal, keeper, collector.log, interrupt)
+        self.monitor = Monitor(self._journal, heartbeat, collector.log, interrupt)
         own = (journal_file, lifeline, log_pipe)
         log_set_up = collector.outputs.describe()
         wiring = Wiring(self.monitor.lease, *own, crowd_file, log_set_up, burst, [*suspects_of])
@@ -107,7 +107,7 @@ class ChildProcess:
             with signals.held_back():
                 self._process = start(wiring, foreign)
         except OSError:
-            keeper.release(self.monitor.lease)
+            heartbeat.upkeep.release(self.monitor.lease)
             self._close()
             raise
         finally:
@@ -115,7 +115,7 @@ class ChildProcess:
             for descriptor in own:
                 os.close(descriptor)
         self.pid = self._process.pid
-        keeper.introduce(self.monitor.lease, self.pid)
+        heartbeat.upkeep.grant(self.monitor.lease, self.pid)
 
     def has_exited(self) -> bool:
         return self._process.poll() is not None

@@ -1,40 +1,23 @@
-"""Logs what is wrong between a worker and Redis: once, however many children meet it."""
+"""Logs what is wrong between a worker and its store: once, however many children meet it."""
 
 import logging
 import math
 import threading
 import time
 from collections.abc import Hashable
-from typing import Literal, NamedTuple
 
 from conqueue.lib.exceptions import StoreError
-from conqueue.store.redis.connection.errors import Refusal
+from conqueue.store.contract import Trouble
 
 _REMINDER_SECONDS = 30
-
-
-class Trouble(NamedTuple):
-    """An outage or a refusal stops calls. A wait ends by itself. Advice is never withdrawn."""
-
-    kind: Literal["outage", "refusal", "wait", "advice"]
-    message: str
-
-    @classmethod
-    def of(cls, error: StoreError) -> "Trouble":
-        return cls("refusal" if isinstance(error, Refusal) else "outage", str(error))
-
-    @property
-    def subject(self) -> str:
-        """An outage shows itself in many ways, and is still one."""
-        return "outage" if self.kind == "outage" else self.message
 
 
 class Troubles:
     """Safe across threads. `log` must never block."""
 
-    def __init__(self, log: logging.Logger, address: str) -> None:
+    def __init__(self, log: logging.Logger, title: str) -> None:
         self._log = log
-        self._address = address
+        self._title = title
         self._lock = threading.Lock()
         self._current: dict[Hashable, tuple[Trouble, float]] = {}  # by source, with since when
         self._logged_at: dict[str, float] = {}  # by subject
@@ -53,7 +36,7 @@ class Troubles:
                 self._current[source] = trouble, since
             if self._unresolved and not self._current:
                 self._unresolved.clear()
-                self._log.info("Redis at %s answers again", self._address)
+                self._log.info("%s answers again", self._title)
 
     def lasting(self, seconds: float) -> StoreError | None:
         """An outage or a refusal that has gone on for that long."""
@@ -64,7 +47,8 @@ class Troubles:
         return None
 
     def _report(self, trouble: Trouble) -> None:
-        subject, now = trouble.subject, time.monotonic()
+        # An outage shows itself in many ways, and is still one.
+        subject, now = "outage" if trouble.kind == "outage" else trouble.message, time.monotonic()
         is_new = subject not in self._unresolved
         is_due = now > self._logged_at.get(subject, -math.inf) + _REMINDER_SECONDS
         match trouble.kind:

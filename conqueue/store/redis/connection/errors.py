@@ -3,6 +3,7 @@
 import redis.exceptions as errors
 
 from conqueue.lib.exceptions import StoreError
+from conqueue.store.contract import Refusal
 
 BROKEN = (errors.ConnectionError, errors.TimeoutError)
 # A slot is moving. Our scripts refuse to run until it has arrived: see keys.script_keys.
@@ -20,10 +21,6 @@ FULL_ADVICE = (
 
 class LostReply(StoreError):
     """The call failed in a way that leaves open whether it took effect."""
-
-
-class Refusal(StoreError):
-    """Another try, or another shard, would do no better."""
 
 
 class Full(StoreError):

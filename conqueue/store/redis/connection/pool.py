@@ -5,15 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from conqueue.lib.layout import IdSource
-from conqueue.store.redis.connection.link import PATIENCE_SECONDS, Link
+from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.connection.servers import Argument
 from conqueue.store.redis.connection.topology import Topology
+from conqueue.store.redis.connection.watcher import Watcher
+from conqueue.store.redis.layout import IdSource
 
 
 class ClientLink(Link):
-    def __init__(self, topology: Topology, patience: float) -> None:
-        super().__init__(topology, patience=patience)
+    def __init__(self, topology: Topology) -> None:
+        super().__init__(topology)
         self.pid = os.getpid()
         self.ids = [IdSource(shard) for shard in range(len(topology.bases))]
         self._turn = int(self.name, 16)
@@ -23,19 +24,22 @@ class ClientLink(Link):
         return self._turn % len(self.ids)
 
 
-class Pool:
+class Links:
     """Holds as many links as there have been calls at once."""
 
-    def __init__(self, topology: Topology, *, patience: float = PATIENCE_SECONDS) -> None:
-        self._patience = patience
-        self._idle: list[ClientLink] = []
-        self.redirect(topology)
-
-    def redirect(self, topology: Topology) -> None:
+    def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self.settings = topology.settings
-        self.shards = range(len(topology.bases))
-        self.close()
+        self.shards = topology.shards
+        self._idle: list[ClientLink] = []
+        self._watcher = Watcher(topology)
+
+    @property
+    def watcher(self) -> Watcher:
+        """Each process has its own, since threads do not survive a fork."""
+        if self._watcher.pid != os.getpid():
+            self._watcher = Watcher(self.topology)
+        return self._watcher
 
     def take(self) -> ClientLink:
         # No lock: pop and append are atomic, and a lock could be held across a fork.
@@ -43,8 +47,8 @@ class Pool:
             try:
                 link = self._idle.pop()
             except IndexError:
-                return ClientLink(self.topology, self._patience)
-            if link.pid == os.getpid() and link.topology is self.topology:
+                return ClientLink(self.topology)
+            if link.pid == os.getpid():
                 return link
 
     def give_back(self, link: ClientLink) -> None:

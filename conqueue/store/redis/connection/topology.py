@@ -57,6 +57,10 @@ class Topology:
         host, port = options.get("host", "localhost"), options.get("port", 6379)
         self.address = str(options.get("unix_socket_path") or f"{host}:{port}")
 
+    @property
+    def shards(self) -> range:
+        return range(len(self.bases))
+
     def shard_of(self, text: str) -> int:
         """Where a key's tasks, or a queue's permits, belong."""
         return zlib.crc32(text.encode()) % len(self.bases)

@@ -64,8 +64,8 @@ def _work(backend: Backend, given: dict[str, Any]) -> None:
     if named and (unknown := [queue for queue in chosen if queue not in known]):
         raise CommandError(f"{unknown[0]!r} is not in the backend's QUEUES: {', '.join(known)}.")
     worker = app.worker(chosen) if chosen else PartlyOrderedWorker(app, named, known)
-    worker.adopt_handlers()
-    if worker.workload().has_pool:
+    worker._adopt_handlers()
+    if worker._workload().has_pool:
         close_before_fork()
     worker.listen_tasks(burst=given["burst"])
 

@@ -1,53 +1,50 @@
 """A child's share of the limits that hold for a whole queue."""
 
 from collections import Counter
+from typing import Any
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.redis import claiming
-from conqueue.store.redis.claiming import Batch
+from conqueue.store.contract import Batch
 from conqueue.store.redis.connection.link import Link
 
 
 class Permits:
     def __init__(self, lease: str) -> None:
         self._lease = lease
-        self._open: dict[tuple[int, int], tuple[str, int]] = {}  # by claim: queue, tasks left
+        self._open: dict[str, int] = {}  # by claim, how many tasks are left
         self._running: Counter[str] = Counter()
         self._used: Counter[str] = Counter()
         self.untold: set[str] = set()  # the queues for which Redis's numbers are out of date
 
     def take(self, link: Link, queue: str, wanted: int) -> tuple[int, int]:
-        """Reserve up to that many, as `claiming.permit`. With none, the child is woken for one."""
+        """Reserve up to that many, as permit.lua. With none, the child is woken for one."""
         self.untold.add(queue)
-        granted, closed_ms = claiming.permit(
-            link,
-            queue,
-            lease=self._lease,
-            running=self._running[queue],
-            used=self._used[queue],
-            wanted=wanted,
-        )
+        counts: dict[str, Any] = {
+            "running": self._running[queue],
+            "used": self._used[queue],
+            "wanted": wanted,
+        }
+        home = link.topology.shard_of(queue)
+        granted, closed_ms = link.run(home, "permit", queue=queue, lease=self._lease, **counts)
         del self._used[queue]
         if not granted:
             self.untold.discard(queue)
         return granted, closed_ms
 
-    def use(self, queue: str, count: int, batch: Batch | None) -> None:
-        self._used[queue] += count
+    def use(self, queue: str, batch: Batch | None, unsure: int) -> None:
+        self._used[queue] += len(batch.tickets) if batch else unsure
         if batch:
-            self._open[batch.shard, batch.claim] = queue, count
-            self._running[queue] += count
+            self._open[batch.claim] = len(batch.tickets)
+            self._running[queue] += len(batch.tickets)
 
     def free(self, report: Report) -> None:
         """Called once Redis has the report."""
-        if held := self._open.pop((report.shard, report.claim), None):
-            queue, left = held
-            ended = len(report.results) + len(report.outcomes)
-            if left > ended:
-                self._open[report.shard, report.claim] = queue, left - ended
-            self._running[queue] -= ended
-            self.untold.add(queue)
+        if left := self._open.pop(report.claim, 0):
+            if left > report.count:
+                self._open[report.claim] = left - report.count
+            self._running[report.queue] -= report.count
+            self.untold.add(report.queue)
 
     def tell(self, link: Link) -> StoreError | None:
         """Returns why, if some queue stays untold."""

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.redis import upkeep
+from conqueue.store.redis import layout, reports
 from conqueue.store.redis.connection.errors import Full
 from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.connection.topology import Topology
@@ -52,7 +52,8 @@ class Uploads:
                 target=self._send_all, args=[self._unsent], name="conqueue-uploads", daemon=True
             ).start()
         for outcome in large:
-            self.waiting.append(Report(report.shard, report.claim, 0, [], [outcome], self._lease))
+            self.waiting.append(report.with_only([], [outcome]))
+            self.waiting[-1].lease = self._lease
             self._unsent.put(self.waiting[-1])
 
     def collect(self) -> list[Report]:
@@ -74,10 +75,17 @@ class Uploads:
             self._ring()
 
     def _send(self, link: Link, report: Report) -> None:
-        while error := upkeep.settle_if_room(link, report, anyway=self.stopping):
+        while error := self._try(link, report):
             self.error = error
             self._ring()
             time.sleep(_RETRY_SECONDS)
         self.error = None
         self._sent += 1
         self._ring()
+
+    def _try(self, link: Link, report: Report) -> StoreError | None:
+        shard = layout.shard_of_claim(report.claim)
+        (reply,) = link.run_many([reports.settling(shard, [report], may_wait=not self.stopping)])
+        if reply == b"full":
+            return Full(f"Redis at {link.topology.address} is full.")
+        return reply if isinstance(reply, StoreError) else None

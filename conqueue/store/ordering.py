@@ -1,9 +1,15 @@
-"""The order in which a child tries its queues."""
+"""The order in which a child tries its queues. Every store's session follows it."""
 
+import time
 from collections.abc import Collection, Mapping, Sequence
+
+from conqueue.lib.outcomes import Report
+from conqueue.store.contract import Batch
 
 # Shares are only as fine as the batches that make them up.
 _WEIGHTED_BATCH = 50
+# How far ahead of its half of the time a serial child may run on endings.
+_CREDIT_SECONDS = 1
 
 
 def find_ranks(queues: Sequence[str], sharing: Collection[str]) -> dict[str, int]:
@@ -45,3 +51,42 @@ class QueueOrder:
             self._served[skipped] = self._served[queue]
         self._served[queue] += tasks / self._weights[queue]
         self.order.sort(key=self._served.__getitem__)
+
+
+class EndingsShare:
+    """Endings go ahead of tasks, for up to half of a child. So neither can starve the other.
+
+    That is half of a serial child's time, and it gives them more while no task is ready. It is
+    half of a concurrent child's slots, since a hook that hangs would keep its slot.
+    """
+
+    def __init__(self, concurrency: int) -> None:
+        self._slots = concurrency // 2
+        self._held: dict[str, int] = {}  # by claim
+        self._claimed_at = self._first_again_at = 0.0
+
+    @property
+    def room(self) -> int | None:
+        """How many more endings the child may take, if there is a limit."""
+        return self._slots - sum(self._held.values()) if self._slots else None
+
+    def order(self, endings: str, others: Sequence[str]) -> Sequence[str]:
+        if self._slots:
+            return [endings, *others] if self.room else others
+        return (
+            [endings, *others] if time.monotonic() >= self._first_again_at else [*others, endings]
+        )
+
+    def note_claim(self, batch: Batch) -> None:
+        self._held[batch.claim] = len(batch.tickets)
+        self._claimed_at = time.monotonic()
+
+    def note_report(self, report: Report) -> None:
+        if held := self._held.pop(report.claim, 0):
+            if left := held - report.count:
+                self._held[report.claim] = left
+            now = time.monotonic()
+            seconds = now - self._claimed_at
+            # What they took while no task was ready is not held against them for long.
+            start = min(self._first_again_at, self._claimed_at + _CREDIT_SECONDS)
+            self._first_again_at = max(start, self._claimed_at - _CREDIT_SECONDS) + 2 * seconds

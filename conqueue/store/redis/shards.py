@@ -31,6 +31,7 @@ class Shard:
 class Shards:
     def __init__(self, count: int, queues: Iterable[str]) -> None:
         self.all = [Shard(number, set(queues)) for number in range(count)]
+        self.full: set[int] = set()  # those that have no room for our outcomes
         start = random.SystemRandom().randrange(count)
         self._turns = self.all[start:] + self.all[:start]
         self._here = self._turns[0]

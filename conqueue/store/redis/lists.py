@@ -1,41 +1,58 @@
-"""Finds raw pushes that no worker will read.
+"""Finds queues' lists by scanning the keyspace, since other programs may push to them.
 
 On a Cluster a queue's lists are `PREFIX{TAG}:QUEUE`, with a tag for each shard. Redis accepts a
 push with any other tag, or with none, just as well.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import redis
-from msgspec import Struct
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.names import is_queue_name
+from conqueue.lib.records import UnreadList
 from conqueue.store.redis import keys
 from conqueue.store.redis.connection.link import TIMEOUT_SECONDS
-from conqueue.store.redis.connection.pool import Pool
+from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.connection.servers import ask
 from conqueue.store.redis.connection.topology import Connection, Node, Topology
+from conqueue.store.redis.queries import count
 
 _MAX_LISTS_PER_NODE = 100
 
 
-class UnreadList(Struct, frozen=True, kw_only=True):
-    """A list that is named like a queue's, but lacks a shard's hash tag."""
+def queue_names(links: Links) -> list[str]:
+    names = {stats.name.encode() for stats in count(links, None)}
+    pattern = keys.lists_pattern(links.settings.prefix)
+    starts = {(base + keys.KEYS["ready"]).encode() for base in links.topology.bases}
+    with links.link() as link:
+        for shard in {link.node_of(shard): shard for shard in links.shards}.values():
+            split = (
+                key.partition(b":") for key in _scan_lists(partial(link.command, shard), pattern)
+            )
+            names.update(name for base, colon, name in split if base + colon in starts)
+    decoded = {name.decode(errors="replace").removesuffix(keys.FAILED_SUFFIX) for name in names}
+    return sorted(filter(is_queue_name, decoded))
 
-    key: str
-    length: int
-    push_to: str
+
+def list_lengths(links: Links) -> dict[str, int]:
+    lengths = {}
+    for stats in count(links, queue_names(links)):
+        name = links.settings.prefix + keys.KEYS["ready"] + stats.name
+        lengths.update({name: stats.queued, name + keys.FAILED_SUFFIX: stats.failed})
+    return {name: length for name, length in sorted(lengths.items()) if length}
 
 
-def unread_lists(pool: Pool) -> list[UnreadList]:
+def unread_lists(links: Links) -> list[UnreadList]:
     """By key. On a Cluster it scans every primary's keyspace; elsewhere it asks nothing."""
-    topology = pool.topology
+    topology = links.topology
     if topology.mode != "cluster":
         return []
     found: list[UnreadList] = []
-    for node in _primaries(pool):
+    for node in _primaries(links):
         connection = topology.connection(node, TIMEOUT_SECONDS)
         try:
             found += _unread_on(connection, topology)
@@ -49,11 +66,11 @@ def unread_lists(pool: Pool) -> list[UnreadList]:
     return sorted(found, key=lambda one: one.key)
 
 
-def _primaries(pool: Pool) -> set[Node]:
+def _primaries(links: Links) -> set[Node]:
     """Also those that hold no shard, since such a key can be in any slot."""
-    ranges = pool.command(0, "CLUSTER", "SLOTS")
+    ranges = links.command(0, "CLUSTER", "SLOTS")
     # A node with no address is reached at the host that answered.
-    same_host = pool.topology.node_of(0, TIMEOUT_SECONDS)[0]
+    same_host = links.topology.node_of(0, TIMEOUT_SECONDS)[0]
     return {(host.decode() if host else same_host, port) for _, _, (host, port, *_), *_ in ranges}
 
 
@@ -61,7 +78,7 @@ def _unread_on(connection: Connection, topology: Topology) -> Iterator[UnreadLis
     prefix, ready = topology.settings.prefix, keys.KEYS["ready"]
     shape = re.compile(rf"({re.escape(prefix)}(?:\{{[^}}]*\}})?){ready}(.+)", re.DOTALL)
     seen: set[bytes] = set()
-    for key in _scan_lists(connection, keys.lists_pattern(prefix)):
+    for key in _scan_lists(partial(ask, connection), keys.lists_pattern(prefix)):
         name = key.decode(errors="backslashreplace")
         parts = shape.fullmatch(name)
         if not parts or parts[1] in topology.bases or not is_queue_name(parts[2]) or key in seen:
@@ -73,9 +90,9 @@ def _unread_on(connection: Connection, topology: Topology) -> Iterator[UnreadLis
             return
 
 
-def _scan_lists(connection: Connection, pattern: str) -> Iterator[bytes]:
+def _scan_lists(command: Callable[..., Any], pattern: str) -> Iterator[bytes]:
     cursor = None
     while cursor != b"0":
         words = ("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 5000, "TYPE", "list")
-        cursor, found = ask(connection, *words)
+        cursor, found = command(*words)
         yield from found

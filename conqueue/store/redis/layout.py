@@ -13,18 +13,11 @@ import re
 import struct
 import time
 
-MARK = b"\x01"
+from conqueue.lib.outcomes import MARK
+
 ENTRY_BYTES = 29
 BUCKET_BYTES = 13  # of an entry
 KIND_AT = 13
-
-# Kinds of payload: for a queue's handler, a call of a function or job, and an unread raw push.
-DATA, CALL, RAW = b"dcr"
-# After a call's JSON, it says that the producer had the function, and found the call right for it.
-CHECKED = b" "
-
-# A queue's endings wait in a hidden queue, whose name no user's can have: see endings.lua.
-ENDINGS_SUFFIX = "#ended"
 
 # Above these a task, or a result, has a key of its own. They bound a batch and a bucket.
 MAX_PLAIN_BYTES = 4096
@@ -74,8 +67,8 @@ def shard_in_id(task_id: str) -> int | None:
     return int(task_id[:2], 16) if _GENERATED.fullmatch(task_id) else None
 
 
-def holds_endings(queue: str) -> bool:
-    return queue.endswith(ENDINGS_SUFFIX)
+def shard_of_claim(claim: str) -> int:
+    return int(claim.partition("/")[0])
 
 
 def payload_offset(queue: str) -> int:

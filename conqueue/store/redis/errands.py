@@ -1,18 +1,31 @@
-"""What a supervisor has to tell one shard about its children. All of it goes in one call."""
+"""What a supervisor has still to do in one shard: tell of its children, and apply FAILED_TTL."""
 
 import threading
 from collections.abc import Callable, Sequence
 
+from msgspec import Struct
+
 from conqueue.lib.outcomes import Report
-from conqueue.store.redis import reports, upkeep
+from conqueue.lib.values import milliseconds
+from conqueue.store.contract import WorkerSpec
+from conqueue.store.redis import reports
 from conqueue.store.redis.connection.link import Call
-from conqueue.store.redis.upkeep import Release
 
 _MAX_RELEASES = 100
+_QUEUES_AT_ONCE = 250
+_LONGEST_PAUSE_SECONDS = 60
+
+
+class Release(Struct, frozen=True, omit_defaults=True):
+    """The end of a lease. `error` is set if its child crashed, with `running` tasks."""
+
+    lease: str
+    error: str | None = None
+    running: int = 0
 
 
 class Errands:
-    """The supervisor's main loop adds them, and the keeper's thread sends them."""
+    """The supervisor's main loop adds them, and a beat sends them in one call."""
 
     def __init__(self, shard: int) -> None:
         self._shard = shard
@@ -32,6 +45,8 @@ class Errands:
 
         A child delivers a batch's outcomes before it claims again in that shard.
         """
+        for report in own:
+            report.lease = lease
         with self._lock:
             self._reports[lease] = list(own)
 
@@ -61,4 +76,32 @@ class Errands:
                 for release in releases[:released]:
                     self._releases.remove(release)
 
-        return upkeep.settling(self._shard, now, releases), done
+        return reports.settling(self._shard, now, releases=releases), done
+
+
+class OldFailures:
+    """Goes round a worker's queues a few at a time, and then pauses for a tenth of FAILED_TTL."""
+
+    def __init__(self, worker: WorkerSpec) -> None:
+        self._queues = worker.queues
+        self._ttl = worker.failed_ttl
+        self._next = 0
+        self._due_at = 0.0
+        self.is_in_first_round = self._ttl is not None  # which a burst finishes before it ends
+
+    def inputs(self, now: float) -> dict[str, object] | None:
+        """For upkeep.lua."""
+        if self._ttl is None or now < self._due_at:
+            return None
+        queues = self._queues[self._next : self._next + _QUEUES_AT_ONCE]
+        return {"queues": queues, "ttl_ms": milliseconds(self._ttl)}
+
+    def stop(self) -> None:
+        self._ttl = None
+
+    def note_done(self, now: float) -> None:
+        """The queues of the last `inputs` have no more to delete."""
+        self._next += _QUEUES_AT_ONCE
+        if self._next >= len(self._queues):
+            self._next, self.is_in_first_round = 0, False
+            self._due_at = now + min((self._ttl or 0) / 10, _LONGEST_PAUSE_SECONDS)

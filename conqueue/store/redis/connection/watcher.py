@@ -46,6 +46,10 @@ class Watcher:
                 if not self._waiters[task_id]:
                     del self._waiters[task_id]
 
+    def name_for(self, task_id: str) -> str | None:
+        """Who Redis should tell of that task's end, if anyone here waits for it."""
+        return self.name if task_id in self._waiters else None
+
     def _listen(self) -> None:
         channel = keys.channel(self.topology.settings.prefix, "ended", self.name)
         subscription = Subscription(self.topology, channel)

@@ -1,0 +1,399 @@
+"""What a store promises. The client and the worker know a store by this file alone.
+
+A `Store` is for clients, and hands out the other two parts: a `Session` to each child, and an
+`Upkeep` to each supervisor. These promises hold for all three:
+
+- A task whose add has returned is kept until it ends, whoever dies.
+- A child takes tasks by the batch, in a *claim*, under a *lease* that its supervisor keeps alive.
+  When a lease ends, its tasks return. An outcome counts only while its claim holds the task.
+- A call takes effect once at most, even if the store has to send it again.
+- Times are by the store's clock.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from conqueue.lib import records
+from conqueue.lib.exceptions import StoreError
+from conqueue.lib.history import Activity
+from conqueue.lib.options import Options
+from conqueue.lib.outcomes import Report
+from conqueue.lib.records import Status, TaskInfo
+from conqueue.lib.schedules import Schedule
+from conqueue.lib.settings import Settings
+
+
+class Refusal(StoreError):
+    """Another try would do no better."""
+
+
+class Trouble(NamedTuple):
+    """An outage or a refusal stops calls. A wait ends by itself. Advice is never withdrawn."""
+
+    kind: Literal["outage", "refusal", "wait", "advice"]
+    message: str
+
+    @classmethod
+    def of(cls, error: StoreError) -> "Trouble":
+        return cls("refusal" if isinstance(error, Refusal) else "outage", str(error))
+
+
+class Added(NamedTuple):
+    ids: list[str]  # a task that was there already keeps its own
+    are_new: list[bool]
+    at_ms: int
+
+
+class Details(Struct, frozen=True, gc=False):
+    """What a child needs to know of a task, beyond its payload. `options` and `meta` are JSON."""
+
+    attempt: int = 1
+    failures: int = 0
+    crashes: int = 0
+    options: str | None = None
+    key: str | None = None
+    meta: str | None = None
+    company: int | None = None  # if it is a suspect: how many may share its child
+    unhandled_since: str | None = None
+    verdict: str | None = None  # the error with which it fails, once the hooks have seen it
+
+
+class Batch(Struct, frozen=True):
+    """The tasks of one claim, as columns, so that the hot loop builds no object for a task."""
+
+    queue: str
+    claim: str  # opaque, with no white space
+    joined_ids: bytes  # each after a MARK
+    tickets: list[bytes]  # as lib/outcomes.py describes them
+    kinds: bytes
+    payloads: list[bytes]
+    details: Mapping[int, Details]  # by index, for the tasks that have any
+
+
+class Room(NamedTuple):
+    """How many tasks a child would take of each queue."""
+
+    usual: int
+    by_queue: Mapping[str, int]
+
+    def of(self, queue: str) -> int:
+        return self.by_queue.get(queue, self.usual)
+
+    def at_most(self, most: int | None) -> "Room":
+        if most is None:
+            return self
+        return Room(min(self.usual, most), {q: min(n, most) for q, n in self.by_queue.items()})
+
+
+class WorkerSpec(Struct, frozen=True, kw_only=True):
+    """What a store needs to know of a worker's code and settings."""
+
+    queues: tuple[str, ...]  # in order of priority
+    lease_seconds: float
+    sharing: frozenset[str] = frozenset()  # queues with no order; neighbours take turns
+    limits: Mapping[str, Mapping[str, object]] = {}  # by queue
+    handler_ttls_ms: Mapping[str, int] = {}  # by queue, for handlers with their own result_ttl
+    function_ttls_ms: Mapping[str, int | None] = {}
+    failed_ttl: float | None = None
+    schedules: Sequence[Schedule] = ()
+    has_examiners: bool = False  # then its other children take no suspects
+    has_ended_hook: bool = False  # then it also serves each queue's hidden queue of endings
+    has_failure_hook: bool = False
+
+
+class Claimant(Protocol):
+    """A child's runner, as its session sees it."""
+
+    serial: bool  # whether it runs one task at a time
+    is_quick: bool  # whether a large claim of its own is likely to end within milliseconds
+
+    def companies(self) -> Collection[int]:
+        """For each suspect that it runs, how many may share its child."""
+
+    def holding(self) -> Iterable[tuple[str, str]]:
+        """The claim and the id of each task whose outcome it has not yet reported."""
+
+    def note_delivered(self) -> None:
+        """The store has every outcome that was reported."""
+
+
+class Crowd(Protocol):
+    """A child's place among the few of its worker that may run suspects of a worker's death."""
+
+    size: int | None
+
+    def join(self, size: int) -> bool: ...
+
+    def leave(self) -> None: ...
+
+
+class ChildSpec(Struct, frozen=True, kw_only=True):
+    lease: str
+    runner: Claimant
+    crowd: Crowd
+    complain: Callable[[Trouble | None], None]  # None: all is well again
+    ring: Callable[[], None] = lambda: None  # ends a `Session.wait`, from another thread
+    may_claim_in_wait: bool = False
+    suspects_of: Sequence[str] = ()  # for an examiner: it takes only these queues' suspects
+
+
+class SupervisorSpec(Struct, frozen=True, kw_only=True):
+    worker: str  # its id, and its own lease. A child's lease adds a dot and a number.
+    log: logging.Logger
+    complain: Callable[[Hashable, Trouble | StoreError | None], None]  # how a source's call went
+    ring: Callable[[], None] = lambda: None  # ends an `Upkeep.wait`
+    # From the pids by lease, the JSON for `Store.workers`. With none, the worker is not listed.
+    describe: Callable[[Mapping[str, int]], str] = lambda pids: ""
+    burst: bool = False
+
+
+class Outlook(NamedTuple):
+    has_work: bool
+    next_timer_ms: float | None
+
+
+class Session(ABC):
+    """One child's way to the store, for its main thread. In an outage it complains and goes on."""
+
+    round_trip_seconds = 0.0
+
+    @property
+    @abstractmethod
+    def delivered(self) -> bool:
+        """Whether the store has every outcome that was reported."""
+
+    @property
+    @abstractmethod
+    def exhausted(self) -> bool:
+        """Whether it has them all, and every queue was found empty or at its limit."""
+
+    @abstractmethod
+    def report(self, report: Report) -> None:
+        """Keep these outcomes until the store has them."""
+
+    @abstractmethod
+    def exchange(self, room: Room | None) -> Batch | None:
+        """Deliver outcomes, and claim from the most urgent queue that has tasks, within limits.
+
+        A claim that the child never heard of is handed back, in order and uncharged.
+        """
+
+    @abstractmethod
+    def wait(self, room: Room | None, seconds: float, descriptors: Sequence[int]) -> Batch | None:
+        """Sleep until there may be something to do, or a descriptor is readable."""
+
+    @abstractmethod
+    def look_again(self) -> None:
+        """Have the next exchange try every queue, as after a wake-up."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Outcomes can wait no longer for room in the store. Safe in a signal handler."""
+
+    @abstractmethod
+    def reconnect(self) -> None:
+        """A handler has closed our descriptors, and their numbers may be its own by now."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class Upkeep(ABC):
+    """One supervisor's way to the store. Only the last five methods wait for it."""
+
+    has_reached_store = False
+
+    @property
+    @abstractmethod
+    def has_unsent_outcomes(self) -> bool: ...
+
+    @abstractmethod
+    def grant(self, lease: str, pid: int = 0) -> None:
+        """Keep a child's lease alive, until it is released."""
+
+    @abstractmethod
+    def settle(self, lease: str, reports: Sequence[Report]) -> None:
+        """Record outcomes from a child's journal. They replace any of its own that still wait."""
+
+    @abstractmethod
+    def release(self, lease: str, death: bytes | None = None, running: int = 0) -> None:
+        """End a lease after its outcomes. If its child crashed: the error, and how many ran."""
+
+    @abstractmethod
+    def cancelled(self, lease: str) -> set[tuple[str, str]]:
+        """The claim and the id of each cancelled task under that lease, as of the last beat."""
+
+    @abstractmethod
+    def suspects(self) -> Mapping[str, float]:
+        """By queue, how many children the waiting suspects would fill, as of the last beat."""
+
+    @abstractmethod
+    def found_nothing_since(self, moment: float) -> bool:
+        """Whether beats since that monotonic time have left nothing for a burst to do."""
+
+    @abstractmethod
+    def forking(self, seconds: float) -> AbstractContextManager[bool]:
+        """Gives True while it is safe to fork, or False if that is not so within the time."""
+
+    @abstractmethod
+    def beat(self) -> None:
+        """Do a bounded share of what is due. Any number of workers may, so there is no leader.
+
+        It sends outcomes and releases, renews our leases, ends those that have run out, and fires
+        timers and schedules.
+        """
+
+    @abstractmethod
+    def wait(self, descriptor: int) -> None:
+        """Sleep until a beat is due, or the descriptor is readable."""
+
+    @abstractmethod
+    def renew(self, late_seconds: float) -> None:
+        """For another thread: renew the leases if no beat has for that long, and do no more."""
+
+    @abstractmethod
+    def catch_up(self, skip_ms: float = 0) -> Outlook:
+        """For tests: a beat at once, with timers that much early. It may raise StoreError.
+
+        It fires no schedule, and applies FAILED_TTL only the first time.
+        """
+
+    @abstractmethod
+    def sign_off(self) -> None:
+        """Release the worker, and close. If the store is away, the leases run out by themselves."""
+
+
+class Store(ABC):
+    """Safe across threads and forks. It waits out a short outage, and then raises StoreError.
+
+    `hooked` says that the caller's app has a task_ended hook, though no worker may have said so.
+    """
+
+    settings: Settings
+    title: str  # for messages, such as "Redis at localhost:6379"
+    in_process: bool  # whether only this process can reach it
+
+    @abstractmethod
+    def add(
+        self,
+        queue: str,
+        kind: int,
+        payloads: Sequence[bytes],
+        options: Options | None,
+        ids: Sequence[str] = (),
+    ) -> Added:
+        """Store tasks in order, under any `ids` from `new_ids`. An error says how far it came."""
+
+    @abstractmethod
+    def new_ids(self, count: int, options: Options | None) -> list[str]:
+        """For an add that is still to come. It does no I/O."""
+
+    @abstractmethod
+    def get(
+        self, task_id: str, *, skip: Collection[str] = (), waiting: bool = False
+    ) -> TaskInfo | None:
+        """`skip` may name "data" and "result". With `waiting`, a `watch` hears of its end."""
+
+    @abstractmethod
+    def watch(self, task_id: str, wake: Callable[[], object]) -> AbstractContextManager[None]:
+        """Call `wake`, from another thread, when the task may have ended. It is only a hint."""
+
+    @abstractmethod
+    def parents(self, task_id: str) -> list[str]: ...
+
+    @abstractmethod
+    def cancel(self, task_id: str, function_ttls_ms: Mapping[str, int], *, hooked: bool) -> bool:
+        """False if it had ended. A running task keeps its claim, but its outcome is ignored."""
+
+    @abstractmethod
+    def retry(self, task_id: str) -> bool:
+        """Give a failed task fresh budgets. False if it is not failed."""
+
+    @abstractmethod
+    def delete(self, task_id: str) -> bool:
+        """Remove a failed task. False if it is not failed."""
+
+    @abstractmethod
+    def save(self, lease: str, claim: str, task_id: str, field: str, value: bytes) -> bool:
+        """Set a task's "progress", "meta" or "hindrance", in one try. False: the claim is lost."""
+
+    @abstractmethod
+    def read_ending(self, data: Any) -> TaskInfo:
+        """What a task in a hidden queue of endings says of the task that has ended."""
+
+    # Queues. client/queue.py has the promises of those that it passes on.
+
+    @abstractmethod
+    def count(self, queues: list[str] | None) -> list[records.QueueStats]: ...
+
+    @abstractmethod
+    def queue_names(self) -> list[str]:
+        """Sorted. It may be slow, since it also finds those that only raw pushes made."""
+
+    @abstractmethod
+    def task_ids(self, queue: str, status: Status) -> Iterator[str]: ...
+
+    @abstractmethod
+    def page(
+        self, queue: str, status: Status, error_id: str | None, offset: int, count: int
+    ) -> list[TaskInfo]: ...
+
+    @abstractmethod
+    def errors(self, queue: str, limit: int, *, retried: bool) -> list[records.FailureGroup]: ...
+
+    @abstractmethod
+    def activity(self, queue: str) -> Activity: ...
+
+    @abstractmethod
+    def set_paused(self, queue: str, paused: bool) -> None: ...
+
+    @abstractmethod
+    def retry_failed(self, queue: str, error: str | None, error_id: str | None) -> int: ...
+
+    @abstractmethod
+    def purge(
+        self, queue: str, statuses: Iterable[Status], error_id: str | None, *, hooked: bool
+    ) -> int: ...
+
+    def list_lengths(self) -> dict[str, int]:
+        """For a store that takes raw pushes, as is the next."""
+        return {}
+
+    def unread_lists(self) -> list[records.UnreadList]:
+        return []
+
+    # Schedules and workers. client/client.py has their promises.
+
+    @abstractmethod
+    def put_schedule(self, schedule: Schedule) -> None: ...
+
+    @abstractmethod
+    def schedules(self, limit: int | None) -> list[records.ScheduleInfo]: ...
+
+    @abstractmethod
+    def run_schedule(self, name: str) -> str | None:
+        """The id of the task that it added, or None if there is no such schedule."""
+
+    @abstractmethod
+    def remove_schedule(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def workers(self) -> list[records.WorkerInfo]: ...
+
+    @abstractmethod
+    def has_had_an_http_worker(self) -> bool: ...
+
+    @abstractmethod
+    def session(self, worker: WorkerSpec, child: ChildSpec) -> Session: ...
+
+    @abstractmethod
+    def upkeep(self, worker: WorkerSpec, supervisor: SupervisorSpec) -> Upkeep: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Close idle connections. It opens new ones if it is used again."""

@@ -1,0 +1,63 @@
+"""The contract's `Store`, on Redis: a table of where each method is written."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from conqueue.lib.records import TaskInfo
+from conqueue.lib.settings import Settings
+from conqueue.store.contract import ChildSpec, Store, SupervisorSpec, WorkerSpec
+from conqueue.store.redis import adding, control, lists, queries, reading, schedules
+from conqueue.store.redis.connection.pool import Links
+from conqueue.store.redis.connection.urls import find_topology
+from conqueue.store.redis.session import RedisSession
+from conqueue.store.redis.upkeep import RedisUpkeep
+
+
+class RedisStore(Links, Store):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(find_topology(settings))
+        self.title = f"Redis at {self.topology.address}"
+        self.in_process = self.topology.in_process
+
+    add = adding.add
+    new_ids = adding.new_ids
+
+    get = queries.get
+    parents = queries.parents
+    count = queries.count
+    task_ids = queries.task_ids
+    page = queries.page
+    errors = queries.errors
+    activity = queries.activity
+    workers = queries.workers
+    has_had_an_http_worker = queries.has_had_an_http_worker
+
+    cancel = control.cancel
+    retry = control.retry
+    delete = control.delete
+    save = control.save
+    set_paused = control.set_paused
+    retry_failed = control.retry_failed
+    purge = control.purge
+
+    queue_names = lists.queue_names
+    list_lengths = lists.list_lengths
+    unread_lists = lists.unread_lists
+
+    put_schedule = schedules.put
+    run_schedule = schedules.run_now
+    remove_schedule = schedules.remove
+    schedules = schedules.listing
+
+    def watch(self, task_id: str, wake: Callable[[], object]) -> AbstractContextManager[None]:
+        return self.watcher.watching(task_id, wake)
+
+    def read_ending(self, data: Any) -> TaskInfo:
+        return reading.read_ending(data, self.settings.max_payload_bytes)
+
+    def session(self, worker: WorkerSpec, child: ChildSpec) -> RedisSession:
+        return RedisSession(self.topology, worker, child)
+
+    def upkeep(self, worker: WorkerSpec, supervisor: SupervisorSpec) -> RedisUpkeep:
+        return RedisUpkeep(self.topology, worker, supervisor)
