@@ -46,11 +46,11 @@ def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monke
 @pytest.mark.parametrize(
     ("piece", "right", "wrong"),
     [
-        ("settle", "if held[entry] then full().apply", "if true then full().apply"),
+        ("settling", "if held[entry] then use(", "if true then use("),
         ("take_keyed", "running >= running_cap(rules)", "running > running_cap(rules)"),
         ("suspects", "(serial and 4 or 2)", "1"),
         ("once", "tonumber(call) >= args.call", "tonumber(call) > args.call"),
-        ("finish", "  free_unique(task)\n  tell_watchers", "  tell_watchers"),
+        ("finish", "  finish.free_unique(task)\n  finish.tell", "  finish.tell"),
     ],
     ids=[
         "a stale owner settles",
@@ -61,9 +61,9 @@ def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monke
     ],
 )
 def test_a_broken_script_is_caught(redis_server, monkeypatch, request, piece, right, wrong):
-    read = scripts._with_pieces
-    assert right in read(f"pieces/{piece}", set())
-    monkeypatch.setattr(scripts, "_with_pieces", lambda *given: read(*given).replace(right, wrong))
+    file = scripts.files()[piece]
+    assert right in file.text
+    monkeypatch.setitem(scripts.files(), piece, file._replace(text=file.text.replace(right, wrong)))
     scripts.script.cache_clear()
     request.addfinalizer(scripts.script.cache_clear)
     with pytest.raises(AssertionError):

@@ -1,7 +1,5 @@
 """Whatever Redis refuses, no script stops between two writes."""
 
-from pathlib import Path
-
 import pytest
 import redis
 
@@ -11,8 +9,6 @@ from tests.model.mishaps import commands_of, set_aside_publish
 from tests.store.driver import Driver, payloads
 from tests.support.redis_server import RedisServer
 from tests.support.settings import configuration
-
-SCRIPTS = sorted(path.stem for path in Path(scripts.__file__).with_name("lua").glob("*.lua"))
 
 
 def app_of(server, *rules):
@@ -24,7 +20,7 @@ def test_every_script_that_writes_first_checks_each_of_its_commands(redis_server
     redis_server.call("ACL", "SETUSER", "app", "on", ">pw", "~*", "+@all")
     writes = {name.decode().upper() for name in redis_server.call("ACL", "CAT", "write")}
     with redis.Redis("127.0.0.1", redis_server.port, username="app", password="pw") as user:
-        for name in SCRIPTS:
+        for name in scripts.names():
             commands = set_aside_publish(commands_of(name, redis_server))
             assert set(commands) <= access.COMMANDS.keys(), name
             for command in commands if writes & set(commands) else ():

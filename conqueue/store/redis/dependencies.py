@@ -60,7 +60,7 @@ def expect(link: Link, parents: Sequence[str]) -> bytes:
 def run_chores(link: Link, shard: int, steps: int) -> None:
     """Do about that many steps now, so that parents are held even while no worker runs."""
     for _ in range(steps // 100 + 20):
-        done, targets = link.run(shard, "chores")
+        done, targets = link.run(shard, "run_deferred")
         for error in deliver(link, [(shard, int(target)) for target in targets]).values():
             raise error
         if done and not targets:

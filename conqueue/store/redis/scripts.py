@@ -1,15 +1,21 @@
-"""Assembles a script from its file in lua/.
+"""Assembles a script from the files in lua/, and finds the file that one of its lines came from.
 
-A line `--use a, b` becomes those files of lua/pieces, unless they came earlier. `key.NAME` and
-`channel.NAME` become the names that keys.py gives. A script that writes starts with access.py's
-check.
+A script is lua/SUBJECT/NAME.lua, and the pieces that scripts share are lua/SUBJECT/pieces/NAME.lua.
+No two files have one name. An assembled script has, in this order:
 
-Lua allows a script 200 local names, and the largest have nearly that many. So a piece may have a
-line `--export a, b`: of the names that it defines below that line, others see only those functions.
+1. `base` and `prefix`, with which `key.NAME` and `channel.NAME` spell the names in keys.py;
+2. access.py's check, if it writes;
+3. the paragraphs of prelude.lua whose names it mentions;
+4. the function `use`, with a branch for each piece that it can reach;
+5. its own file.
+
+Lua builds every closure anew on each call of a script, which for all of ours takes longer than
+claiming a task. So `use` is one function, and builds a piece only when it is first asked for.
 """
 
 import hashlib
 import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +25,7 @@ from conqueue.store.redis import access
 from conqueue.store.redis.keys import CHANNELS, FAILED_SUFFIX, KEYS
 
 _FOLDER = Path(__file__).with_name("lua")
-_PRELUDE = f"""\
+_BASE = f"""\
 local base = KEYS[1]:sub(1, {-len(KEYS["meta"]) - 1})
 local prefix = base:match("^[^{{]*")
 """
@@ -29,6 +35,7 @@ _CONSTANTS = {
     "HTTP_REQUEST": http_tasks.REQUEST,
     "HTTP_ENDED": http_tasks.ENDED,
 }
+_NOT_CODE = re.compile(r"""(\buse\("\w+"\))|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|--.*""")
 
 
 class Script(NamedTuple):
@@ -36,41 +43,133 @@ class Script(NamedTuple):
     sha: bytes
 
 
+class Part(NamedTuple):
+    """Whole lines of Lua. Those that the assembler wrote have no path."""
+
+    text: str
+    path: str = ""
+    first_line: int = 1
+
+
 @cache
 def script(name: str) -> Script:
-    text = re.sub(r"(?<![\w.])(key|channel)\.(\w+)", _spell_out, _with_pieces(name, set()))
-    for constant, value in _CONSTANTS.items():
-        text = text.replace(constant, f'"{value}"')
-    source = (_PRELUDE + access.check_for(text) + text).encode()
+    source = "".join(part.text for part in _assemble(name)).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
 
 
+def names() -> list[str]:
+    """Of the scripts."""
+    return [name for name, file in files().items() if file.path.count("/") == 1]
+
+
 def load_all() -> None:
-    """Read every file now: a deploy may replace them while a worker still forks children."""
-    for path in _FOLDER.glob("*.lua"):
-        script(path.stem)
+    """Assemble every script now, so that the children of a worker need not."""
+    for name in names():
+        script(name)
 
 
-def _with_pieces(name: str, included: set[str]) -> str:
-    def expand(line: re.Match[str]) -> str:
-        parts = []
-        for piece in line[1].split(", "):
-            if piece not in included:
-                included.add(piece)
-                parts.append(_with_pieces(f"pieces/{piece}", included))
-        return "".join(parts)
-
-    text = (_FOLDER / f"{name}.lua").read_text(encoding="utf-8")
-    return re.sub(r"^ *--use (.+)$", expand, _with_private_names(text), flags=re.MULTILINE)
+def name_of(sha: str) -> str | None:
+    return next((name for name in names() if script(name).sha == sha.encode()), None)
 
 
-def _with_private_names(text: str) -> str:
-    if not (line := re.search(r"^--export (.+)$", text, flags=re.MULTILINE)):
-        return text
-    body = text[line.end() :]
-    for name in line[1].split(", "):
-        body = body.replace(f"local function {name}(", f"function {name}(")
-    return f"{text[: line.start()]}local {line[1]} do{body}end\n"
+def locate(name: str, line: int) -> str:
+    """Where a line of the assembled script came from, as "folder/file.lua:line"."""
+    offset = line - 1
+    for part in _assemble(name):
+        length = part.text.count("\n")
+        if offset < length and part.path:
+            return f"{part.path}:{part.first_line + offset}"
+        if offset < length:
+            break
+        offset -= length
+    return f"{files()[name].path} (line {line} as assembled)"
+
+
+@cache
+def files() -> dict[str, Part]:
+    """By name. They are read together, since a deploy may replace them while we run."""
+    return {
+        path.stem: Part(
+            path.read_text(encoding="utf-8").rstrip() + "\n", path.relative_to(_FOLDER).as_posix()
+        )
+        for path in sorted(_FOLDER.rglob("*.lua"))
+    }
+
+
+def pieces_used(text: str) -> list[str]:
+    """Those that a file names, in `--use` or in `use("...")`."""
+    return re.findall(r'\buse\("(\w+)"\)', code_of(_expand(text)))
+
+
+def names_offered(piece: str) -> list[str]:
+    return re.findall(rf"^(?:function )?{piece}\.(\w+)(?:\(| =)", files()[piece].text, re.MULTILINE)
+
+
+@cache
+def code_of(text: str) -> str:
+    """Without comments, and with no strings but the names in `use("...")`."""
+    return _NOT_CODE.sub(lambda found: found[1] or "", text)
+
+
+def _assemble(name: str) -> list[Part]:
+    parts = [*_use_function(_reachable(name)), _expanded(name)]
+    parts = [*_prelude_for(parts), *parts]
+    return [Part(_BASE + access.check_for("".join(part.text for part in parts))), *parts]
+
+
+def _reachable(name: str) -> list[str]:
+    found = [name]
+    for user in found:  # it grows meanwhile
+        found += dict.fromkeys(p for p in pieces_used(files()[user].text) if p not in found)
+    return found[1:]
+
+
+def _use_function(pieces: list[str]) -> Iterator[Part]:
+    if not pieces:
+        return
+    yield Part("local loaded = {}\nlocal function use(piece)\n")
+    yield Part("if loaded[piece] then return loaded[piece]\n")
+    for piece in pieces:
+        # Naming the fields makes the table at its full size at once.
+        fields = ", ".join(f"{offered} = nil" for offered in names_offered(piece))
+        yield Part(f'elseif piece == "{piece}" then local {piece} = {{{fields}}}\n')
+        yield _expanded(piece)
+        yield Part(f"loaded[piece] = {piece} return {piece}\n")
+    yield Part("end end\n")
+
+
+def _prelude_for(parts: list[Part]) -> Iterator[Part]:
+    mentioned = {name for part in parts for name in _variables_in(part.text)}
+    prelude, line = files()["prelude"], 1
+    for paragraph in prelude.text.split("\n\n"):
+        defined = re.findall(r"^local (?:function )?([\w, ]+)", paragraph, re.MULTILINE)
+        if not mentioned.isdisjoint(re.findall(r"\w+", " ".join(defined))):
+            yield Part(paragraph.rstrip() + "\n", prelude.path, line)
+        line += paragraph.count("\n") + 2
+
+
+@cache
+def _variables_in(text: str) -> frozenset[str]:
+    """Names that follow a dot or a colon are fields, unless that is the operator `..`."""
+    return frozenset(re.findall(r"(?<![\w.:])\w+", code_of(text).replace("..", " ")))
+
+
+def _expanded(name: str) -> Part:
+    return files()[name]._replace(text=_expand(files()[name].text))
+
+
+@cache
+def _expand(text: str) -> str:
+    """Each line stays one line, so that `locate` can count them."""
+    text = re.sub(r"^--use (.+)$", _declare_pieces, text, flags=re.MULTILINE)
+    text = re.sub(r"(?<![\w.])(key|channel)\.(\w+)", _spell_out, text)
+    for constant, value in _CONSTANTS.items():
+        text = text.replace(constant, f'"{value}"')
+    return text
+
+
+def _declare_pieces(line: re.Match[str]) -> str:
+    return f"local {line[1]} = " + ", ".join(f'use("{piece}")' for piece in line[1].split(", "))
 
 
 def _spell_out(name: re.Match[str]) -> str:

@@ -1,0 +1,29 @@
+-- Add small tasks that have no options. Replies "added".
+-- This is the producer's hot path, so its inputs are positional and it uses few pieces.
+--use layout, lists, wake
+local sender, call, queue, kind, joined = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local count = #ARGV - 5 -- the payloads follow
+
+-- Each sender numbers its calls, and the marker outlives every retry. Writing it is also the first
+-- write, which a full Redis refuses, and gives WAIT something to wait for on a repeat.
+local last = redis.call("SET", key.sent .. sender, call, "PX", "30000", "GET")
+if last and tonumber(last) >= tonumber(call) then
+  redis.call("SET", key.sent .. sender, last, "KEEPTTL")
+  return "added"
+end
+
+local header, sub = layout.make_record(NOW, kind, queue, ""), string.sub
+local entries, fields = {}, {}
+for i = 1, count do
+  local entry = sub(joined, (i - 1) * ENTRY_BYTES + 1, i * ENTRY_BYTES)
+  entries[i], fields[2 * i - 1], fields[2 * i] = entry, entry, header .. ARGV[5 + i]
+end
+local length = lists.call("RPUSH", key.ready .. queue, unpack(entries))
+if not length then
+  redis.call("SET", key.sent .. sender, call - 1, "KEEPTTL") -- so that a repeat is refused too
+  return lists.refusal()
+end
+if length == count then redis.call("SADD", key.queues, queue) end
+redis.call("HSET", key.tasks, unpack(fields))
+wake.for_tasks(queue, string.format("%d", count))
+return "added"

@@ -1,0 +1,34 @@
+-- Gathers popped items that are not all plain tasks into a batch, and puts back what is left.
+--use batches, removed, tasks
+
+-- Returns false if the item must go back.
+local function take_item(batch, items, i)
+  batch.steps = batch.steps + 1
+  local task, is_raw = removed.resolve(items[i], batch.queue)
+  if is_raw then
+    local entry, record = tasks.adopt(batch.queue, items[i])
+    if record then
+      batches.push(batch, entry, record)
+      return true
+    end
+    items[i], task = entry, tasks.load(entry:sub(2))
+  end
+  if task and not batches.fits(batch, task) then return false end
+  if task then batches.admit(batch, task) end
+  return true
+end
+
+function take_mixed.into(batch, items, records)
+  for i = 1, #items do
+    local has_room = batch.room > 0 and batch.steps < batches.MAX_STEPS
+    if has_room and records[i] then
+      batches.push(batch, items[i], records[i])
+    elseif not (has_room and take_item(batch, items, i)) then
+      local rest = {}
+      for j = #items, i, -1 do rest[#rest + 1] = items[j] end
+      redis.call("LPUSH", key.ready .. batch.queue, unpack(rest))
+      batch.room = 0
+      return
+    end
+  end
+end

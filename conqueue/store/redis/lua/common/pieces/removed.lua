@@ -1,0 +1,57 @@
+-- Takes a task out of the middle of a list or a lane, and tells whoever pops an item what it is.
+-- Searching a whole list would be slow, so an entry far from both ends stays until it is reached.
+-- A hash beside the list counts such entries: by entry, and in all under "".
+--use lanes, layout, lists, tasks
+local function list_of(queue, task_key)
+  return task_key and lanes.of(queue, task_key) or key.ready .. queue
+end
+
+function removed.counts_of(queue, task_key)
+  return key.removed .. queue .. (task_key and " " .. task_key or "")
+end
+
+local function count_removed(counts, entry, change)
+  if redis.call("HINCRBY", counts, entry, change) <= 0 then redis.call("HDEL", counts, entry) end
+  if redis.call("HINCRBY", counts, "", change) <= 0 then redis.call("DEL", counts) end
+end
+
+function removed.take_out(task)
+  local list = list_of(task.queue, task.key)
+  for _, direction in ipairs({1, -1}) do
+    if lists.call("LPOS", list, task.entry, "RANK", direction, "MAXLEN", 1000) then
+      return redis.call("LREM", list, direction, task.entry)
+    end
+  end
+  if (lists.call("LLEN", list) or 0) > 2000 then
+    count_removed(removed.counts_of(task.queue, task.key), task.entry, 1)
+  end
+end
+
+-- Of several entries with one id, the earlier are the removed ones. A task that goes to the front
+-- would break that rule.
+function removed.drop_earlier_entries(task)
+  local counts = removed.counts_of(task.queue, task.key)
+  local count = redis.call("HGET", counts, task.entry)
+  if not count then return end
+  lists.call("LREM", list_of(task.queue, task.key), count, task.entry)
+  count_removed(counts, task.entry, -count)
+end
+
+-- For an item of a queue's list that is no task's entry. Stores that are older than the counts
+-- above can hold removed entries that nothing counts.
+function removed.is_raw_push(item)
+  if not layout.is_entry(item) then return true end
+  if redis.call("EXISTS", key.task .. item:sub(2)) == 1 then return false end
+  return redis.call("HEXISTS", key.meta, "counts_removed") == 1
+end
+
+-- For an item that was popped and is not plain. Returns its task, if it still stands for one, and
+-- otherwise whether it is a raw push.
+function removed.resolve(item, queue, task_key)
+  if not layout.is_entry(item) then return nil, true end
+  local counts = removed.counts_of(queue, task_key)
+  if redis.call("HEXISTS", counts, item) == 1 then return count_removed(counts, item, -1) end
+  local task = tasks.load(item:sub(2))
+  if tasks.waits_in(task, queue, task_key) then return task end
+  return nil, not task_key and removed.is_raw_push(item)
+end

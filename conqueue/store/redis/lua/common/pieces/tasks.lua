@@ -1,0 +1,105 @@
+-- Reads and writes one task's state, for every script that goes beyond the plain path.
+-- A plain task is one record in a shared hash. A task with any state beyond that has a hash of
+-- its own, so the plain path never looks for options, errors, watchers or dependents.
+--
+-- Reading a field costs time even when it is absent. So the rarer ones are read only for a task
+-- that is marked "rare", which `tasks.save` sees to.
+--use layout
+local COMMON = {"queue", "status", "kind", "added", "queued", "key", "slot", "options", "watchers", "rare"}
+local RARE = {
+  "attempts", "failures", "crashes", "unhandled_since", "verdict", "cancelled",
+  "suspicion", "company", "crowd", "cleared", -- as a suspect
+  "ticket", "due", "front", "unique", "meta", "expires", "keep_until", "keep_payload",
+  "parents", "pending", "round", "allow_failure", -- as a dependent
+  "holds", "expected", "expected_until", -- as a parent
+}
+local is_rare
+
+local function read_fields(task, names)
+  local found = redis.call("HMGET", task.hash, unpack(names))
+  for i = 1, #names do
+    if found[i] then task[names[i]] = found[i] end
+  end
+end
+
+-- The task's state, without its payload; nil if it has no hash of its own.
+function tasks.load(id)
+  local task = {id = id, entry = MARK .. id, hash = key.task .. id}
+  read_fields(task, COMMON)
+  if task.rare then read_fields(task, RARE) end
+  return task.queue and task
+end
+
+-- save(task, "status", "queued", ...) writes to Redis and to the loaded task.
+function tasks.save(task, ...)
+  if not is_rare then
+    is_rare = {}
+    for _, name in ipairs(RARE) do is_rare[name] = true end
+  end
+  local fields = {...}
+  for i = 1, #fields, 2 do
+    task[fields[i]] = fields[i + 1]
+    if not task.rare and is_rare[fields[i]] then
+      task.rare = true
+      fields[#fields + 1], fields[#fields + 2] = "rare", "1"
+    end
+  end
+  redis.call("HSET", task.hash, unpack(fields))
+end
+
+function tasks.unset(task, ...)
+  redis.call("HDEL", task.hash, ...)
+  for _, name in ipairs({...}) do task[name] = nil end
+end
+
+function tasks.increase(task, name, by)
+  tasks.save(task, name, number(task[name]) + (by or 1))
+  return task[name]
+end
+
+-- A number that no other in this shard has, as text that sorts in order of issue.
+function tasks.new_ticket()
+  return string.format("%012x", redis.call("HINCRBY", key.meta, "tickets", 1))
+end
+
+function tasks.create(id, added, kind, queue, data)
+  local task = {id = id, entry = MARK .. id, hash = key.task .. id}
+  tasks.save(task, "queue", queue, "status", "queued", "kind", kind, "added", added, "data", data)
+  return task
+end
+
+-- Like load, but a plain task is first moved to a hash of its own.
+function tasks.load_to_change(id)
+  local task = tasks.load(id)
+  local record = not task and redis.call("HGET", key.tasks, MARK .. id)
+  if not record then return task end
+  redis.call("HDEL", key.tasks, MARK .. id)
+  local added, kind, queue, data, task_key = layout.read_record(record)
+  task = tasks.create(id, added, kind, queue, data)
+  if task_key then
+    tasks.save(task, "key", task_key)
+    -- A plain task that has left its lane is claimed.
+    if not redis.call("ZSCORE", key.keyed .. queue, task.entry) then tasks.save(task, "slot", "1") end
+  end
+  return task
+end
+
+-- Whether an entry in a queue's list, or in a key's lane, still stands for its task.
+function tasks.waits_in(task, queue, task_key)
+  return task and task.status == "queued" and task.queue == queue and task.key == task_key
+    and not task.company
+end
+
+tasks.ENDED = {succeeded = true, failed = true, cancelled = true, expired = true}
+
+local adopted = 0
+
+-- Gives a raw push an id. Returns its entry, and its record if it is small enough to be plain.
+function tasks.adopt(queue, bytes)
+  local id = args.stem .. string.format("%03x", adopted)
+  adopted = adopted + 1
+  if #bytes > MAX_PLAIN_BYTES then return tasks.create(id, now, "r", queue, bytes).entry end
+  local record = layout.make_record(now, "r", queue, bytes)
+  redis.call("HSET", key.tasks, MARK .. id, record)
+  return MARK .. id, record
+end

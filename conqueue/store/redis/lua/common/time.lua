@@ -1,0 +1,2 @@
+-- Replies with the time in ms.
+return now

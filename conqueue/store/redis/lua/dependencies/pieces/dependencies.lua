@@ -1,0 +1,132 @@
+-- Makes tasks wait for their parents. Any script that adds or ends a task does a share of the work,
+-- and upkeep does the rest. A task and its parent may be in different shards, so they send messages:
+--   watch    dependent to parent: tell me when you end, and keep your result until I let go
+--   ended    parent to dependent
+--   let_go   dependent to parent, once it has ended for good; a failed one may be retried
+-- Each wait has a `round`, so that news for an earlier wait, or an earlier task of that id, is
+-- ignored.
+--use deferred, enqueue, finish, tally, tasks, wake
+local MESSAGES = {}
+local STEPS = 250
+
+-- Workers carry messages to other shards, which go by the numbers to act on each once. A number is
+-- never below the time, so that they go on rising after a failover has lost the last few.
+function dependencies.send(target, message)
+  if target == shard then return MESSAGES[message.kind](message) end
+  local count = math.max(number(redis.call("HGET", key.meta, "posted")) + 1, now * 1000)
+  count = string.format("%d", count)
+  redis.call("HSET", key.meta, "posted", count)
+  redis.call("RPUSH", key.outbox .. target, count .. " " .. cjson.encode(message))
+  if redis.call("SADD", key.outboxes, target) == 1 then wake.upkeep() end
+end
+
+local function tell(dependent, ending)
+  dependencies.send(dependent.shard, {kind = "ended", dependent = dependent, ending = ending})
+end
+
+function MESSAGES.watch(message)
+  local parent = tasks.load_to_change(message.id)
+  if not parent then return tell(message.dependent, {parent = message.id, status = "gone"}) end
+  if message.hold then
+    tasks.increase(parent, "holds")
+    if number(parent.expected) > 0 then tasks.increase(parent, "expected", -1) end
+    finish.set_lifetime(parent)
+  end
+  if tasks.ENDED[parent.status] then return tell(message.dependent, deferred.ending_of(parent)) end
+  if not parent.holds then tasks.save(parent, "holds", 0) end
+  redis.call("RPUSH", key.dependents .. parent.id, cjson.encode(message.dependent))
+end
+
+local function heard_from(parents)
+  return parents .. "+"
+end
+
+local ENDINGS = {
+  failed = "failed", cancelled = "was cancelled", expired = "expired", gone = "is no longer kept",
+}
+
+function MESSAGES.ended(message)
+  local dependent, ending = message.dependent, message.ending
+  local task = tasks.load(dependent.id)
+  if not task or task.status ~= "waiting" or task.round ~= dependent.round then return end
+  -- After a failover a parent can end twice.
+  if redis.call("SETBIT", heard_from(task.parents), dependent.index, 1) == 1 then return end
+  local fatal = ending.status ~= "succeeded" and not task.allow_failure
+  if not fatal and tasks.increase(task, "pending", -1) > 0 then return end
+  redis.call("ZREM", key.waiting .. task.queue, task.entry)
+  if not fatal then return enqueue.at(task, number(task.due)) end
+  local reason = "Its parent " .. ending.parent .. " " .. ENDINGS[ending.status]
+  local detail = ending.cause and ": " .. ending.cause or "."
+  finish.fail_unrun(task, finish.own_error("DependencyFailed", reason .. detail))
+end
+
+function MESSAGES.let_go(message)
+  local parent = tasks.load(message.id)
+  if parent and number(parent.holds) > 0 then
+    tasks.increase(parent, "holds", -1)
+    finish.set_lifetime(parent)
+  end
+end
+
+-- Calls `act` for the next few of a dependent's parents. Returns whether they were the last.
+local function each_parent(work, act)
+  local lines = redis.call("GETRANGE", work.parents, work.offset, work.offset + 4095)
+  for target, id, after in lines:gmatch("(%d+) ([^\n]+)\n()") do
+    act(target, id)
+    work.steps, work.read = work.steps + 1, after - 1
+  end
+  work.offset, work.read = work.offset + (work.read or 0), nil
+  return #lines < 4096
+end
+
+local WORK = {}
+
+function WORK.watch(work)
+  return each_parent(work, function(target, id)
+    work.dependent.index = work.dependent.index + 1
+    dependencies.send(target, {kind = "watch", id = id, dependent = work.dependent, hold = work.hold})
+  end)
+end
+
+function WORK.let_go(work)
+  local done = each_parent(work, function(target, id) dependencies.send(target, {kind = "let_go", id = id}) end)
+  if done then redis.call("DEL", work.parents, heard_from(work.parents)) end
+  return done
+end
+
+function WORK.tell(work)
+  local dependents = redis.call("LPOP", work.list, STEPS / 2) or {}
+  for _, dependent in ipairs(dependents) do tell(cjson.decode(dependent), work.ending) end
+  work.steps = #dependents
+  return #dependents < STEPS / 2
+end
+
+-- Does a bounded share of the deferred work, in order. Returns whether none is left.
+function dependencies.run_deferred()
+  local steps = 0
+  while steps < STEPS do
+    local stored = redis.call("LPOP", key.chores)
+    if not stored then return true end
+    local work = cjson.decode(stored)
+    work.steps = 0
+    if not WORK[work.kind](work) then redis.call("LPUSH", key.chores, cjson.encode(work)) end
+    steps = steps + math.max(1, work.steps)
+  end
+  return false
+end
+
+-- Every script that can end a task calls this last.
+function dependencies.follow_up()
+  if deferred.added and not dependencies.run_deferred() then wake.upkeep() end
+  deferred.added = false
+  tally.write()
+end
+
+function dependencies.wait_for_parents(task, hold)
+  local count = redis.call("HGET", task.hash, "parent_count")
+  tasks.save(task, "status", "waiting", "round", tasks.new_ticket(), "pending", count)
+  redis.call("ZADD", key.waiting .. task.queue, tonumber(task.round, 16), task.entry)
+  local dependent = {shard = shard, id = task.id, round = task.round, index = -1}
+  redis.call("DEL", heard_from(task.parents))
+  deferred.add({kind = "watch", parents = task.parents, offset = 0, dependent = dependent, hold = hold})
+end

@@ -1,0 +1,127 @@
+-- The ways for a task with a hash of its own to end, whether by an outcome, a cancel or a timer.
+-- A script that uses them calls dependencies.follow_up last. Inputs, for tasks that end without an
+-- attempt, where no worker has recorded better: function_ttls, queue_ttls, and else result_ttl_ms.
+--use causes, deferred, endings, enqueue, lanes, lists, tally, tasks, timers, wake
+function finish.own_error(kind, message)
+  return cjson.encode({type = kind, message = message})
+end
+
+-- The first error and the last four are kept.
+function finish.error_field(count)
+  return "error" .. (count == 1 and 0 or 1 + count % 4)
+end
+
+function finish.record_error(task, error_json, worker)
+  local count = redis.call("HINCRBY", task.hash, "errors", 1)
+  local header = table.concat({count, number(task.attempts), now, worker}, " ")
+  redis.call("HSET", task.hash, finish.error_field(count), header .. " " .. error_json)
+end
+
+function finish.tell_watchers(task)
+  if not task.watchers then return end
+  for watcher in task.watchers:gmatch("%S+") do
+    wake.publish(channel.ended .. watcher, task.id)
+  end
+  tasks.unset(task, "watchers")
+end
+
+function finish.unique_field(queue, task_key, unique)
+  return table.concat({queue, #(task_key or ""), task_key or "", unique}, " ")
+end
+
+function finish.free_unique(task)
+  local field = task.unique and finish.unique_field(task.queue, task.key, task.unique)
+  if field and redis.call("HGET", key.unique, field) == task.id then
+    redis.call("HDEL", key.unique, field)
+  end
+end
+
+function finish.stop_expiry(task)
+  if not task.expires then return end
+  redis.call("ZREM", key.deadlines, "expire " .. task.id)
+  tasks.unset(task, "expires")
+end
+
+-- Any further arguments are fields to save with the status.
+local function close(task, status, ...)
+  local is_news = not tasks.ENDED[task.status] -- deleting a failed task does not end it again
+  tasks.save(task, "status", status, "ended", NOW, ...)
+  if is_news and endings.are_kept(task.queue) then endings.keep(task) end
+  tally.add(task.queue, status, 1)
+  finish.stop_expiry(task)
+  lanes.free_slot(task)
+  finish.free_unique(task)
+  finish.tell_watchers(task)
+  deferred.tell_dependents(task)
+end
+
+-- An ended task is kept for its lifetime, and for as long as a dependent holds or expects it.
+function finish.set_lifetime(task)
+  if not task.keep_until then return end
+  if number(task.holds) > 0 then return redis.call("PERSIST", task.hash) end
+  local expected_until = number(task.expected) > 0 and number(task.expected_until) or 0
+  local until_ms = math.max(task.keep_until, expected_until)
+  if until_ms <= now then return redis.call("DEL", task.hash) end
+  redis.call("PEXPIRE", task.hash, until_ms - now)
+end
+
+-- Ends a task in any status but "failed": its payload goes now, and the rest after `ttl_ms`.
+function finish.as(task, status, ttl_ms, ...)
+  close(task, status, "keep_until", string.format("%d", now + ttl_ms), ...)
+  if not task.keep_payload then redis.call("HDEL", task.hash, "data") end
+  if task.parents then deferred.add({kind = "let_go", parents = task.parents, offset = 0}) end
+  finish.set_lifetime(task)
+end
+
+-- The name of the task's function, if it has one, and its payload. Ours start with the name.
+local function function_of(task)
+  local data = task.kind ~= "d" and redis.call("HGET", task.hash, "data")
+  if not data then return nil end
+  return data:match(task.kind == "c" and '^{"type":"([^"]*)"' or '"type"%s*:%s*"([^"]*)"'), data
+end
+
+-- An HTTP task that ends outside a handler leaves a task behind, which sends its callback.
+local function call_back(task, status, cause)
+  local name, data = function_of(task)
+  if name ~= HTTP_REQUEST or not data:find('"callback"%s*:%s*"') then return end
+  local id = string.format("%02x", shard) .. redis.sha1hex(task.id .. NOW .. tasks.new_ticket()):sub(1, 26)
+  local params = cjson.encode({task = task.id, status = status, cause = cause}):sub(1, -2)
+  local call = '{"type":"' .. HTTP_ENDED .. '","params":' .. params .. ',"request":' .. data .. "}}"
+  enqueue.now(tasks.create(id, now, "c", task.queue, call))
+end
+
+local function result_ttl_ms(task)
+  local own = task.options and cjson.decode(task.options).result_ttl
+  if own then return math.ceil(own * 1000) end
+  local name = function_of(task)
+  return name and (redis.call("HGET", key.functions, name) or (args.function_ttls or {})[name])
+    or redis.call("HGET", key.queue .. task.queue, name and "ttl_ms" or "handler_ttl_ms")
+    or (args.queue_ttls or {})[task.queue] or args.result_ttl_ms
+end
+
+-- Ends a task as cancelled or expired. `called_back` says that its handler has seen to that.
+function finish.unrun(task, status, called_back)
+  if not called_back then call_back(task, status) end
+  finish.as(task, status, result_ttl_ms(task))
+end
+
+function finish.list_as_failed(task)
+  if not lists.call("RPUSH", key.ready .. task.queue .. FAILED_SUFFIX, task.entry) then
+    timers.set_deadline("list " .. task.id, now + 5000)
+  end
+end
+
+-- With no `worker`, the error is recorded already.
+function finish.fail(task, error_json, worker)
+  if worker then finish.record_error(task, error_json, worker) end
+  tasks.save(task, "cause", causes.of(error_json))
+  close(task, "failed")
+  causes.join(task)
+  finish.list_as_failed(task)
+end
+
+-- Fails a task that no handler and no hook will see again.
+function finish.fail_unrun(task, error_json, worker)
+  call_back(task, "failed", causes.of(error_json))
+  finish.fail(task, error_json, worker or "")
+end

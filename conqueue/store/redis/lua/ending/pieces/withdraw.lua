@@ -1,0 +1,29 @@
+-- Takes a task that is not running out of wherever it waits.
+--use enqueue, finish, lanes, removed, suspects, tasks
+function withdraw.task(task)
+  if task.status == "scheduled" then
+    enqueue.unschedule(task)
+  elseif task.status == "waiting" then
+    redis.call("ZREM", key.waiting .. task.queue, task.entry)
+  elseif task.company then
+    suspects.leave(task.queue, task.entry)
+  elseif task.key then
+    redis.call("ZREM", key.keyed .. task.queue, task.entry)
+    removed.take_out(task)
+    if redis.call("EXISTS", lanes.of(task.queue, task.key)) == 0 then
+      redis.call("ZREM", key.turns .. task.queue, task.key)
+      redis.call("ZREM", key.throttled .. task.queue, task.key)
+    end
+  else
+    removed.take_out(task)
+  end
+end
+
+function withdraw.expire(id)
+  local task = tasks.load(id)
+  if task and task.expires and task.status ~= "running" then
+    withdraw.task(task)
+    finish.unrun(task, "expired")
+  end
+  return 2 -- steps: it may search a list
+end

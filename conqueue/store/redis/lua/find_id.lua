@@ -1,3 +1,0 @@
--- Inputs: id. Replies 1 if this shard has a task or a result of that id, else 0.
---use inputs, results
-return exists(args.id) and 1 or 0

@@ -1,4 +1,0 @@
--- Inputs: id. Replies with the task's parents, as "SHARD ID" lines, while it needs them.
---use inputs
-local parents = redis.call("HGET", key.task .. args.id, "parents")
-return parents and redis.call("GET", parents) or ""

@@ -1,0 +1,20 @@
+-- Names that every file may use. A script gets only the paragraphs whose names it mentions.
+
+local args = cjson.decode(ARGV[1]) -- the named inputs
+
+local taken = 1 -- payloads and other bytes follow the named inputs
+local function next_argument()
+  taken = taken + 1
+  return ARGV[taken]
+end
+
+local time = redis.call("TIME") -- the only clock, so that machines need not agree on the time
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local NOW = string.format("%d", now) -- Redis is slow to turn a Lua number into text
+
+local tag = base:match("{(%d+)") -- nil on a single Redis
+local shard = tag or "0"
+
+local MARK, ENTRY_BYTES, BUCKET_BYTES, MAX_PLAIN_BYTES = "\1", 29, 13, 4096 -- as in lib/layout.py
+
+local function number(field) return tonumber(field or 0) end

@@ -1,3 +1,0 @@
--- Replies with the time in ms.
---use clock
-return now

@@ -1,4 +1,0 @@
--- As find_id.lua, and also write something, so that a WAIT after it covers all that this shard has.
---use even_when_full, inputs, results
-redis.call("HINCRBY", key.meta, "tickets", 1)
-return exists(args.id) and 1 or 0

@@ -1,0 +1,70 @@
+-- Ends leases and gives their tasks back: settle.lua those of children that have exited, and
+-- upkeep.lua those that have run out.
+--use claims, finish, layout, limits, outcomes, wake
+local function verb_for(claim, death)
+  if death and death.error then return "suspect" end
+  -- The supervisor has settled whatever a serial child had started.
+  return claim.flags:find("s") and "hand_back" or "interrupt"
+end
+
+-- Ends a lease. With a `death`, its tasks may be to blame: that has the error, and what
+-- suspects.lua needs. Returns how many tasks it held.
+function leases.release(lease, death)
+  local held, entries, count = claims.find(lease .. "/"), {}, 0
+  for i, claim in ipairs(held) do
+    entries[i] = {}
+    for entry in layout.each_entry(claim.entries) do entries[i][#entries[i] + 1] = entry end
+    count = count + #entries[i]
+  end
+  for i, claim in ipairs(held) do
+    local own = death and {
+      error = death.error, crowd = death.crowd, only = death.only and not claim.flags:find("p"),
+      company = claim.flags:find("s") and #entries[i] or math.max(count, death.running or 0),
+    }
+    if own and claim.flags:find("p") then own.company = math.max(2, own.company) end
+    for _, entry in ipairs(entries[i]) do outcomes.apply(verb_for(claim, own), entry, claim, 0, own) end
+    claims.shrink(claim, entries[i], {})
+  end
+
+  for _, name in ipairs(cjson.decode(redis.call("HGET", key.served, lease) or "[]")) do
+    redis.call("SREM", key.sleepers .. name, lease)
+    limits.drop_permits(name, lease)
+  end
+  for _, queue in ipairs(redis.call("SMEMBERS", key.permitted .. lease)) do limits.drop_permits(queue, lease) end
+  redis.call("ZREM", key.leases, lease)
+  redis.call("DEL", key.doorbell .. lease, key.permitted .. lease)
+  for _, hash in ipairs({key.calls, key.served}) do redis.call("HDEL", hash, lease) end
+  if redis.call("HDEL", key.workers, lease) == 1 then redis.call("HINCRBY", key.meta, "departures", 1) end
+  outcomes.return_to_front()
+  return count
+end
+
+-- What a dead worker ran, taken before any of its leases is released. Only a single Redis can count
+-- that. One shard of a Cluster goes by what the worker had room for.
+local function death_of(worker)
+  local known = redis.call("GET", key.death .. worker)
+  if known then return cjson.decode(known) end
+  local about = redis.call("HGET", key.workers, worker)
+  local message = "The worker " .. worker .. " died or lost its lease."
+  local death = {error = finish.own_error("ProcessDied", message), crowd = 0}
+  local children, held = {}, claims.find(worker .. ".")
+  if tag and about and about ~= "" then
+    about = cjson.decode(about)
+    children, death.running = about.children, about.concurrency
+  else
+    for _, claim in ipairs(held) do children[claim.lease] = true end
+    death.only = not tag and #held == 1 and not held[1].entries:find(MARK, 2, true)
+  end
+  for _ in pairs(children) do death.crowd = death.crowd + 1 end
+  redis.call("SET", key.death .. worker, cjson.encode(death), "PX", 3000)
+  return death
+end
+
+-- Ends the leases that have run out. Returns whether there may be more.
+function leases.reap(dead)
+  local steps = 0
+  for _, lease in ipairs(dead) do
+    steps = steps + 5 + leases.release(lease, death_of(wake.worker_of(lease)))
+    if steps >= 250 then return true end
+  end
+end
