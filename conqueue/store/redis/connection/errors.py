@@ -1,8 +1,11 @@
 """What redis-py's errors mean: whether to try again, what may have happened, and what to say."""
 
+import re
+
 import redis.exceptions as errors
 
 from conqueue.lib.exceptions import StoreError
+from conqueue.store.redis import scripts
 
 BROKEN = (errors.ConnectionError, errors.TimeoutError)
 # A slot is moving. Our scripts refuse to run until it has arrived: see keys.script_keys.
@@ -125,7 +128,16 @@ def _what_and_fix(error: Exception) -> str:
             f"is unreachable ({cause}). "
             "Start it, or point REDIS_URL or REDIS_SERVER_INFO at one that runs."
         )
-    return f"refused a command: {cause}."
+    return f"refused a command: {_with_place(cause, str(error))}."
+
+
+def _with_place(cause: str, text: str) -> str:
+    """Redis counts the lines of the assembled script, which is in no file."""
+    found = re.search(r" script: (\w{40}), on @user_script:(\d+)", text)
+    if not found or not (name := scripts.name_of(found[1])):
+        return cause
+    cause = re.sub(r"user_script:\d+: ", "", cause)
+    return f"{cause} (at {scripts.locate(name, int(found[2]))})"
 
 
 def _is_about_tls(error: Exception) -> bool:
