@@ -62,7 +62,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["conqueue", "conqueue.*"]),
     package_data={
-        "conqueue": ["py.typed", "store/lua/**/*.lua", "web/templates/*", "web/static/*"]
+        "conqueue": ["py.typed", "store/redis/lua/**/*.lua", "web/templates/*", "web/static/*"]
     },
     install_requires=REQUIREMENTS,
     entry_points={"console_scripts": ["conqueue = conqueue.cli.main:main"]},
