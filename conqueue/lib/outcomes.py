@@ -53,7 +53,6 @@ class Report(Struct):
     result_ttl_ms: int
     results: list[bytes] = field(default_factory=list)  # lines of up to MAX_LINE_BYTES, of that TTL
     outcomes: list[Outcome] = field(default_factory=list)
-    lease: str = ""  # a store may note it here
 
     @property
     def count(self) -> int:
@@ -63,7 +62,7 @@ class Report(Struct):
         return [*map(id_in, self.results), *(outcome.id for outcome in self.outcomes)]
 
     def with_only(self, results: list[bytes], outcomes: list[Outcome]) -> "Report":
-        return Report(self.claim, self.queue, self.result_ttl_ms, results, outcomes, self.lease)
+        return Report(self.claim, self.queue, self.result_ttl_ms, results, outcomes)
 
 
 def id_in(ticket: bytes) -> str:

@@ -319,7 +319,7 @@ class Store(ABC):
         """Remove a failed task. False if it is not failed."""
 
     @abstractmethod
-    def save(self, lease: str, claim: str, task_id: str, field: str, value: bytes) -> bool:
+    def save(self, claim: str, task_id: str, field: str, value: bytes) -> bool:
         """Set a task's "progress", "meta" or "hindrance", in one try. False: the claim is lost."""
 
     @abstractmethod

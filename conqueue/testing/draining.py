@@ -44,7 +44,7 @@ class Drain(Host):
                 f"drain() would run delayed tasks early in {workload.store.title}. "
                 "Call it inside `with conqueue.testing.in_memory(app):`."
             )
-        super().__init__("")
+        super().__init__()
         stored = sum(s.queued + s.scheduled + s.waiting for s in workload.client.stats())
         self._workload, self._make_workload = workload, make_workload
         self._allow_failure = allow_failure
@@ -135,14 +135,16 @@ class _Worker:
             },
             failed_ttl=spec.failed_ttl if is_first else None,  # it must not hide our own failures
         )
-        self._host, self._outer_lease, host.lease = host, host.lease, f"{worker}.1"
+        self._lease = f"{worker}.1"
         self._runner = SerialRunner(workload, host, Journal(), Recycling(), batches=False)
-        child = ChildSpec(lease=host.lease, runner=self._runner, crowd=Crowd(None), complain=_raise)
+        child = ChildSpec(
+            lease=self._lease, runner=self._runner, crowd=Crowd(None), complain=_raise
+        )
         self._session = workload.store.session(spec, child)
         quiet = logging.Logger(__name__, logging.CRITICAL)
         supervisor = SupervisorSpec(worker=worker, log=quiet, complain=lambda *_: None)
         self._upkeep = workload.store.upkeep(spec, supervisor)
-        self._upkeep.grant(host.lease)
+        self._upkeep.grant(self._lease)
 
     def skip_to_work(self) -> bool:
         """False if there is none, now or later."""
@@ -161,9 +163,8 @@ class _Worker:
 
     def close(self) -> None:
         self._session.exchange(None)
-        self._upkeep.release(self._host.lease)
+        self._upkeep.release(self._lease)
         self._upkeep.sign_off()
-        self._host.lease = self._outer_lease
         self._session.close()
         self._runner.close()
 

@@ -42,14 +42,14 @@ def test_luacheck_finds_nothing(tmp_path):
     ("name", "right", "wrong", "complaint"),
     [
         ("wake", "publish(channel.upkeep, shard)", "publish(channel.upkeep, shart)", "'shart'"),
-        ("add_plain", "--use layout", "--use timers, layout", "unused variable 'timers'"),
-        ("add_plain", "local entries, fields =", "local entries, fields, wake =", "'wake'"),
+        ("add_records", "--use lists", "--use timers, lists", "unused variable 'timers'"),
+        ("add_records", "local entries, fields =", "local entries, fields, wake =", "'wake'"),
     ],
     ids=["a misspelt name", "an unused piece", "a shadowed piece"],
 )
 def test_luacheck_names_the_file_and_line(tmp_path, rewrite, name, right, wrong, complaint):
     place = rewrite(name, right, wrong)
-    found = lint(tmp_path, ["add_plain"])
+    found = lint(tmp_path, ["add_records"])
     assert any(line.startswith(f"{place}: ") and complaint in line for line in found), found
 
 
@@ -77,20 +77,20 @@ def test_no_two_files_have_one_name():
 
 
 def test_a_script_gets_only_the_prelude_that_it_mentions():
-    assert b"cjson" not in scripts.script("add_plain").source
+    assert b"cjson" not in scripts.script("add_records").source
     assert "TIME" not in access.commands_in(scripts.script("outbox").source.decode())
 
 
 def test_each_line_is_located_in_its_file():
     by_path = {file.path: file.text.splitlines() for file in FILES.values()}
-    assembled = scripts.script("add_plain").source.decode().splitlines()
+    assembled = scripts.script("add_records").source.decode().splitlines()
     seen = set()
     for number, line in enumerate(assembled, 1):
-        if found := re.fullmatch(r"(\S+):(\d+)", scripts.locate("add_plain", number)):
+        if found := re.fullmatch(r"(\S+):(\d+)", scripts.locate("add_records", number)):
             original = by_path[found[1]][int(found[2]) - 1]
             assert line == original or re.search(r"--use|key\.|channel\.", original)
             seen.add(found[1])
-    assert {"prelude.lua", "common/pieces/wake.lua", "adding/add_plain.lua"} <= seen
+    assert {"prelude.lua", "common/pieces/wake.lua", "adding/add_records.lua"} <= seen
 
 
 def test_a_command_that_fails_names_its_file_and_line(redis_server):
@@ -101,7 +101,7 @@ def test_a_command_that_fails_names_its_file_and_line(redis_server):
 
 
 def test_a_fault_in_lua_names_its_file_and_line(redis_server, rewrite):
-    place = rewrite("layout", "return added .. kind", "return added.x.y .. kind")
+    place = rewrite("lists", "return reply end", "return reply.x.y end")
     with pytest.raises(StoreError, match=rf"attempt to index .* \(at {place}\)") as raised:
         Conqueue(configuration(REDIS_URL=redis_server.url)).client().add_task("jobs", 1)
     assert "user_script" not in str(raised.value)

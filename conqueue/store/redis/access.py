@@ -11,7 +11,7 @@ import re
 _READS = {
     "TIME": "",
     **dict.fromkeys(["EXISTS", "GET", "HGETALL", "HKEYS", "HLEN", "HVALS", "LLEN"], "K"),
-    **dict.fromkeys(["SMEMBERS", "ZCARD"], "K"),
+    **dict.fromkeys(["PEXPIRETIME", "SMEMBERS", "ZCARD"], "K"),
     **dict.fromkeys(["HEXISTS", "HGET", "HMGET", "HSTRLEN", "LINDEX", "LPOS"], "K 0"),
     **dict.fromkeys(["ZMSCORE", "ZRANK", "ZSCORE"], "K 0"),
     **dict.fromkeys(["GETRANGE", "LRANGE", "ZCOUNT", "ZRANGE", "ZRANGEBYSCORE"], "K 0 0"),

@@ -1,9 +1,14 @@
-"""Writes new tasks."""
+"""Writes new tasks, on the thread of whoever adds them.
+
+An add is cut into chunks, each for one script in one shard. Small tasks whose options only workers
+read go to add_records.lua, which takes a chunk with three commands. The rest go to add.lua.
+"""
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
+from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.options import Options
 from conqueue.store.contract import Added, Refusal
@@ -11,11 +16,12 @@ from conqueue.store.redis import dependencies, own_ids
 from conqueue.store.redis.connection.errors import Full, LostReply
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import ClientLink, Links
-from conqueue.store.redis.layout import MAX_PLAIN_BYTES, shard_in_id
+from conqueue.store.redis.layout import MAX_RECORD_BYTES, shard_in_id
 
 # What one script takes at most, so that Redis is never held for long.
-_PLAIN_CHUNK, _OWN_HASH_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
+_SIMPLE_CHUNK, _OTHER_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
 _OVERTIME_SECONDS = 2
+_FOR_WORKERS = frozenset({"options", "meta", "keep_payload"})
 
 Chunk = Sequence[bytes]
 
@@ -46,9 +52,9 @@ def new_ids(links: Links, count: int, options: Options | None) -> list[str]:
         return [options.task_id]
     home, ids = _home_of(options), []
     with links.link() as link:
-        for start in range(0, count, _PLAIN_CHUNK):
+        for start in range(0, count, _SIMPLE_CHUNK):
             shard = link.topology.shard_of(home) if home else _next_shard_in_reach(link)
-            ids += link.ids[shard].take(min(_PLAIN_CHUNK, count - start))
+            ids += link.ids[shard].take(min(_SIMPLE_CHUNK, count - start))
     return ids
 
 
@@ -64,20 +70,6 @@ def _next_shard_in_reach(link: ClientLink) -> int:
 
 
 class _Addition:
-    __slots__ = (
-        "_backwards",
-        "_chosen",
-        "_kind",
-        "_link",
-        "_options",
-        "_parents",
-        "_queue",
-        "added",
-        "added_ms",
-        "are_new",
-        "ids",
-    )
-
     def __init__(
         self, link: ClientLink, queue: str, kind: str, options: Options | None, ids: Sequence[str]
     ) -> None:
@@ -92,12 +84,14 @@ class _Addition:
         self._options = options
         self._parents = b""
         self._backwards = options and options.fields.get("at_front")
+        self._notes = _notes_for(options) if options else b""
+        self._record_room = -1 if self._notes is None else MAX_RECORD_BYTES - len(self._notes)
 
     def write(self, payloads: Chunk) -> None:
         options, topology = self._options, self._link.topology
-        lone = not options and len(payloads) == 1 and len(topology.bases) == 1
-        if lone:  # the commonest add skips the chunking
-            return self._write_chunk(0, payloads, len(payloads[0]) <= MAX_PLAIN_BYTES)
+        if len(payloads) == 1 == len(topology.bases) and not (options and options.parents):
+            # The commonest add skips the chunking.
+            return self._write_chunk(0, payloads, len(payloads[0]) <= self._record_room)
         if options and options.task_id and len(topology.bases) > 1:
             self.ids = [options.task_id]
             shard = topology.shard_of(_home_of(options) or options.task_id)
@@ -116,16 +110,16 @@ class _Addition:
             self._parents = dependencies.expect(self._link, options.parents)
         home = _home_of(options)
         chunks: Iterable[tuple[Chunk, bool]]
-        chunks = _chunks(payloads, plain=not options, overhead=len(self._parents))
-        for chunk, plain in reversed(list(chunks)) if self._backwards else chunks:
+        chunks = _chunks(payloads, self._record_room, len(self._parents) + _bytes_of(options))
+        for chunk, is_simple in reversed(list(chunks)) if self._backwards else chunks:
             if len(topology.bases) == 1:
-                self._write_chunk(0, chunk, plain)
+                self._write_chunk(0, chunk, is_simple)
             elif home:
-                self._write_chunk(topology.shard_of(home), chunk, plain)
+                self._write_chunk(topology.shard_of(home), chunk, is_simple)
             else:
-                self._write_anywhere(chunk, plain)
+                self._write_anywhere(chunk, is_simple)
 
-    def _write_anywhere(self, chunk: Chunk, plain: bool) -> None:
+    def _write_anywhere(self, chunk: Chunk, is_simple: bool) -> None:
         """Shards take turns, and one that is down, full or moving is passed over."""
         link, away = self._link, self._link.topology.away
         full: set[int] = set()
@@ -137,7 +131,7 @@ class _Addition:
             while True:
                 shard, named = link.next_shard() if named is None else named, None
                 try:
-                    return self._write_chunk(shard, chunk, plain)
+                    return self._write_chunk(shard, chunk, is_simple)
                 except (LostReply, Refusal):
                     raise
                 except StoreError as error:
@@ -153,7 +147,7 @@ class _Addition:
         finally:
             link.patience = patience
 
-    def _write_chunk(self, shard: int, chunk: Chunk, plain: bool) -> None:
+    def _write_chunk(self, shard: int, chunk: Chunk, is_simple: bool) -> None:
         link, options = self._link, self._options
         if self._chosen:
             ids = self._chosen_for(chunk)
@@ -162,25 +156,24 @@ class _Addition:
         else:
             ids = link.ids[shard].take(len(chunk))
         self.ids = ids
-        if plain:
+        if is_simple and (not self._notes or shard in link.topology.upgraded):
             are_new = [True] * len(ids)
             head = (link.name, link.next_call(), self._queue, self._kind, "\x01" + "\x01".join(ids))
-            link.run(shard, "add_plain", *head, *chunk, wait_ms=REPLICA_WAIT_MS)
+            chunk = [one + self._notes for one in chunk] if self._notes else chunk
+            now = link.run(shard, "add_records", *head, *chunk, wait_ms=REPLICA_WAIT_MS)
         else:
             inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
             inputs.update(options.fields if options else {})
-            if options and list(options.fields) == ["key"] and len(options.fields["key"]) <= 256:
-                inputs["only_key"] = "yes"
             ids, are_new, now = link.run_once(
                 shard, "add", self._parents, *chunk, wait_ms=REPLICA_WAIT_MS, **inputs
             )
-            self.added_ms = int(now)
+        self.added_ms = int(now)
         at = 0 if self._backwards else len(self.added)
         self.added[at:at] = ids
         self.are_new[at:at] = are_new
         if options and options.parents:
             with suppress(StoreError):  # the tasks are stored, and any worker can do the rest
-                dependencies.run_chores(link, shard, len(options.parents) * len(ids))
+                dependencies.run_deferred(link, shard, len(options.parents) * len(ids))
 
     def _chosen_for(self, chunk: Chunk) -> list[str]:
         done = len(self.added)
@@ -188,19 +181,29 @@ class _Addition:
         return list(self._chosen[start : start + len(chunk)])
 
 
-def _chunks(payloads: Chunk, *, plain: bool, overhead: int) -> Iterator[tuple[Chunk, bool]]:
-    """Runs of payloads for one script each, and whether they can be stored as plain tasks."""
-    limit = MAX_PLAIN_BYTES if plain else -1
-    for start in range(0, len(payloads), _PLAIN_CHUNK):
-        block = payloads[start : start + _PLAIN_CHUNK]
+def _notes_for(options: Options) -> bytes | None:
+    """What follows each payload, or None if Redis must act on an option."""
+    if not _FOR_WORKERS.issuperset(options.fields):
+        return None
+    return b"\t" + dump({name: "1" if one is True else one for name, one in options.fields.items()})
+
+
+def _bytes_of(options: Options | None) -> int:
+    return len(options.fields.get("meta", "")) if options else 0
+
+
+def _chunks(payloads: Chunk, limit: int, overhead: int) -> Iterator[tuple[Chunk, bool]]:
+    """Runs of payloads for one script each, and whether they are all within the limit."""
+    for start in range(0, len(payloads), _SIMPLE_CHUNK):
+        block = payloads[start : start + _SIMPLE_CHUNK]
         sizes = list(map(len, block))
-        if max(sizes) <= limit and sum(sizes) <= _CHUNK_BYTES:
+        if max(sizes) <= limit and sum(sizes) + overhead * len(sizes) <= _CHUNK_BYTES:
             yield block, True
             continue
         run: list[bytes] = []
         size, small = 0, True
         for payload in block:
-            full = size > _CHUNK_BYTES or len(run) == _OWN_HASH_CHUNK
+            full = size > _CHUNK_BYTES or len(run) == _OTHER_CHUNK
             if run and (full or small != (len(payload) <= limit)):
                 yield run, small
                 run, size = [], 0

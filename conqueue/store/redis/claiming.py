@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.contract import Batch, Details
+from conqueue.store.contract import Batch
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import Call, Link
+from conqueue.store.redis.connection.route import Parking
 from conqueue.store.redis.reports import pack
 
 
@@ -36,31 +36,20 @@ class Answer(Struct, frozen=True):
     crowd: int = 0
 
 
-class _Details(Details, frozen=True):
-    index: int = 0
-
-
-_read_details = msgspec.json.Decoder(_Details).decode
-
-
 def exchange(
-    link: Link, shard: int, lease: str, call: int, reports: Sequence[Report], **inputs: Any
+    link: Link,
+    shard: int,
+    reports: Sequence[Report],
+    parking: Parking | None,
+    inputs: dict[str, Any],
 ) -> Answer:
     headers, arguments = pack(reports)
-    inputs.update(lease=lease, call=call, reports=headers, stem=layout.adoption_stem(shard))
-    word, *rest = link.run(shard, "exchange", *arguments, **inputs)
+    inputs.update(reports=headers or None, stem=layout.adoption_stem(shard))
+    word, *rest = link.run(shard, "exchange", *arguments, parking=parking, **inputs)
     if word != b"claimed":
         return Answer(Reply(word), rest[0].decode() if rest else "", None, *rest[1:])
-    name, joined, records, states, keys = rest
-    queue, entries = name.decode(), layout.split_entries(joined)
-    details: dict[int, Details] = {one.index: one for one in map(_read_details, states)}
-    for entry, key in zip(keys[::2], keys[1::2], strict=True):
-        details[entries.index(entry)] = Details(key=key.decode())
-    tickets = [b"%b\4%.13b\4" % pair for pair in zip(entries, records, strict=True)]
-    kinds = bytes(record[layout.KIND_AT] for record in records)
-    payloads = [record[layout.payload_offset(queue) :] for record in records]
-    batch = Batch(queue, f"{shard}/{call}", joined, tickets, kinds, payloads, details)
-    return Answer(Reply.CLAIMED, queue, batch)
+    queue, claim = rest[0].decode(), f"{shard}/{inputs['lease']}/{inputs['call']}/{int(rest[1])}"
+    return Answer(Reply.CLAIMED, queue, layout.read_batch(queue, claim, *rest[2:]))
 
 
 def survey(

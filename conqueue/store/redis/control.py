@@ -24,11 +24,11 @@ def delete(links: Links, task_id: str) -> bool:
     return _change(links, "delete", task_id)
 
 
-def save(links: Links, lease: str, claim: str, task_id: str, field: str, value: bytes) -> bool:
-    shard, number, *_ = claim.split("/")
-    inputs = {"id": task_id, "claim": f"{lease}/{number}", "field": field}
+def save(links: Links, claim: str, task_id: str, field: str, value: bytes) -> bool:
+    shard, name, _ = layout.read_claim(claim)
+    inputs = {"id": task_id, "claim": name, "field": field}
     with links.link() as link:
-        (reply,) = raise_first(link.run_many([Call(int(shard), "update", inputs, [value])]))
+        (reply,) = raise_first(link.run_many([Call(shard, "update", inputs, [value])]))
     return bool(reply == b"updated")
 
 

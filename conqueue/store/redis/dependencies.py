@@ -57,7 +57,7 @@ def expect(link: Link, parents: Sequence[str]) -> bytes:
     return "".join(f"{found[parent]} {parent}\n" for parent in parents).encode()
 
 
-def run_chores(link: Link, shard: int, steps: int) -> None:
+def run_deferred(link: Link, shard: int, steps: int) -> None:
     """Do about that many steps now, so that parents are held even while no worker runs."""
     for _ in range(steps // 100 + 20):
         done, targets = link.run(shard, "run_deferred")

@@ -45,8 +45,6 @@ class Errands:
 
         A child delivers a batch's outcomes before it claims again in that shard.
         """
-        for report in own:
-            report.lease = lease
         with self._lock:
             self._reports[lease] = list(own)
 
@@ -63,20 +61,24 @@ class Errands:
         with self._lock:
             taken = dict(self._reports)
             now, later = reports.portion([report for own in taken.values() for report in own])
-            unreported = {report.lease for report in later}
+            unreported = {_lease_of(report) for report in later}
             releases = [r for r in self._releases[:_MAX_RELEASES] if r.lease not in unreported]
 
         def done(released: int) -> None:
             with self._lock:
                 for lease, own in taken.items():
                     if self._reports[lease] is own and lease in unreported:
-                        self._reports[lease] = [report for report in later if report.lease == lease]
+                        self._reports[lease] = [one for one in later if _lease_of(one) == lease]
                     elif self._reports[lease] is own:
                         del self._reports[lease]
                 for release in releases[:released]:
                     self._releases.remove(release)
 
         return reports.settling(self._shard, now, releases=releases), done
+
+
+def _lease_of(report: Report) -> str:
+    return report.claim.split("/")[1]
 
 
 class OldFailures:

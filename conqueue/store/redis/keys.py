@@ -9,7 +9,7 @@ import re
 from binascii import crc_hqx
 from typing import Final
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 
 KEYS: Final = {
     "ready": ":",
@@ -18,6 +18,8 @@ KEYS: Final = {
     "tasks": "#tasks",
     "task": "#task:",
     "results": "#results:",
+    "result": "#result:",
+    "watchers": "#watchers:",
     "sent": "#sent:",
     "reserved": "#reserved:",
     "removed": "#removed:",
@@ -52,6 +54,7 @@ KEYS: Final = {
     "schedule": "#schedule:",
     "ticks": "#ticks",
     "totals": "#totals:",
+    "tallies": "#tallies:",
     "history": "#history:",
     "failures": "#failures:",
     "failure": "#failure:",
@@ -60,13 +63,16 @@ KEYS: Final = {
     "timers": "#timers",
     "deadlines": "#deadlines",
     "leases": "#leases",
-    "calls": "#calls",
+    "calls": "#last-calls",
     "served": "#served",
     "claims": "#claims",
     "claimed": "#claimed",
     "batches": "#batches",
     "sleepers": "#sleepers:",
-    "workers": "#workers",
+    "workers": "#descriptions",
+    "format_1_calls": "#calls",
+    "format_1_workers": "#workers",
+    "unswept": "#unswept",
 }
 FAILED_SUFFIX: Final = ":failed"
 

@@ -1,28 +1,44 @@
-"""The bytes of ids, entries, records and result lines. store/lua/pieces/layout.lua is the twin.
+"""The bytes that Redis holds for a task, and how claimed ones become a batch.
+
+records.lua and results.lua are the twins of this file. <N> is the byte N.
 
 id       2 hex digits of shard, 10 of bucket, 16 random (a user's own id is any text)
-entry    MARK + id: what lists hold. Anything else in a list is a raw push.
-record   13 digits of time added, a kind, the queue, a space, the payload. In Redis, a keyed
-         task's kind is a capital, and "LENGTH KEY" comes before its payload.
-line     entry, 13 digits of time added, the result, a newline. Before the newline may come a tab
-         and the function's name, to convert the result back; and 0x03 and the key.
+entry    <1> id: what lists hold. Anything else in a list is a raw push.
+record   13 digits of time added, a kind, the queue, a space, the payload, and any <tab> notes.
+         In Redis a keyed task's kind is a capital, and "LENGTH KEY" comes before its payload.
+         A child gets the key as a note instead, and a capital if the task has a hash of its own.
+notes    a JSON object of texts: the options of the add, under the names of a hash's fields
+ticket   entry <4> time added, any notes, and with keep_payload <tab> kind payload; then <4>.
+         <5> before the notes says that an index has the task: its key, unique string or deadline.
+bucket   sections, each "<2>EXPIRES STARTED ENDED QUEUE WORKER" on a line, and then result lines
+apart    a result line with a key of its own, after the line "TTL STARTED QUEUE WORKER"
+
+A result line of format 1 has the entry, the time added, the result, and any <3> key.
 """
 
 import os
 import re
 import struct
 import time
+from collections.abc import Sequence
+from operator import itemgetter
 
+import msgspec
+
+from conqueue.lib.codec import decode
 from conqueue.lib.outcomes import MARK
+from conqueue.lib.payloads import RAW
+from conqueue.store.contract import Batch, Details
 
 ENTRY_BYTES = 29
 BUCKET_BYTES = 13  # of an entry
 KIND_AT = 13
 
-# Above these a task, or a result, has a key of its own. They bound a batch and a bucket.
-MAX_PLAIN_BYTES = 4096
-MAX_LINE_RESULT_BYTES = 512
+# Above these a task, or a result line, has a key of its own. They bound a batch and a bucket.
+MAX_RECORD_BYTES = 4096
+MAX_BUCKET_LINE_BYTES = 640
 
+_KIND = itemgetter(KIND_AT)
 _BUCKET_IDS = 256
 _BUCKET_SECONDS = 10
 _GENERATED = re.compile(r"[0-9a-f]{28}")
@@ -67,16 +83,64 @@ def shard_in_id(task_id: str) -> int | None:
     return int(task_id[:2], 16) if _GENERATED.fullmatch(task_id) else None
 
 
-def shard_of_claim(claim: str) -> int:
-    return int(claim.partition("/")[0])
+def read_claim(claim: str) -> tuple[int, str, str]:
+    """From "SHARD/LEASE/NUMBER/STARTED": the shard, its name there, and when it was made."""
+    shard, _, rest = claim.partition("/")
+    name, _, started = rest.rpartition("/")
+    return int(shard), name, started
 
 
-def payload_offset(queue: str) -> int:
-    return KIND_AT + len(queue.encode()) + 2
+class _Notes(Details, frozen=True, gc=False):
+    keep_payload: str | None = None
+    unique: str | None = None
+    expires: str | None = None
 
 
-def split_entries(joined: bytes) -> list[bytes]:
-    count = joined.count(MARK)
+_read_notes = msgspec.json.Decoder(_Notes).decode
+
+
+def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> Batch:
+    """Most batches have no notes, and then no Python runs for each task but to make its ticket."""
+    entries, kinds = _split_entries(joined, len(records)), bytes(map(_KIND, records))
+    payloads = list(map(itemgetter(slice(KIND_AT + len(queue.encode()) + 2, None)), records))
+    if 9 not in b"".join(payloads):
+        tickets = [b"%b\4%.13b\4" % pair for pair in zip(entries, records, strict=True)]
+        return Batch(queue, claim, joined, tickets, kinds, payloads, {})
+
+    tickets, details = [], {}
+    for index, kind in enumerate(kinds):
+        payload, tab, text = payloads[index].rpartition(b"\t")
+        if not tab or kind == RAW:
+            text = b""
+        else:
+            payloads[index] = payload
+            details[index] = notes = _read_notes(text)
+            if kind < ord("a"):
+                text = b""  # its hash has them
+            else:
+                if notes.keep_payload:
+                    text = b"%b\t%c%b" % (text, kind, payload)
+                if notes.key or notes.unique or notes.expires:
+                    text = b"\5" + text
+        tickets.append(b"%b\4%.13b%b\4" % (entries[index], records[index], text))
+    return Batch(queue, claim, joined, tickets, kinds.lower(), payloads, details)
+
+
+def read_line(line: bytes) -> dict[str, bytes]:
+    """The fields that a hash would have, from a result line less its entry and its newline."""
+    if not line.startswith(b"\4"):
+        result, _, key = line[KIND_AT:].partition(b"\3")
+        fields = {"key": decode(key).encode()} if key else {}
+        return fields | {"added": line[:KIND_AT], "result": result}
+    _, kept, result = line.split(b"\4")
+    notes, _, payload = kept[KIND_AT:].removeprefix(b"\5").partition(b"\t")
+    fields = {n: v.encode() for n, v in decode(notes or b"{}").items() if n in ("key", "meta")}
+    if payload:
+        fields |= {"kind": payload[:1], "data": payload[1:]}
+    return fields | {"added": kept[:KIND_AT], "result": result}
+
+
+def _split_entries(joined: bytes, count: int) -> Sequence[bytes]:
     if len(joined) == count * ENTRY_BYTES and joined[::ENTRY_BYTES] == MARK * count:
-        return list(struct.unpack(f"{ENTRY_BYTES}s" * count, joined))  # much the quicker way
+        return struct.unpack(f"{ENTRY_BYTES}s" * count, joined)  # much the quicker way
     return [MARK + task_id for task_id in joined.split(MARK)[1:]]

@@ -9,6 +9,7 @@ from conqueue.lib import codec
 from conqueue.lib.exceptions import PayloadError
 from conqueue.lib.payloads import CALL, RAW, read_raw
 from conqueue.lib.records import Progress, Status, TaskError, TaskInfo, moment
+from conqueue.store.redis import layout
 
 _BLOCKERS = {
     "paused": "its paused queue",
@@ -19,6 +20,9 @@ _BLOCKERS = {
 
 
 def read_info(task_id: str, fields: Mapping[str, bytes], max_bytes: int) -> TaskInfo:
+    if "line" in fields:
+        fields = {**layout.read_line(fields["line"]), **fields}
+
     def text(name: str) -> str | None:
         return fields[name].decode() if name in fields else None
 

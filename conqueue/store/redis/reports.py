@@ -1,73 +1,87 @@
-"""Packs reports for pieces/settle.lua, in portions that one call can carry."""
+"""Packs reports for settling.lua, in portions that one call can carry.
+
+The session calls it for every exchange, and the upkeep for what a supervisor read in a journal.
+Redis has one thread, so whatever can be worked out about a line is worked out here.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from operator import itemgetter
 
-from conqueue.lib.outcomes import Outcome, Report, id_in
+from conqueue.lib.outcomes import Report
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import Call
 from conqueue.store.redis.connection.servers import Argument
 
-# Some hosts allow only 3,999 arguments. A result line may need one, and any other outcome four,
+# Some hosts allow only 3,999 arguments. A result line may need two, and any other outcome four,
 # but that also costs Redis about as much time as twelve lines.
-_MAX_WEIGHT, _OUTCOME_WEIGHT = 3000, 12
-_MAX_BYTES = 1024 * 1024
+_MAX_WEIGHT, _LINE_WEIGHT, _OUTCOME_WEIGHT = 3000, 2, 12
+_MAX_BYTES = 1024 * 1024 + 64 * 1024  # a little over what a journal holds
 
-_ENTRY = itemgetter(slice(layout.ENTRY_BYTES))
+_HEAD = itemgetter(slice(layout.ENTRY_BYTES + 1))
+_HEX = b"0123456789abcdef"
 # Neighbouring entries of one bucket. It finds them faster than a loop over the lines could.
 _REST = b".{%d}" % (layout.ENTRY_BYTES - layout.BUCKET_BYTES)
 _RUN = re.compile(rb"(.{%d})%b(?:\1%b)*" % (layout.BUCKET_BYTES, _REST, _REST), re.DOTALL)
+_INDEXED = re.compile(rb"(\x01[^\x04]+\x04)\d{13}\x05([^\t\x04]+)")
+_READY = re.compile(rb'[^\x04]+\x04(\d{13})(?:[^\t\x04]*?"due":"(\d+))?')
+
+Header = dict[str, object]
 
 
 def portion(reports: Sequence[Report]) -> tuple[list[Report], list[Report]]:
     """What one call should carry, and the rest. One report may be split between the two."""
     weight = size = 0
     for index, report in enumerate(reports):
-        weight += 2 + len(report.results)
-        size += len(report.results) and len(report.results) * len(report.results[-1])
-        if index and (weight > _MAX_WEIGHT or size > _MAX_BYTES):
-            return list(reports[:index]), list(reports[index:])
-        for count, outcome in enumerate(report.outcomes):
+        lines, outcomes = report.results, report.outcomes
+        weight += 4 + _LINE_WEIGHT * len(lines)
+        size += sum(map(len, lines))
+        if weight > _MAX_WEIGHT or size > _MAX_BYTES:
+            if index:
+                return list(reports[:index]), list(reports[index:])
+            half = len(lines) // 2
+            halves = report.with_only(lines[:half], []), report.with_only(lines[half:], outcomes)
+            now, rest = portion(halves[:1])
+            return now, [*rest, halves[1], *reports[1:]]
+        for count, outcome in enumerate(outcomes):
             # Tasks that are handed back stay together, to keep their order.
             if outcome.verb == "hand_back":
                 continue
             weight, size = weight + _OUTCOME_WEIGHT, size + len(outcome.body)
-            is_first = not (index or count or report.results)
-            if (weight > _MAX_WEIGHT or size > _MAX_BYTES) and not is_first:
-                now = report.with_only(report.results, report.outcomes[:count])
-                later = report.with_only([], report.outcomes[count:])
-                return [*reports[:index], now], [later, *reports[index + 1 :]]
+            if (weight > _MAX_WEIGHT or size > _MAX_BYTES) and (index or count or lines):
+                first, later = report.with_only(lines, outcomes[:count]), outcomes[count:]
+                return [*reports[:index], first], [
+                    report.with_only([], later),
+                    *reports[index + 1 :],
+                ]
     return list(reports), []
 
 
-def pack(reports: Sequence[Report]) -> tuple[list[dict[str, object]], list[Argument]]:
-    """A header for each report, and the arguments in the order in which the script reads them."""
-    headers: list[dict[str, object]] = []
+def pack(reports: Sequence[Report]) -> tuple[list[Header], list[Argument]]:
+    """Headers, and the arguments in the order in which the script reads them."""
+    headers: list[Header] = []
     arguments: list[Argument] = []
     for report in reports:
-        small = [one for one in report.results if len(one) < 560 and one[29:30] == b"\4"]
-        lines = [line.replace(b"\4", b"") for line in small]
-        entries, buckets = _entries_and_buckets(lines)
-        ended = [outcome for outcome in report.outcomes if outcome.verb != "hand_back"]
-        for line in {*report.results} - {*small}:
-            ended.append(Outcome(id_in(line), "succeed", report.result_ttl_ms, line[:-1]))
-        arguments.append(entries)
-        arguments.append("".join(f"\1{o.id}" for o in report.outcomes if o.verb == "hand_back"))
-        arguments += buckets
-        for task_id, verb, ms, body in ended:
-            arguments += (f"\1{task_id}", verb, ms, body.rpartition(b"\4")[2])
-        headers.append(
-            {
-                "lease": report.lease,
-                "claim": int(report.claim.split("/")[1]),
-                "ttl_ms": report.result_ttl_ms,
-                "buckets": len(buckets),
-                "outcomes": len(ended),
-                "added_ms": _middle_added_ms(lines),
-            }
-        )
+        others: list[Argument] = []
+        unstarted = ""
+        if report.outcomes:
+            by_ttl: dict[int, list[bytes]] = defaultdict(list)
+            for task_id, verb, ms, body in report.outcomes:
+                if verb == "succeed":
+                    by_ttl[ms].append(body + b"\n")
+                elif verb == "hand_back":
+                    unstarted += f"\1{task_id}"
+                else:
+                    others += (f"\1{task_id}", verb, ms, body)
+            headers += [_pack_lines(report, own, ms, "", arguments) for ms, own in by_ttl.items()]
+        if report.results or others or unstarted:
+            headers.append(
+                _pack_lines(report, report.results, report.result_ttl_ms, unstarted, arguments)
+            )
+        if others:
+            headers[-1]["outcomes"] = len(others)
+            arguments += others
     return headers, arguments
 
 
@@ -77,18 +91,67 @@ def settling(shard: int, settled: Sequence[Report], **inputs: object) -> Call:
     return Call(shard, "settle", {"reports": headers, "releases": [], **inputs}, arguments)
 
 
-def _entries_and_buckets(lines: list[bytes]) -> tuple[bytes, list[bytes]]:
-    entries = b"".join(map(_ENTRY, lines))
+def _pack_lines(
+    report: Report, lines: list[bytes], ttl_ms: int, unstarted: str, arguments: list[Argument]
+) -> Header:
+    _, name, started = layout.read_claim(report.claim)
+    header: Header = {"claim": name, "ttl_ms": ttl_ms, "count": len(lines), "buckets": 0}
+    heads = b"".join(map(_HEAD, lines))
+    if _are_generated(heads, len(lines)):
+        entries = heads.replace(b"\4", b"")
+        is_short = max(map(len, lines), default=0) <= layout.MAX_BUCKET_LINE_BYTES
+    else:
+        entries = b"".join([line[: line.index(4)] for line in lines])
+        header["uneven"], is_short = True, False
+    arguments += (entries, unstarted)
+    if not lines:
+        return header
+
+    # One task's wait stands for its batch's in the histogram.
+    ready = _READY.match(lines[len(lines) // 2])
+    header["ready_ms"] = int(ready[2] or ready[1]) if ready else 0
+    short, apart = (lines, []) if is_short else _sort_out(lines)
+    buckets = _buckets(
+        short, entries if is_short else b"".join([one[: layout.ENTRY_BYTES] for one in short])
+    )
+    header["buckets"] = len(buckets)
+    arguments += buckets
+    if apart:
+        header["apart"] = 2 * len(apart)
+        worker = name.rpartition(".")[0]
+        start = f"{ttl_ms} {started} {report.queue} {worker}\n".encode()
+        for line in apart:
+            arguments += (line[1 : line.index(4)], start + line)
+    if any(5 in text for text in (*buckets, *apart)):
+        header["indexed"] = True
+        found = filter(None, map(_INDEXED.match, lines))
+        arguments.append(b"".join([one[1] + one[2] for one in found]))
+    return header
+
+
+def _are_generated(heads: bytes, count: int) -> bool:
+    """Whether the ids at the start of that many lines all name a bucket."""
+    are_even = heads[layout.ENTRY_BYTES :: layout.ENTRY_BYTES + 1] == b"\4" * count
+    return are_even and heads.translate(None, _HEX) == b"\1\4" * count
+
+
+def _sort_out(lines: list[bytes]) -> tuple[list[bytes], list[bytes]]:
+    """Those for buckets, and those that are stored apart."""
+    short: list[bytes] = []
+    apart: list[bytes] = []
+    for line in lines:
+        fits = len(line) <= layout.MAX_BUCKET_LINE_BYTES and _are_generated(_HEAD(line), 1)
+        (short if fits else apart).append(line)
+    return short, apart
+
+
+def _buckets(lines: list[bytes], entries: bytes) -> list[bytes]:
+    if len(lines) < 2:
+        return lines
     buckets: dict[bytes, list[bytes]] = defaultdict(list)
     start = 0
     for run in _RUN.finditer(entries):
         end = run.end() // layout.ENTRY_BYTES
         buckets[run[1]] += lines[start:end]
         start = end
-    return entries, [b"".join(own) for own in buckets.values()]
-
-
-def _middle_added_ms(lines: list[bytes]) -> int:
-    """One task's wait stands for its batch's in the histogram."""
-    added = lines[len(lines) // 2][layout.ENTRY_BYTES :][: layout.KIND_AT] if lines else b""
-    return int(added) if added.isdigit() else 0
+    return [b"".join(own) for own in buckets.values()]

@@ -141,7 +141,7 @@ def _use_function(pieces: list[str]) -> Iterator[Part]:
 
 def _prelude_for(parts: list[Part]) -> Iterator[Part]:
     mentioned = {name for part in parts for name in _variables_in(part.text)}
-    prelude, line = files()["prelude"], 1
+    prelude, line = _expanded("prelude"), 1
     for paragraph in prelude.text.split("\n\n"):
         defined = re.findall(r"^local (?:function )?([\w, ]+)", paragraph, re.MULTILINE)
         if not mentioned.isdisjoint(re.findall(r"\w+", " ".join(defined))):

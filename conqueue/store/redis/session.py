@@ -61,14 +61,14 @@ class RedisSession(Session):
         self._share = EndingsShare(1 if child.runner.serial else topology.settings.concurrency)
         self._shards = Shards(len(topology.bases), names.all)
         self._sharded = len(topology.bases) > 1
-        self._uploads = Uploads(topology, child.lease, child.ring)
+        self._uploads = Uploads(topology, child.ring)
         self._permits = Permits(child.lease)
         self._limited: set[str] = set()
         self._failures: Counter[object] = Counter()  # in a row: by shard, and for permits
         self._abandoned: list[object] = []
         self._connect()
         # A parked child can wait for one thing only, on one connection.
-        self._parks = child.may_claim_in_wait and child.runner.serial and not self._sharded
+        self._parks = child.may_claim_in_wait and child.runner.serial and topology.mode != "cluster"
         if not self._parks:
             self._wake_ups.wait(0)  # subscribe before the first claim can ask for a wake-up
         self._has_just_listened = False
@@ -91,7 +91,7 @@ class RedisSession(Session):
             self._share.note_report(report)
         if report.outcomes and not self._runner.serial and not self._topology.in_process:
             self._uploads.take_from(report)
-        self._shards.all[layout.shard_of_claim(report.claim)].reports.append(report)
+        self._shards.all[layout.read_claim(report.claim)[0]].reports.append(report)
 
     def exchange(self, room: Room | None) -> Batch | None:
         if (self._sharded or self._limited) and not self._has_just_listened:
@@ -227,7 +227,6 @@ class RedisSession(Session):
         ]
 
     def _ask_with_permits(self, shard: Shard, queue: str, room: Room) -> Answer:
-        self._parks = False  # it must hear of a permit also while it is busy with another queue
         # A serial child would spend permits on tasks that it may only hand back.
         wanted = 1 if self._runner.serial else room.at_most(self._order.max_batch).of(queue)
         try:
@@ -259,36 +258,16 @@ class RedisSession(Session):
     ) -> Answer:
         sent, unsent = reports.portion(shard.reports)
         wants = [] if unsent else wants  # nothing new while outcomes pile up
-        companies, takes = self._runner.companies(), self._names.takes
-        awake = takes == "suspects" or (permitted and permitted not in self._names.all)
-        shard.call += 1
+        inputs, started = self._inputs(shard, wants, unsent, permitted), time.monotonic()
+        inputs["parked"] = parking and True
         try:
-            answer = claiming.exchange(
-                self._link,
-                shard.number,
-                self._lease,
-                shard.call,
-                sent,
-                answered=shard.answered,
-                holding=self._holding(shard, unsent),
-                wants=wants,
-                takes=takes,
-                serial=self._runner.serial,
-                quick=self._runner.is_quick,
-                slept_on=self._names.all if shard.asleep else (),
-                permitted=permitted,
-                parking=parking,
-                parked=bool(parking) or None,
-                stopping=self._uploads.stopping or None,
-                awake=awake or None,
-                beside=len(companies) or None,
-                company=min(companies) if companies else None,
-                crowd=self._child.crowd.size,
-                crowded_out=time.monotonic() < self._crowded_until or None,
-            )
+            answer = claiming.exchange(self._link, shard.number, sent, parking, inputs)
         except StoreError as error:
             self._note_failure(shard, error)
             return Answer(Reply.UNREACHABLE)
+        if not parking:  # the quickest of late, since the others include Redis's own work
+            seconds = time.monotonic() - started
+            self.round_trip_seconds = min(seconds, 1.02 * self.round_trip_seconds or seconds)
         if answer.reply is Reply.FULL:
             self._shards.full.add(shard.number)
             shard.retry_at = time.monotonic() + _FULL_RETRY_SECONDS
@@ -299,14 +278,42 @@ class RedisSession(Session):
             self._learn(shard, wants, answer)
         return answer
 
+    def _inputs(
+        self, shard: Shard, wants: list[Want], unsent: Sequence[Report], permitted: str | None
+    ) -> dict[str, Any]:
+        """For the next call of exchange.lua. Each costs Redis time, so those of None stay out."""
+        companies, takes = self._runner.companies(), self._names.takes
+        has_heard, shard.call = shard.answered == shard.call, shard.call + 1
+        return {
+            "lease": self._lease,
+            "call": shard.call,
+            "answered": shard.answered,
+            "holding": None if has_heard else self._holding(shard, unsent),
+            "wants": wants,
+            "takes": None if takes == "all" else takes,
+            "serial": self._runner.serial or None,
+            "quick": self._runner.is_quick or None,
+            "slept_on": self._names.all if shard.asleep else None,
+            "permitted": permitted,
+            "stopping": self._uploads.stopping or None,
+            "awake": takes == "suspects"
+            or (permitted and permitted not in self._names.all)
+            or None,
+            "beside": len(companies) or None,
+            "company": min(companies) if companies else None,
+            "crowd": self._child.crowd.size,
+            "crowded_out": time.monotonic() < self._crowded_until or None,
+        }
+
     def _holding(self, shard: Shard, unsent: Sequence[Report]) -> dict[str, str]:
         """By the number of their claim, the entries of which Redis has no outcome yet."""
         held: dict[str, str] = defaultdict(str)
         waiting = [*unsent, *self._uploads.waiting]
         reported = ((one.claim, task_id) for one in waiting for task_id in one.ids())
         for claim, task_id in (*self._runner.holding(), *reported):
-            if layout.shard_of_claim(claim) == shard.number:
-                held[claim.split("/")[1]] += f"\x01{task_id}"
+            number, name, _ = layout.read_claim(claim)
+            if number == shard.number:
+                held[name.rpartition("/")[2]] += f"\x01{task_id}"
         return held
 
     def _note_delivery(self, shard: Shard, sent: list[Report], unsent: list[Report]) -> None:

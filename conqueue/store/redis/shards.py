@@ -42,8 +42,9 @@ class Shards:
         now = time.monotonic()
         if len(self.all) == 1:
             shard = self.all[0]
-            queues = () if shard.promising.isdisjoint(order) else order
-            return (shard, queues) if shard.retry_at <= now and (queues or shard.reports) else None
+            # Its own outcomes may make room under a limit, so it asks for tasks with them too.
+            is_worth_a_call = shard.reports or not shard.promising.isdisjoint(order)
+            return (shard, order) if is_worth_a_call and shard.retry_at <= now else None
 
         reachable = [shard for shard in self._turns if shard.retry_at <= now]
         name = next((name for name in order for s in reachable if name in s.promising), "")

@@ -26,7 +26,7 @@ from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.lib.outcomes import Report
 from conqueue.lib.values import milliseconds
 from conqueue.store.contract import Outlook, SupervisorSpec, Trouble, Upkeep, WorkerSpec
-from conqueue.store.redis import dependencies, keys, layout, scripts
+from conqueue.store.redis import dependencies, keys, scripts
 from conqueue.store.redis.connection.link import TIMEOUT_SECONDS, Call, Link
 from conqueue.store.redis.connection.subscription import Subscription
 from conqueue.store.redis.connection.topology import Topology
@@ -41,19 +41,24 @@ _RELAY_SECONDS = 0.03  # after a child was woken, until a look at whether it too
 _RETRY_SECONDS = 0.25
 _REPLICAS_SECONDS = 10
 _SIGN_OFF_SECONDS = 2.5
+_OLD_WORKERS = (
+    "Workers of an earlier release still use this Redis, and could not read what this one stores. "
+    "Stop them. This worker takes no task until they have gone."
+)
 
 
 class Findings(msgspec.Struct, frozen=True):
     """What upkeep.lua found in one shard."""
 
     unknown: bool = False  # it does not know this worker, and did nothing
+    old_leases: int | None = None  # if it is of format 1: how many are live
     work_left: bool = True  # whether a burst must go on
     granted: Sequence[str] = ()  # the leases that it did not have
     departures: int = 0  # how many workers have ever left
     next_tick_ms: float | None = None
     next_timer_ms: float | None = None
     outboxes: Sequence[int] = ()  # the shards for which this one has messages
-    cancelled: Mapping[str, str] = {}  # entries, with the names of the claims that hold them
+    cancelled: Mapping[str, str] = {}  # entries, with the claims that hold them
     suspects: Mapping[str, float] = {}  # by queue, how many children they would fill
     solved: bool = False  # whether a search among suspects has found a task at fault
     limit_changes: Sequence[tuple[str, str, str]] = ()  # a queue, and its old and new JSON
@@ -126,7 +131,7 @@ class RedisUpkeep(Upkeep):
 
     def settle(self, lease: str, reports: Sequence[Report]) -> None:
         for shard in self._shards:
-            if own := [one for one in reports if layout.shard_of_claim(one.claim) == shard.number]:
+            if own := [one for one in reports if one.claim.startswith(f"{shard.number}/{lease}/")]:
                 shard.errands.settle(lease, own)
         self._supervisor.ring()
 
@@ -139,7 +144,7 @@ class RedisUpkeep(Upkeep):
 
     def cancelled(self, lease: str) -> set[tuple[str, str]]:
         return {
-            (f"{shard.number}/{claim.removeprefix(lease)[1:]}", entry[1:])
+            (f"{shard.number}/{claim}", entry[1:])
             for shard in self._shards
             for entry, claim in shard.found.cancelled.items()
             if claim.startswith(f"{lease}/")
@@ -269,6 +274,10 @@ class RedisUpkeep(Upkeep):
                 shard.upkeep_at, shard.retry_at = 0.0, time.monotonic() + _RETRY_SECONDS
             elif (found := _read_findings(reply)).unknown:
                 shard.must_declare, shard.upkeep_at = True, 0.0
+                if found.old_leases is not None:
+                    shard.retry_at = time.monotonic() + _RETRY_SECONDS
+                if found.old_leases:
+                    self._complain("upgrade", Trouble("advice", _OLD_WORKERS))
             else:
                 self._mention(shard, found)
                 shard.granted = {self._worker, *leases}

@@ -23,12 +23,11 @@ _RETRY_SECONDS = 0.5
 class Uploads:
     """Its methods are for the child's main thread. `ring` is called when there is news."""
 
-    def __init__(self, topology: Topology, lease: str, ring: Callable[[], None]) -> None:
+    def __init__(self, topology: Topology, ring: Callable[[], None]) -> None:
         self.waiting: list[Report] = []  # in the order of sending, each with one outcome
         self.error: StoreError | None = None  # of the latest try
         self.stopping = False  # they can then wait no longer for room in Redis
         self._topology = topology
-        self._lease = lease
         self._ring = ring
         self._unsent: SimpleQueue[Report] | None = None
         self._sent = self._collected = 0
@@ -53,7 +52,6 @@ class Uploads:
             ).start()
         for outcome in large:
             self.waiting.append(report.with_only([], [outcome]))
-            self.waiting[-1].lease = self._lease
             self._unsent.put(self.waiting[-1])
 
     def collect(self) -> list[Report]:
@@ -84,7 +82,7 @@ class Uploads:
         self._ring()
 
     def _try(self, link: Link, report: Report) -> StoreError | None:
-        shard = layout.shard_of_claim(report.claim)
+        shard = layout.read_claim(report.claim)[0]
         (reply,) = link.run_many([reports.settling(shard, [report], may_wait=not self.stopping)])
         if reply == b"full":
             return Full(f"Redis at {link.topology.address} is full.")

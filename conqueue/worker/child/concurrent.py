@@ -83,7 +83,7 @@ class ConcurrentRunner:
             return False
         return any(run.pool.blocker() is run for run in self._hung) or not self._can_finish()
 
-    def room(self) -> Room | None:
+    def room(self, round_trip_seconds: float) -> Room | None:
         free = self._workload.settings.concurrency - len(self._runs)
         if self._suspects and self._replaceable:
             free = min(free, min(self._suspects.values()) - len(self._runs))
@@ -274,7 +274,6 @@ class ConcurrentRunner:
             log.warning("%s cannot be stopped, so its child will be replaced", run.attempt)
             store_field(
                 self._workload,
-                self._host,
                 run.attempt.batch,
                 run.attempt.id,
                 "hindrance",

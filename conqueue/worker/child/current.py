@@ -90,17 +90,15 @@ class CurrentTask:
         return self._workload.client.handle(self.id).dependencies()
 
     def _store(self, field: str, value: bytes) -> None:
-        store_field(self._workload, self._host, self._batch, self.id, field, value)
+        store_field(self._workload, self._batch, self.id, field, value)
 
     def __repr__(self) -> str:
         return f"CurrentTask({self.id!r})"
 
 
-def store_field(
-    workload: Workload, host: "Host", batch: Batch, task_id: str, field: str, value: bytes
-) -> None:
+def store_field(workload: Workload, batch: Batch, task_id: str, field: str, value: bytes) -> None:
     try:
-        workload.store.save(host.lease, batch.claim, task_id, field, value)
+        workload.store.save(batch.claim, task_id, field, value)
     except StoreError as error:
         # An outage must not fail the task, or it would run again.
         log.warning("The %s of task %s was not stored: %s", field, task_id, error)

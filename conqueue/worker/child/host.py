@@ -4,8 +4,7 @@ from conqueue.worker.child.offshoots import Offshoots
 
 
 class Host:
-    def __init__(self, lease: str) -> None:
-        self.lease = lease
+    def __init__(self) -> None:
         self.stopping = False  # the worker has been told to stop
         self.offshoots = Offshoots()
 

@@ -60,7 +60,7 @@ class Child:
         self._place = place
         self._journal = journal
         self._words = journal.words
-        self._host = Host(lease)
+        self._host = Host()
         self._runner: Runner
         if settings.concurrency > 1:
             from conqueue.worker.child.concurrent import ConcurrentRunner
@@ -121,7 +121,8 @@ class Child:
             self._session.report(report)
         self._retiring |= self._should_retire()
         ending = self._host.stopping or self._retiring
-        room = None if ending else self._recycling.limit(self._runner.room())
+        room = None if ending else self._runner.room(self._session.round_trip_seconds)
+        room = self._recycling.limit(room)
         batch = self._session.exchange(room)
         if not batch and ending and self._is_done_with_the_store() and self._runner.leave():
             return False

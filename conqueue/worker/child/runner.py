@@ -24,7 +24,7 @@ class Runner(Claimant, Protocol):
     def is_stuck(self) -> bool:
         """Whether such a task is all that it has left, or keeps new ones from running."""
 
-    def room(self) -> Room | None:
+    def room(self, round_trip_seconds: float) -> Room | None:
         """How many tasks it would take."""
 
     def start(self, batch: Batch) -> None: ...

@@ -73,7 +73,8 @@ class SerialRunner:
     def idle(self) -> bool:
         return not self._reports
 
-    def room(self) -> Room:
+    def room(self, round_trip_seconds: float = 0) -> Room:
+        self._sizes.note_round_trip(round_trip_seconds)
         return self._sizes.room
 
     def companies(self) -> Collection[int]:
@@ -85,7 +86,7 @@ class SerialRunner:
         report = Report(batch.claim, batch.queue, shortcuts.result_ttl_ms)
         words = self._journal.words
         self._attempts, self._claim = _Attempts(self._workload, self._host, batch), batch.claim
-        self._journal.begin(report, batch.joined_ids, sizing.CLOSE_AFTER_NS)
+        self._journal.begin(report, batch.joined_ids, self._sizes.close_after_ns)
         self._host.offshoots.sole_task = partial(self._attempts.task_at_position, words)
         ran = 0
         if not self._host.stopping:

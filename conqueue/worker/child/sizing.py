@@ -1,14 +1,15 @@
 """How many tasks a child claims at once."""
 
 from conqueue.store.contract import Room
+from conqueue.worker.journal import LOG_LIMIT
 
-TARGET_NS = 10_000_000
-CLOSE_AFTER_NS = 16_000_000  # no task of a batch starts later than this
+# A batch is about this much work, or as much as keeps the wait for the store to a twentieth of it.
+_LEAST_NS, _MOST_NS, _ROUND_TRIPS = 10_000_000, 100_000_000, 20
 MAX_BATCH = 1000
 QUICK_SECONDS = 0.02
 # Redis writes four 20 KB blocks of a reply and then serves others. A child that must wait out
 # another's script for the rest falls into step with it, and Redis idles while both run their tasks.
-_REPLY_BYTES, _OVERHEAD_BYTES = 80_000, 36
+_REPLY_BYTES, _OVERHEAD_BYTES = 80_000, 56
 _REMEMBERED_QUEUES = 32
 _MAX_GUESS = 16
 
@@ -19,20 +20,22 @@ class BatchSizes:
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
         self.room = Room(1, self._sizes)
+        self.note_round_trip(0)
 
-    def note_batch(self, queue: str, ran: int, elapsed_ns: int, record_bytes: int) -> None:
-        most = max(MAX_BATCH // 2, _REPLY_BYTES // (record_bytes + _OVERHEAD_BYTES))
-        size = min(most, next_size(self._sizes.pop(queue, 1), ran, elapsed_ns))
+    def note_round_trip(self, seconds: float) -> None:
+        self._target_ns = min(max(_LEAST_NS, int(seconds * 1e9) * _ROUND_TRIPS), _MOST_NS)
+        self.close_after_ns = self._target_ns * 8 // 5  # no task of a batch starts later than this
+
+    def note_batch(self, queue: str, ran: int, elapsed_ns: int, task_bytes: int) -> None:
+        """It grows by steps, and shrinks at once."""
+        most = max(MAX_BATCH // 2, _REPLY_BYTES // (task_bytes + _OVERHEAD_BYTES))
+        most = min(most, MAX_BATCH, LOG_LIMIT * 3 // 4 // (task_bytes + _OVERHEAD_BYTES))
+        fits = self._target_ns * ran // max(elapsed_ns, 1)
+        size = max(1, min(most, fits, max(self._sizes.pop(queue, 1), 4 * ran)))
         self._sizes[queue] = size
         if len(self._sizes) > _REMEMBERED_QUEUES:
             del self._sizes[next(iter(self._sizes))]
             self.room = Room(min(size, _MAX_GUESS), self._sizes)
-
-
-def next_size(size: int, ran: int, elapsed_ns: int) -> int:
-    """About TARGET_NS of work, by the last batch. It grows by steps and shrinks at once."""
-    fits = TARGET_NS * ran // max(elapsed_ns, 1)
-    return max(1, min(fits, max(size, 4 * ran), MAX_BATCH))
 
 
 def group_size(concurrency: int) -> int:

@@ -62,6 +62,8 @@ class Routes:
             if not isinstance(reply, Exception):
                 self._check_format(reply)
                 self.held[one] = routes[one]
+                if int(reply[0]) == keys.FORMAT:
+                    self._topology.upgraded.add(one)
         if isinstance(recorded[shard], Exception):
             raise recorded[shard]
         return routes[shard]

@@ -45,6 +45,7 @@ class Topology:
         self.settings = settings
         self.bases = [settings.prefix]
         self.away: set[int] = set()  # the shards that a patient call has given up on
+        self.upgraded: set[int] = set()  # the shards that are known to be of our format
         self.first_node: Node = ("", 0)  # where a connection is tried first
         self.pace = Pace()
         self.may_block = True  # until BLPOP is refused

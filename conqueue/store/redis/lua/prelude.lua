@@ -7,6 +7,10 @@ local function next_argument()
   taken = taken + 1
   return ARGV[taken]
 end
+local function next_arguments(count)
+  taken = taken + count
+  return {unpack(ARGV, taken - count + 1, taken)}
+end
 
 local time = redis.call("TIME") -- the only clock, so that machines need not agree on the time
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
@@ -15,6 +19,13 @@ local NOW = string.format("%d", now) -- Redis is slow to turn a Lua number into 
 local tag = base:match("{(%d+)") -- nil on a single Redis
 local shard = tag or "0"
 
-local MARK, ENTRY_BYTES, BUCKET_BYTES, MAX_PLAIN_BYTES = "\1", 29, 13, 4096 -- as in lib/layout.py
+local MARK, ENTRY_BYTES, BUCKET_BYTES, MAX_RECORD_BYTES = "\1", 29, 13, 4096 -- as in layout.py
+local ENTRY = "\1[^\1]+" -- a pattern
 
 local function number(field) return tonumber(field or 0) end
+
+local function unique_field(queue, task_key, unique)
+  return string.format("%s %d ", queue, #(task_key or "")) .. (task_key or "") .. " " .. unique
+end
+
+local function is_format_1() return redis.call("HGET", key.meta, "format") == "1" end -- see upgrade.lua

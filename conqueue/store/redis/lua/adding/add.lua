@@ -1,8 +1,8 @@
--- Add tasks that are large or have options.
+-- Add tasks that are large, or have options that Redis must act on.
 -- Inputs: queue, kind, ids, and what lib/options.py gives; added_by, the task whose handler adds
 --   them; then the parents; then the payloads.
 -- Replies {the ids, whether each is new, the time}. A task that was there already keeps its id.
---use adding, dependencies, lists, once
+--use adding, lists, once
 if not lists.call("LLEN", key.ready .. args.queue) then return lists.refusal() end
 return once.run(function()
   redis.call("SADD", key.queues, args.queue)
@@ -14,6 +14,6 @@ return once.run(function()
     local id, is_new = adding.store(args, args.ids[i], payloads[i], parents)
     ids[i], are_new[i] = id, is_new or false
   end
-  dependencies.follow_up()
+  if loaded.deferred then use("dependencies").follow_up() end
   return {ids, are_new, NOW}
 end)

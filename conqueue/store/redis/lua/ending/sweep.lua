@@ -3,7 +3,7 @@
 --   error, text that a failed task's error must hold; group, its cause's fingerprint; parents_first or
 --   only_dependents, to leave or to take those that failed for a parent's sake.
 -- Replies {how many it acted on, left}.
---use even_when_full, dependencies, endings, failed, layout, lists, once, removed, tasks, withdraw
+--use even_when_full, dependencies, endings, failed, lists, once, removed, tasks, withdraw
 local STEPS = 250
 local ready = key.ready .. args.queue
 local failed_list = ready .. FAILED_SUFFIX
@@ -34,11 +34,13 @@ end
 
 local function sweep_ready(count)
   local done, hooked = 0, endings.are_kept(args.queue)
+  local watched = redis.call("EXISTS", key.watchers .. args.queue) == 1
   for _, item in ipairs(redis.call("LPOP", ready, count) or {}) do
-    if not hooked and redis.call("HDEL", key.tasks, item) == 1 then
-      done = done + 1
+    local record = redis.call("HGET", key.tasks, item)
+    if record and not (hooked or watched or record:find("\t", 1, true)) then -- so no index has it
+      done = done + redis.call("HDEL", key.tasks, item)
     else
-      if hooked and layout.is_entry(item) then tasks.load_to_change(item:sub(2)) end
+      if record then tasks.load_to_change(item:sub(2)) end
       local task, is_raw = removed.resolve(item, args.queue)
       if hooked and is_raw then task = tasks.load_to_change(tasks.adopt(args.queue, item):sub(2)) end
       if task then failed.purge(task) end

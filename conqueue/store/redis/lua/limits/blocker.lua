@@ -11,7 +11,7 @@ if task_key then
   local log = key.rate .. queue .. " " .. task_key
   if rules.rate_per_key and limits.rate_room(log, rules.rate_per_key) <= 0 then return "rate_per_key" end
 end
-if args.home and limits.has_permits(rules) then
+if args.home and (rules.max_running or rules.rate) then
   local free, limit = limits.free_permits(queue)
   if free <= 0 then return limit end
 end

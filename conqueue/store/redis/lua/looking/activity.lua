@@ -1,4 +1,6 @@
 -- Inputs: queue. Replies {the time, its totals, its history}, as tally.lua writes them.
+--use even_when_full, tally
+tally.add_up(args.queue)
 return {
   now, redis.call("HGETALL", key.totals .. args.queue), redis.call("HGETALL", key.history .. args.queue),
 }

@@ -1,17 +1,17 @@
 -- Count tasks by status. Inputs: queues, or nothing for all that this shard knows.
 -- Replies with a JSON object for each queue.
---use claims, layout, lists, queues
-local running, counted = {}, claims.are_all_counted()
-for _, claim in ipairs(counted and {} or claims.find("")) do
+--use holders, lists, queues, records
+local running, counted = {}, not is_format_1()
+for _, claim in ipairs(counted and {} or holders.find("")) do
   local _, count = claim.entries:gsub(MARK, MARK)
   running[claim.queue] = (running[claim.queue] or 0) + count
 end
 
 -- A raw push has no time, so its wait is not known.
 local function wait_of(item)
-  if not item or not layout.is_entry(item) then return 0 end
+  if not item or not records.is_entry(item) then return 0 end
   local record = redis.call("HGET", key.tasks, item)
-  if record then return now - record:sub(1, 13) end
+  if record then return now - (records.read(record).due or record:sub(1, 13)) end
   local times = redis.call("HMGET", key.task .. item:sub(2), "queued", "added")
   return now - (times[1] or times[2] or now)
 end
@@ -23,11 +23,11 @@ for i, queue in ipairs(args.queues or redis.call("SMEMBERS", key.queues)) do
   reply[i] = cjson.encode({
     name = queue,
     queued = unkeyed + redis.call("ZCARD", key.keyed .. queue) + redis.call("ZCARD", key.suspects .. queue),
-    running = counted and tonumber(redis.call("HGET", key.queue .. queue, "running") or 0) or running[queue] or 0,
+    running = counted and queues.rules(queue).running or running[queue] or 0,
     scheduled = redis.call("ZCARD", key.scheduled .. queue),
     waiting = redis.call("ZCARD", key.waiting .. queue),
     failed = lists.call("LLEN", key.ready .. queue .. FAILED_SUFFIX) or 0,
-    paused = queues.rules(queue).paused,
+    paused = queues.rules(queue).paused or false,
     oldest_wait_ms = math.max(
       wait_of(unkeyed > 0 and redis.call("LINDEX", key.ready .. queue, 0)),
       wait_of(redis.call("ZRANGE", key.suspects .. queue, 0, 0)[1]),

@@ -1,50 +1,47 @@
 -- Read one task. Inputs: id; skip, fields to leave out; watcher, who is told when it ends;
 --   cut, to have only that many bytes of its payload, as "preview".
 -- Replies with names and values, of which later ones win; nothing if there is no such task.
---use claims, layout, queues, results, tasks
+--use holders, queues, records
 local function extend(fields, ...)
   for _, item in ipairs({...}) do fields[#fields + 1] = item end
 end
 
-local function watch()
-  redis.call("HDEL", key.meta, "") -- see even_when_full.lua
-  local task = tasks.load_to_change(args.id)
-  if task and not tasks.ENDED[task.status] and not (task.watchers or ""):find(args.watcher, 1, true) then
-    tasks.save(task, "watchers", (task.watchers or "") .. " " .. args.watcher)
-  end
-end
+local entry = MARK .. args.id
 
+-- Returns the task too, unless it has ended as a record.
 local function read()
-  local record = redis.call("HGET", key.tasks, MARK .. args.id)
+  local record, fields = redis.call("HGET", key.tasks, entry), {}
   if record then
-    local added, kind, queue, data, task_key = layout.read_record(record)
-    local fields = {"queue", queue, "status", "queued", "kind", kind, "added", added, "data", data}
-    if task_key then extend(fields, "key", task_key) end
-    return fields, "queued", queue
+    local task, data = records.read_as_task(record, entry)
+    for name, value in pairs(task) do extend(fields, name, value) end
+    if not args.skip.data then extend(fields, "data", data) end
+    return fields, task
   end
-  local task = tasks.load(args.id)
-  if not task then return results.find(args.id) or {} end
-  local fields = {}
-  for _, name in ipairs(redis.call("HKEYS", task.hash)) do
-    if not args.skip[name] then
-      fields[#fields + 1] = name
-      fields[#fields + 1] = redis.call("HGET", task.hash, name)
-    end
+  local hash = key.task .. args.id
+  local found = redis.call("HMGET", hash, "queue", "status", "cancelled", "ended")
+  if not found[1] then return (use("results").find(args.id, args.skip.result)) or {} end
+  for _, name in ipairs(redis.call("HKEYS", hash)) do
+    if not args.skip[name] then extend(fields, name, redis.call("HGET", hash, name)) end
   end
-  return fields, task.status, task.queue
+  return fields, {queue = found[1], status = found[2], cancelled = found[3], ended = found[4]}
 end
 
-if args.watcher then watch() end
-local fields, status, queue = read()
+local fields, task = read()
 for i = 1, args.cut and #fields or 0, 2 do
   if fields[i] == "data" then fields[i], fields[i + 1] = "preview", fields[i + 1]:sub(1, args.cut) end
 end
-local claim = (status == "queued" or status == "running") and claims.holding(MARK .. args.id)
-if claim then extend(fields, "status", "running", "started", claim.started, "worker", claim.worker) end
-if status == "queued" and not claim and redis.call("ZSCORE", key.suspects .. queue, MARK .. args.id) then
-  extend(fields, "blocker", "suspect")
+if not task or task.ended then return fields end
+
+if args.watcher and not task.cancelled then
+  redis.call("HDEL", key.meta, "") -- see even_when_full.lua
+  use("watchers").add(task.queue, entry, args.watcher)
 end
-if status == "queued" and not claim and queues.rules(queue).paused then
+local claim = (task.status == "queued" or task.status == "running") and holders.of(entry)
+if claim then
+  extend(fields, "status", "running", "started", claim.started, "worker", claim.worker)
+elseif task.status == "queued" and queues.rules(task.queue).paused then
   extend(fields, "blocker", "paused")
+elseif task.status == "queued" and redis.call("ZSCORE", key.suspects .. task.queue, entry) then
+  extend(fields, "blocker", "suspect")
 end
 return fields

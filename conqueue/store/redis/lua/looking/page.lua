@@ -1,7 +1,7 @@
 -- List some of a queue's tasks. Inputs: queue, place, offset, count, stem; anchor, the id that
 --   was at that offset, so that a listing skips nothing when tasks before it leave.
 -- Replies {ids, how many the place has, next offset, next anchor if this is not the last page}.
---use causes, claims, layout, lists, removed, tasks
+--use causes, holders, lists, records, removed, tasks
 local queue, anchor = args.queue, args.anchor and MARK .. args.anchor
 
 local stale = {} -- by position in the page
@@ -23,7 +23,7 @@ local function from_list(list)
     local may_be_stale = args.place == "ready" and redis.call("HEXISTS", key.tasks, item) == 0
     if may_be_stale and is_removed(list, item, offset + i - 1) then
       stale[i] = true
-    elseif not layout.is_entry(item) or (may_be_stale and removed.is_raw_push(item)) then
+    elseif not records.is_entry(item) or (may_be_stale and removed.is_raw_push(item)) then
       items[i] = tasks.adopt(queue, item)
       redis.call("LSET", list, offset + i - 1, items[i])
     elseif may_be_stale then
@@ -50,7 +50,8 @@ function PLACES.failed()
 end
 
 function PLACES.scheduled()
-  local ticket = anchor and redis.call("HGET", key.task .. args.anchor, "ticket")
+  local record = anchor and redis.call("HGET", key.tasks, anchor)
+  local ticket = record and records.read(record).ticket or anchor and redis.call("HGET", key.task .. args.anchor, "ticket")
   return from_sorted_set(key.scheduled .. queue, ticket and ticket .. anchor or "")
 end
 
@@ -62,9 +63,9 @@ function PLACES.waiting() return from_sorted_set(key.waiting .. queue, anchor) e
 -- unless the caller wants `exact` pages.
 function PLACES.running()
   local entries = {}
-  for _, claim in ipairs(claims.find("")) do
+  for _, claim in ipairs(holders.find("")) do
     if claim.queue == queue then
-      for entry in layout.each_entry(claim.entries) do entries[#entries + 1] = entry end
+      for entry in claim.entries:gmatch(ENTRY) do entries[#entries + 1] = entry end
     end
   end
   if not args.exact then args.count = #entries end

@@ -3,9 +3,9 @@
 --   takes, as in queues.lua; about (JSON), if that has changed; declare, which a shard that does not
 --   know the worker needs; scan, queues of its roster to look at; burst; skip_ms, by which a test fires
 --   timers early; old_failures, the queues in which to apply FAILED_TTL, and its ttl_ms.
--- Replies with the JSON of store/redis/upkeep.py's Upkeep.
---use even_when_full, declare, dependencies, enqueue, failed, finish, heartbeat, hooks, lanes, leases
---use limits, lists, queues, rosters, tally, tasks, timers, wake, withdraw
+-- Replies with the JSON of upkeep.py's Findings.
+--use even_when_full, claims, declare, dependencies, enqueue, failed, finish, heartbeat, hooks, lanes
+--use leases, limits, lists, queues, rosters, tally, tasks, timers, wake, withdraw
 local STEPS = 250
 
 local function is_known()
@@ -41,7 +41,7 @@ end
 local function wake_for(queue)
   local ready = queues.count_ready(queue, args.takes)
   if ready > 0 then wake.for_tasks(queue, ready) end
-  limits.wake_for_permits(queue)
+  if tag then limits.wake_for_permits(queue) end
   return ready
 end
 
@@ -112,7 +112,7 @@ local function wake_for_ready_tasks()
   local function look_at(queue)
     local waits = args.burst and not queues.rules(queue).paused and (
       redis.call("EXISTS", key.throttled .. queue, key.suspects .. queue) > 0
-      or queues.rules(queue).closed and redis.call("EXISTS", key.ready .. queue, key.turns .. queue) > 0
+      or queues.is_blocked(queues.rules(queue)) and redis.call("EXISTS", key.ready .. queue, key.turns .. queue) > 0
     )
     any = wake_for(queue) > 0 or any or waits
   end
@@ -129,7 +129,7 @@ local function wake_for_ready_tasks()
       end
       each_in_use(unlisted, 1, #unlisted, function(queue)
         look_at(queue)
-        if queues.rules(queue).closed then rosters.set_aside(name, queue) end
+        if queues.is_blocked(queues.rules(queue)) then rosters.set_aside(name, queue) end
       end)
       local listed = rosters.count_ready(name)
       if listed > 0 then wake.children(key.sleepers .. name, listed) end
@@ -144,7 +144,7 @@ local function find_cancelled()
   for i = 1, #found, 2 do
     if wake.worker_of(found[i + 1]:match("^(.*)/")) == args.worker then
       ours = ours or {}
-      ours[found[i]] = found[i + 1]
+      ours[found[i]] = found[i + 1] .. "/" .. (claims.get(found[i + 1]) or {started = ""}).started
     end
   end
   return ours
@@ -163,14 +163,12 @@ local function count_suspects()
   return children
 end
 
--- A release that had no counts leaves them too high when it reaps our claims.
-local function recount_claims()
-  redis.call("DEL", key.claimed, key.batches)
-  redis.call("HDEL", key.meta, "claims")
-  for _, queue in ipairs(redis.call("SMEMBERS", key.queues)) do redis.call("HDEL", key.queue .. queue, "running") end
-end
-
 local may_reap, known = heartbeat.extend_leases(), is_known()
+if not known and is_format_1() then
+  local old_leases = use("upgrade").to_format_2(may_reap)
+  dependencies.follow_up()
+  if old_leases then return cjson.encode({unknown = true, old_leases = old_leases}) end
+end
 if not known and not args.declare then return '{"unknown": true}' end -- no claim before its limits
 local granted = grant_leases()
 if args.about then redis.call("HSET", key.workers, args.worker, args.about) end
@@ -183,6 +181,7 @@ local more_old_failures = args.old_failures and failed.delete_old(args.old_failu
 local deferred_done = dependencies.run_deferred()
 local more_to_review = hooks.review()
 tally.write()
+queues.wake_for_free_slots()
 local any_ready = wake_for_ready_tasks()
 
 local next_timer_ms = (more_to_reap or more_to_review or more_old_failures or not deferred_done) and 0
@@ -190,9 +189,9 @@ local next_timer_ms = (more_to_reap or more_to_review or more_old_failures or no
 local next_tick = redis.call("ZRANGE", key.ticks, 0, 0, "WITHSCORES")[2]
 local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}
 for i, target in ipairs(outboxes) do outboxes[i] = tonumber(target) end
-local departures, solved, claim_count = unpack(redis.call("HMGET", key.meta, "departures", "solved", "claims"))
+local departures, solved, is_swept = unpack(redis.call("HMGET", key.meta, "departures", "solved", "counts_removed"))
 if solved then redis.call("HDEL", key.meta, "solved") end
-if number(claim_count) ~= 0 and redis.call("EXISTS", key.claims) == 0 then recount_claims() end
+if not is_swept then use("upgrade").note_swept_queues() end
 return cjson.encode({
   granted = granted, departures = number(departures), solved = solved and true,
   limit_changes = declare.limit_changes[1] and declare.limit_changes, not_a_list = lists.not_a_list,

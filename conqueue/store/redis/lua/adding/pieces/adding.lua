@@ -1,44 +1,76 @@
--- Stores one task, for add.lua and for the scripts that fire schedules.
---use claims, dependencies, enqueue, finish, lanes, layout, results, tasks, timers
+-- Stores one task, for add.lua and for the scripts that fire schedules. It is a record, with its
+-- options as notes, unless it is large, has parents, or could be mistaken for another task.
+--use lanes, lists, records, timers, wake
+local is_early -- whether the store is still of format 1, whose workers cannot read notes
+
+-- A generated id names its result's bucket. And while an entry of an earlier task of that id may be
+-- left in a list, it would lead to the record: see removed.lua.
+local function is_ambiguous(id)
+  return (#id == ENTRY_BYTES - 1 and not id:find("[^0-9a-f]"))
+    or redis.call("HEXISTS", key.removed, MARK .. id) == 1 or redis.call("HEXISTS", key.meta, "counts_removed") == 0
+end
+
+local function store_record(spec, id, data, notes, due)
+  local queue, entry = spec.queue, MARK .. id
+  if due > now then
+    notes.due = string.format("%d", due)
+    notes.ticket = string.format("%012x", redis.call("HINCRBY", key.meta, "tickets", 1))
+  end
+  if next(notes) then data = data .. "\t" .. cjson.encode(notes) end
+  if #data > MAX_RECORD_BYTES or #(spec.key or "") > 1024 then return false end
+
+  if notes.due then
+    redis.call("ZADD", key.scheduled .. queue, notes.due, notes.ticket .. entry)
+    timers.set("promote " .. queue, due)
+  elseif spec.key then
+    lanes.join(queue, spec.key, entry, notes.front, notes.front)
+  elseif lists.call(notes.front and "LPUSH" or "RPUSH", key.ready .. queue, entry) then
+    wake.for_tasks(queue, 1)
+  else
+    return false
+  end
+  return redis.call("HSET", key.tasks, entry, records.make(NOW, spec.kind, queue, data, spec.key))
+end
+
+local function store_hash(spec, id, data, notes, due, parents)
+  local task = use("tasks").create(id, now, spec.kind, spec.queue, data)
+  notes.key, notes.due, notes.ticket = spec.key, nil, nil
+  for name, value in pairs(notes) do use("tasks").save(task, name, value) end
+  if not spec.parent_count then return use("enqueue").at(task, due) end
+
+  local own_parents = key.parents .. id .. MARK .. use("tasks").new_ticket()
+  use("tasks").save(task, "parents", own_parents, "parent_count", spec.parent_count)
+  if due > now then use("tasks").save(task, "due", due) end
+  if spec.allow_failure then use("tasks").save(task, "allow_failure", 1) end
+  redis.call("SET", own_parents, parents)
+  use("dependencies").wait_for_parents(task, true)
+end
 
 -- `spec` has its queue and kind, and the fields that lib/options.py gives.
 -- Returns the id and true; or, for a task that was there already, that one's id.
 function adding.store(spec, id, data, parents)
-  if spec.only_key and #data <= MAX_PLAIN_BYTES then
-    redis.call("HSET", key.tasks, MARK .. id, layout.make_record(NOW, spec.kind, spec.queue, data, spec.key))
-    lanes.join(spec.queue, spec.key, MARK .. id)
-    return id, true
-  end
-  if spec.own_id and results.task_exists(id) then return id end
+  if spec.own_id and use("results").task_exists(id) then return id end
   if spec.unique then
-    local field = finish.unique_field(spec.queue, spec.key, spec.unique)
+    local field = unique_field(spec.queue, spec.key, spec.unique)
     local holder = redis.call("HGET", key.unique, field)
     -- A running task may pass its string on to its successor.
-    if holder and not (holder == spec.added_by and claims.holding(MARK .. holder)) then return holder end
+    if holder and not (holder == spec.added_by and use("holders").of(MARK .. holder)) then return holder end
     redis.call("HSET", key.unique, field, id)
   end
 
   local due = spec.at_ms or now + (spec.delay_ms or 0)
   local expires = spec.expires_at_ms or spec.expires_in_ms and now + spec.expires_in_ms
-  local task = tasks.create(id, now, spec.kind, spec.queue, data)
-  for _, name in ipairs({"options", "key", "unique", "meta"}) do
-    if spec[name] then tasks.save(task, name, spec[name]) end
-  end
-  if spec.at_front then tasks.save(task, "front", 1) end
-  if spec.keep_payload then tasks.save(task, "keep_payload", 1) end
+  local notes = {
+    options = spec.options, meta = spec.meta, unique = spec.unique, expires = expires and string.format("%d", expires),
+    front = spec.at_front and "1", keep_payload = spec.keep_payload and "1",
+  }
   if expires then
-    tasks.save(task, "expires", expires)
+    redis.call("HSET", key.queue .. spec.queue, "expiring", 1)
     timers.set_deadline("expire " .. id, expires)
   end
-  if not spec.parent_count then
-    enqueue.at(task, due)
-  else
-    tasks.save(task, "parents", key.parents .. id .. MARK .. tasks.new_ticket(), "parent_count", spec.parent_count)
-    if due > now then tasks.save(task, "due", due) end
-    if spec.allow_failure then tasks.save(task, "allow_failure", 1) end
-    redis.call("SET", task.parents, parents)
-    dependencies.wait_for_parents(task, true)
-  end
+  if is_early == nil then is_early = is_format_1() end
+  local needs_hash = is_early or spec.parent_count or #data > MAX_RECORD_BYTES or (spec.own_id and is_ambiguous(id))
+  if needs_hash or not store_record(spec, id, data, notes, due) then store_hash(spec, id, data, notes, due, parents) end
   return id, true
 end
 

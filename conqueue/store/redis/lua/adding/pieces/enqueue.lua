@@ -1,6 +1,6 @@
 -- The ways into a queue: now, or at a time. Adds, retries and hand-backs all come through here, and
 -- upkeep promotes the tasks whose time has come.
---use lanes, lists, queues, removed, tasks, timers, wake
+--use lanes, lists, queues, records, removed, tasks, timers, wake
 
 -- An ordered key's task keeps its slot until it is back at the head of its lane.
 local function keeps_its_place(task)
@@ -23,8 +23,7 @@ function enqueue.now(task, at_front)
   at_front = at_front or keeps_its_place(task)
   if at_front then removed.drop_earlier_entries(task) end
   if task.key then
-    lanes.join(task.queue, task.key, task.entry, at_front)
-    if task.front then redis.call("ZADD", key.turns .. task.queue, 0, task.key) end
+    lanes.join(task.queue, task.key, task.entry, at_front, task.front)
     return lanes.free_slot(task)
   end
   if not lists.call(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry) then
@@ -51,21 +50,37 @@ function enqueue.unschedule(task)
   tasks.unset(task, "ticket", "due")
 end
 
+-- Returns how many steps it took. A record only needs its entry moved.
+local function promote_one(queue, entry, record)
+  local notes = record and records.read(record)
+  if notes and notes.key then
+    lanes.join(queue, notes.key, entry, notes.front, notes.front)
+    return 1
+  elseif notes and lists.call(notes.front and "LPUSH" or "RPUSH", key.ready .. queue, entry) then
+    return 0.25
+  end
+  local task = tasks.load_to_change(entry:sub(2))
+  if task then -- unless someone deleted its key by hand
+    enqueue.unschedule(task)
+    enqueue.now(task, task.front)
+  end
+  return 1
+end
+
 -- Enqueues a few of the tasks that are due by `limit`. For more, the queue waits for another turn,
--- behind every timer that is due now.
+-- behind every timer that is due now. Returns how many steps it took.
 function enqueue.promote(queue, limit)
-  local scheduled = key.scheduled .. queue
-  local members = redis.call("ZRANGEBYSCORE", scheduled, "-inf", limit, "LIMIT", 0, 50)
-  for _, member in ipairs(members) do
-    local task = tasks.load(member:sub(14))
-    if task then
-      enqueue.unschedule(task)
-      enqueue.now(task, task.front)
-    else
-      redis.call("ZREM", scheduled, member) -- someone deleted its key by hand
+  local scheduled, entries, steps = key.scheduled .. queue, {}, 0
+  local members = redis.call("ZRANGEBYSCORE", scheduled, "-inf", limit, "LIMIT", 0, 100)
+  for i, member in ipairs(members) do entries[i] = member:sub(13) end
+  if members[1] then
+    for i, record in ipairs(redis.call("HMGET", key.tasks, unpack(entries))) do
+      steps = steps + promote_one(queue, entries[i], record)
     end
+    redis.call("ZREM", scheduled, unpack(members))
+    wake.for_tasks(queue, #members)
   end
   local next_due = redis.call("ZRANGE", scheduled, 0, 0, "WITHSCORES")[2]
   if next_due then redis.call("ZADD", key.timers, math.max(next_due, now), "promote " .. queue) end
-  return #members
+  return steps
 end

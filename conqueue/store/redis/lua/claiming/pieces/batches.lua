@@ -1,12 +1,21 @@
 -- A batch is one queue's tasks, gathered for a child. The take_ pieces add to it through these.
---use finish, layout, tasks
+-- A child gets every task as a record with no key before its payload: see layout.py.
+--use records
 local BATCH_BYTES, LARGE_BYTES = 256 * 1024, 64 * 1024
-batches.MAX_STEPS = 250 -- for entries that are not plain, which each cost several commands
+batches.MAX_STEPS = 250 -- for entries that each cost several commands
 
 function batches.push(batch, entry, record)
+  if not batch.entries then batch.entries, batch.records = {}, {} end
   local index = #batch.entries + 1
   batch.entries[index], batch.records[index] = entry, record
   batch.room = batch.room - 1
+end
+
+-- If not, its task has a hash of its own by now, and `fits` or `admit` will see to its expiry.
+function batches.stays_a_record(batch, entry, record)
+  local expires = batch.rules.expiring and records.read(record).expires
+  if not expires or (tonumber(expires) > now and not args.parked) then return true end
+  use("tasks").load_to_change(entry:sub(2))
 end
 
 -- Whether the task can join the batch. If not, the batch is closed and the task stays first.
@@ -14,27 +23,27 @@ function batches.fits(batch, task)
   task.size = redis.call("HSTRLEN", task.hash, "data")
   -- A parked child may be dead. A task that it held would count as started, and no longer expire.
   local must_wait = args.parked and task.expires
-  if not must_wait and (task.size <= LARGE_BYTES or #batch.entries == 0) then return true end
+  if not must_wait and (task.size <= LARGE_BYTES or not batch.entries) then return true end
   batch.room = 0
   return false
 end
 
--- Takes a task that has left its list. Returns whether it joined the batch.
+-- Takes a task with a hash of its own, which has left its list. Returns whether it joined the batch.
 function batches.admit(batch, task)
-  if task.key then tasks.save(task, "status", "running", "slot", "1") else tasks.save(task, "status", "running") end
+  use("tasks").save(task, "status", "running", unpack(task.key and {"slot", "1"} or {}))
   if task.expires and tonumber(task.expires) <= now then
-    finish.unrun(task, "expired")
+    use("finish").unrun(task, "expired")
     return false
   end
 
-  local data = redis.call("HGET", task.hash, "data")
-  batch.details[#batch.details + 1] = cjson.encode({
-    index = #batch.entries, attempt = number(task.attempts) + 1, failures = number(task.failures),
+  local details = cjson.encode({
+    attempt = number(task.attempts) + 1, failures = number(task.failures),
     options = task.options, key = task.key, meta = task.meta, company = tonumber(task.company or ""),
     unhandled_since = task.unhandled_since, verdict = task.verdict, crashes = tonumber(task.crashes or ""),
   })
-  batches.push(batch, task.entry, layout.make_record(task.added, task.kind, task.queue, data))
-  batch.bytes = batch.bytes + task.size
+  local data = redis.call("HGET", task.hash, "data")
+  batches.push(batch, task.entry, task.added .. task.kind:upper() .. task.queue .. " " .. data .. "\t" .. details)
+  batch.bytes = (batch.bytes or 0) + task.size
   if task.size > LARGE_BYTES or batch.bytes > BATCH_BYTES then batch.room = 0 end
   return true
 end

@@ -5,6 +5,7 @@
 -- score is the tasks that it has been served, divided by its weight. Queues that share a rank have
 -- "turns" for a weight, and each claim puts its queue behind the others by a fraction of a rank.
 -- A worker with a task_ended hook has one more roster, of the hidden queues with its endings.
+--use queues
 rosters.LIFETIME_MS = 3600000
 
 function rosters.is_roster(name)
@@ -35,4 +36,24 @@ function rosters.charge_share(roster, queue, count)
       redis.call("ZADD", listed, string.format("%.17g", (last[2] or rank) + 2 ^ -36), queue)
     end
   end
+end
+
+-- Claims from the first of its queues for which `try_queue` gives a reply.
+function rosters.try(try_queue, roster, room, sizes, passed_over)
+  local listed, passed, skip = key.roster .. roster, 0, {}
+  for _, queue in ipairs(passed_over) do skip[queue] = true end
+  for _ = 1, 250 + #passed_over do
+    local queue = redis.call("ZRANGE", listed, passed, passed)[1]
+    if not queue or queue == "" then return nil end
+    if skip[queue] then
+      passed = passed + 1
+    else
+      local rules = queues.rules(queue)
+      local lacks_a_permit = tag and rules.max_running and not rules.closed and use("limits").waits_for_a_permit(queue)
+      local reply = not lacks_a_permit and try_queue(queue, sizes[queue] or room, roster)
+      if reply then return reply end
+      if lacks_a_permit or queues.is_blocked(rules) then rosters.set_aside(roster, queue) else redis.call("ZREM", listed, queue) end
+    end
+  end
+  return {"again", roster}
 end

@@ -1,5 +1,5 @@
 -- Gathers keyed tasks into a batch: one from each key whose turn it is, and round again.
---use batches, lanes, layout, limits, queues, removed, timers
+--use batches, lanes, records
 local function running_cap(rules)
   return rules.ordered and 1 or rules.max_running_per_key or math.huge
 end
@@ -15,23 +15,24 @@ local function take_turn(batch, rules, task_key, running)
   if running >= running_cap(rules) then return nil end
   local lane, log = lanes.of(queue, task_key), rate and key.rate .. queue .. " " .. task_key
   if rate then
-    local room, opens_at = limits.rate_room(log, rate)
+    local room, opens_at = use("limits").rate_room(log, rate)
     if room <= 0 then
       redis.call("ZADD", key.throttled .. queue, opens_at, task_key)
-      return timers.set("wake " .. queue, opens_at)
+      return use("timers").set("wake " .. queue, opens_at)
     end
   end
 
   local entry = redis.call("LPOP", lane)
   if not entry then return nil end
   local record, joined = redis.call("HGET", key.tasks, entry), true
-  if record then
+  if record and batches.stays_a_record(batch, entry, record) then
     take_slot(queue, task_key, entry)
-    local added, kind, _, data = layout.read_record(record)
-    batches.push(batch, entry, layout.make_record(added, kind, queue, data))
-    batch.keys[#batch.keys + 1], batch.keys[#batch.keys + 2] = entry, task_key
+    local notes, data = records.read(record)
+    local start = notes.added .. notes.kind .. queue .. " " .. data
+    notes.added, notes.kind, notes.queue, batch.has_keys = nil, nil, nil, true
+    batches.push(batch, entry, start .. "\t" .. cjson.encode(notes))
   else
-    local task = removed.resolve(entry, queue, task_key)
+    local task = use("removed").resolve(entry, queue, task_key)
     if not task then
       return lanes.next_turn(queue) -- it was cancelled, or it expired
     elseif not batches.fits(batch, task) then
@@ -41,13 +42,14 @@ local function take_turn(batch, rules, task_key, running)
     take_slot(queue, task_key, entry)
     joined = batches.admit(batch, task)
   end
-  if joined and rate then limits.log_claims(log, rate, 1) end
+  if joined and rate then use("limits").log_claims(log, rate, 1) end
   return redis.call("EXISTS", lane) == 1 and lanes.next_turn(queue) or nil
 end
 
 function take_keyed.into(batch)
   local queue, turns = batch.queue, key.turns .. batch.queue
   lanes.unthrottle(queue)
+  batch.steps = batch.steps or 0
   while batch.room > 0 and batch.steps < batches.MAX_STEPS do
     local count = math.min(batch.room, batches.MAX_STEPS - batch.steps)
     local due = redis.call("ZRANGE", turns, 0, count - 1)
@@ -59,7 +61,7 @@ function take_keyed.into(batch)
     for i, task_key in ipairs(due) do
       if batch.room == 0 then break end
       batch.steps = batch.steps + 1
-      local turn = not held[i] and take_turn(batch, queues.rules(queue), task_key, number(running[i]))
+      local turn = not held[i] and take_turn(batch, batch.rules, task_key, number(running[i]))
       if turn then
         staying[#staying + 1], staying[#staying + 2] = turn, task_key
       else

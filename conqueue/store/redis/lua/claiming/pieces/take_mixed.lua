@@ -1,4 +1,4 @@
--- Gathers popped items that are not all plain tasks into a batch, and puts back what is left.
+-- Gathers popped items that are not all records into a batch, and puts back what is left.
 --use batches, removed, tasks
 
 -- Returns false if the item must go back.
@@ -18,11 +18,12 @@ local function take_item(batch, items, i)
   return true
 end
 
-function take_mixed.into(batch, items, records)
+function take_mixed.into(batch, items, found)
+  batch.steps = batch.steps or 0
   for i = 1, #items do
     local has_room = batch.room > 0 and batch.steps < batches.MAX_STEPS
-    if has_room and records[i] then
-      batches.push(batch, items[i], records[i])
+    if has_room and found[i] and batches.stays_a_record(batch, items[i], found[i]) then
+      batches.push(batch, items[i], found[i])
     elseif not (has_room and take_item(batch, items, i)) then
       local rest = {}
       for j = #items, i, -1 do rest[#rest + 1] = items[j] end

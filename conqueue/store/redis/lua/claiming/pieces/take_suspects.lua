@@ -23,7 +23,7 @@ function take_suspects.into(batch)
     "ZRANGEBYSCORE", key.suspects .. batch.queue, beside + 1, "+inf", "LIMIT", 0, batches.MAX_STEPS
   )
   for _, entry in ipairs(entries) do
-    if batch.room == 0 or beside + #batch.entries >= company then return end
+    if batch.room == 0 or beside + #(batch.entries or "") >= company then return end
     local task = tasks.load(entry:sub(2))
     if not task then
       suspects.leave(batch.queue, entry) -- someone deleted its key by hand

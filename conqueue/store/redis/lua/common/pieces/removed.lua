@@ -1,7 +1,8 @@
 -- Takes a task out of the middle of a list or a lane, and tells whoever pops an item what it is.
 -- Searching a whole list would be slow, so an entry far from both ends stays until it is reached.
--- A hash beside the list counts such entries: by entry, and in all under "".
---use lanes, layout, lists, tasks
+-- A hash beside the list counts such entries: by entry, and in all under "". One more hash counts
+-- them for the whole shard, so that adding.lua knows of an id that has any.
+--use lanes, records, lists, tasks
 local function list_of(queue, task_key)
   return task_key and lanes.of(queue, task_key) or key.ready .. queue
 end
@@ -11,7 +12,9 @@ function removed.counts_of(queue, task_key)
 end
 
 local function count_removed(counts, entry, change)
-  if redis.call("HINCRBY", counts, entry, change) <= 0 then redis.call("HDEL", counts, entry) end
+  for _, hash in ipairs({counts, key.removed}) do
+    if redis.call("HINCRBY", hash, entry, change) <= 0 then redis.call("HDEL", hash, entry) end
+  end
   if redis.call("HINCRBY", counts, "", change) <= 0 then redis.call("DEL", counts) end
 end
 
@@ -40,15 +43,15 @@ end
 -- For an item of a queue's list that is no task's entry. Stores that are older than the counts
 -- above can hold removed entries that nothing counts.
 function removed.is_raw_push(item)
-  if not layout.is_entry(item) then return true end
+  if not records.is_entry(item) then return true end
   if redis.call("EXISTS", key.task .. item:sub(2)) == 1 then return false end
   return redis.call("HEXISTS", key.meta, "counts_removed") == 1
 end
 
--- For an item that was popped and is not plain. Returns its task, if it still stands for one, and
+-- For an item that was popped and is no record. Returns its task, if it still stands for one, and
 -- otherwise whether it is a raw push.
 function removed.resolve(item, queue, task_key)
-  if not layout.is_entry(item) then return nil, true end
+  if not records.is_entry(item) then return nil, true end
   local counts = removed.counts_of(queue, task_key)
   if redis.call("HEXISTS", counts, item) == 1 then return count_removed(counts, item, -1) end
   local task = tasks.load(item:sub(2))

@@ -1,11 +1,11 @@
--- Reads and writes one task's state, for every script that goes beyond the plain path.
--- A plain task is one record in a shared hash. A task with any state beyond that has a hash of
--- its own, so the plain path never looks for options, errors, watchers or dependents.
+-- Reads and writes the state of a task that has a hash of its own. A task starts as a record, which
+-- never changes, and gets such a hash when something happens to it: an error, a cancel, a dependent.
+-- So whoever handles records never looks for those.
 --
 -- Reading a field costs time even when it is absent. So the rarer ones are read only for a task
 -- that is marked "rare", which `tasks.save` sees to.
---use layout
-local COMMON = {"queue", "status", "kind", "added", "queued", "key", "slot", "options", "watchers", "rare"}
+--use records
+local COMMON = {"queue", "status", "kind", "added", "queued", "key", "slot", "options", "rare"}
 local RARE = {
   "attempts", "failures", "crashes", "unhandled_since", "verdict", "cancelled",
   "suspicion", "company", "crowd", "cleared", -- as a suspect
@@ -68,19 +68,17 @@ function tasks.create(id, added, kind, queue, data)
   return task
 end
 
--- Like load, but a plain task is first moved to a hash of its own.
+-- Like load, but a record is first moved to a hash of its own.
 function tasks.load_to_change(id)
   local task = tasks.load(id)
   local record = not task and redis.call("HGET", key.tasks, MARK .. id)
   if not record then return task end
   redis.call("HDEL", key.tasks, MARK .. id)
-  local added, kind, queue, data, task_key = layout.read_record(record)
-  task = tasks.create(id, added, kind, queue, data)
-  if task_key then
-    tasks.save(task, "key", task_key)
-    -- A plain task that has left its lane is claimed.
-    if not redis.call("ZSCORE", key.keyed .. queue, task.entry) then tasks.save(task, "slot", "1") end
-  end
+  local fields, data = records.read_as_task(record, MARK .. id)
+  local list = {"data", data}
+  for name, value in pairs(fields) do list[#list + 1], list[#list + 2] = name, value end
+  task = {id = id, entry = MARK .. id, hash = key.task .. id}
+  tasks.save(task, unpack(list))
   return task
 end
 
@@ -94,12 +92,12 @@ tasks.ENDED = {succeeded = true, failed = true, cancelled = true, expired = true
 
 local adopted = 0
 
--- Gives a raw push an id. Returns its entry, and its record if it is small enough to be plain.
+-- Gives a raw push an id. Returns its entry, and its record if it is small enough for one.
 function tasks.adopt(queue, bytes)
   local id = args.stem .. string.format("%03x", adopted)
   adopted = adopted + 1
-  if #bytes > MAX_PLAIN_BYTES then return tasks.create(id, now, "r", queue, bytes).entry end
-  local record = layout.make_record(now, "r", queue, bytes)
+  if #bytes > MAX_RECORD_BYTES then return tasks.create(id, now, "r", queue, bytes).entry end
+  local record = records.make(now, "r", queue, bytes)
   redis.call("HSET", key.tasks, MARK .. id, record)
   return MARK .. id, record
 end

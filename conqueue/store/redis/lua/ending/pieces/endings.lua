@@ -2,7 +2,7 @@
 -- payload of a task in a hidden queue beside the task's own, so it is claimed, fenced and retried
 -- as any task is. Only queues that hooks.lua has recorded keep endings.
 -- Inputs: hooked, if the caller's app has such a hook.
---use layout, lists, queues, tasks, wake
+--use records, lists, queues, tasks, wake
 function endings.is_hidden_queue(queue)
   return queue:find(ENDINGS_SUFFIX, 1, true)
 end
@@ -29,20 +29,20 @@ local function as_text(bytes)
 end
 
 -- Each of `copies` has a task's id, and the fields that look_up.lua would give.
-local function keep_endings(queue, copies)
-  local hidden, entries, records = queue .. ENDINGS_SUFFIX, {}, {}
+function endings.keep_copies(queue, copies)
+  local hidden, entries, fields = queue .. ENDINGS_SUFFIX, {}, {}
   local stem = string.format("%02x", shard) .. redis.sha1hex(NOW .. tasks.new_ticket()):sub(1, 23)
   for i, ending in ipairs(copies) do
     if ending.kind == "r" and ending.data then ending.data = as_text(ending.data) end
     local id, data = stem .. string.format("%03x", i), cjson.encode(ending)
     entries[i] = MARK .. id
-    if #data > MAX_PLAIN_BYTES then
+    if #data > MAX_RECORD_BYTES then
       tasks.create(id, NOW, "d", hidden, data)
     else
-      records[#records + 1], records[#records + 2] = entries[i], layout.make_record(NOW, "d", hidden, data)
+      fields[#fields + 1], fields[#fields + 2] = entries[i], records.make(NOW, "d", hidden, data)
     end
   end
-  if #records > 0 then redis.call("HSET", key.tasks, unpack(records)) end
+  if #fields > 0 then redis.call("HSET", key.tasks, unpack(fields)) end
   lists.call("RPUSH", key.ready .. hidden, unpack(entries))
   wake.for_tasks(hidden, #entries)
 end
@@ -50,23 +50,5 @@ end
 function endings.keep(task)
   local ending, stored = {id = task.id}, redis.call("HGETALL", task.hash)
   for i = 1, #stored, 2 do ending[stored[i]] = stored[i + 1] end
-  keep_endings(task.queue, {ending})
-end
-
--- For plain tasks that have succeeded and are still stored. `buckets` has their result lines.
-function endings.keep_plain(claim, entries, buckets)
-  local records, copies = {}, {}
-  for i, record in ipairs(redis.call("HMGET", key.tasks, unpack(entries))) do records[entries[i]] = record end
-  for line in table.concat(buckets):gmatch("([^\n]*)\n") do
-    local record = records[line:sub(1, ENTRY_BYTES)]
-    if record then
-      local added, kind, queue, data, task_key = layout.read_record(record)
-      copies[#copies + 1] = {
-        id = line:sub(2, ENTRY_BYTES), queue = queue, kind = kind, data = data, key = task_key,
-        status = "succeeded", result = line:sub(ENTRY_BYTES + 14), attempts = "1",
-        added = added, started = claim.started, ended = NOW, worker = claim.worker,
-      }
-    end
-  end
-  if #copies > 0 then keep_endings(claim.queue, copies) end
+  endings.keep_copies(task.queue, {ending})
 end

@@ -5,7 +5,7 @@ function failed.retry(task)
   tasks.unset(task, "failures", "crashes", "suspicion", "company", "crowd", "cleared")
   tasks.unset(task, "unhandled_since", "verdict", "ended", "cause")
   if task.unique then
-    redis.call("HSETNX", key.unique, finish.unique_field(task.queue, task.key, task.unique), task.id)
+    redis.call("HSETNX", key.unique, unique_field(task.queue, task.key, task.unique), task.id)
   end
   if number(task.pending) > 0 then return dependencies.wait_for_parents(task, false) end
   enqueue.now(task)
@@ -15,7 +15,7 @@ end
 function failed.purge(task)
   if task.status == "failed" then causes.leave(task) end
   tally.add(task.queue, "cancelled", -1) -- purged tasks are not counted, since plain ones seldom come here
-  finish.as(task, "cancelled", task.watchers and 10000 or 0)
+  finish.as(task, "cancelled", redis.call("HEXISTS", key.watchers .. task.queue, task.entry) == 1 and 10000 or 0)
 end
 
 -- Takes one task out of the failed list and passes it to `act`.

@@ -1,7 +1,7 @@
 -- The ways for a task with a hash of its own to end, whether by an outcome, a cancel or a timer.
 -- A script that uses them calls dependencies.follow_up last. Inputs, for tasks that end without an
 -- attempt, where no worker has recorded better: function_ttls, queue_ttls, and else result_ttl_ms.
---use causes, deferred, endings, enqueue, lanes, lists, tally, tasks, timers, wake
+--use causes, deferred, endings, enqueue, lanes, lists, tally, tasks, timers, watchers
 function finish.own_error(kind, message)
   return cjson.encode({type = kind, message = message})
 end
@@ -17,20 +17,8 @@ function finish.record_error(task, error_json, worker)
   redis.call("HSET", task.hash, finish.error_field(count), header .. " " .. error_json)
 end
 
-function finish.tell_watchers(task)
-  if not task.watchers then return end
-  for watcher in task.watchers:gmatch("%S+") do
-    wake.publish(channel.ended .. watcher, task.id)
-  end
-  tasks.unset(task, "watchers")
-end
-
-function finish.unique_field(queue, task_key, unique)
-  return table.concat({queue, #(task_key or ""), task_key or "", unique}, " ")
-end
-
 function finish.free_unique(task)
-  local field = task.unique and finish.unique_field(task.queue, task.key, task.unique)
+  local field = task.unique and unique_field(task.queue, task.key, task.unique)
   if field and redis.call("HGET", key.unique, field) == task.id then
     redis.call("HDEL", key.unique, field)
   end
@@ -51,7 +39,7 @@ local function close(task, status, ...)
   finish.stop_expiry(task)
   lanes.free_slot(task)
   finish.free_unique(task)
-  finish.tell_watchers(task)
+  watchers.tell(task.queue, {task.entry})
   deferred.tell_dependents(task)
 end
 

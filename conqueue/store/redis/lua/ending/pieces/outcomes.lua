@@ -6,16 +6,16 @@
 local returning = {}
 
 function outcomes.return_to_front()
-  local plain = {}
+  local pushed = {}
   for i = #returning, 1, -1 do
     local back = returning[i]
     if not back.hash and lists.call("LPUSH", key.ready .. back.queue, back.entry) then
-      plain[back.queue] = (plain[back.queue] or 0) + 1
+      pushed[back.queue] = (pushed[back.queue] or 0) + 1
     else
       enqueue.now(back.hash and back or tasks.load_to_change(back.entry:sub(2)), true)
     end
   end
-  for queue, count in pairs(plain) do wake.for_tasks(queue, count) end
+  for queue, count in pairs(pushed) do wake.for_tasks(queue, count) end
   returning = {}
 end
 
@@ -28,17 +28,17 @@ local function note_start(task, claim)
 end
 
 local function end_attempt(task, claim)
-  tally.attempts(claim, task.queued or task.added, 1)
+  tally.attempt(claim, task.queued or task.added)
   note_start(task, claim)
   tasks.increase(task, "attempts")
   if task.unhandled_since or task.front then tasks.unset(task, "unhandled_since", "unhandled", "front") end
 end
 
 local OUTCOMES = {}
-local MAX_ENDING_WAIT_MS = 60000 -- as in worker/endings.py
+local MAX_ENDING_WAIT_MS = 60000 -- as in worker/child/endings.py
 
 local function succeed(task, claim, ttl_ms, field, value)
-  tally.attempts(claim, task.queued or task.added, 1)
+  tally.attempt(claim, task.queued or task.added)
   finish.as(
     task, "succeeded", ttl_ms, field, value,
     "attempts", task.attempts and task.attempts + 1 or "1",
@@ -162,7 +162,7 @@ local GIVES_UP = {fail = true, condemn = true, unhandled = true, cancel = true}
 
 function outcomes.apply(verb, entry, claim, ms, body)
   if verb == "hand_back" and not claim.flags:find("k") and redis.call("HEXISTS", key.tasks, entry) == 1 then
-    return OUTCOMES.hand_back({entry = entry, queue = claim.queue}) -- it stays plain
+    return OUTCOMES.hand_back({entry = entry, queue = claim.queue}) -- it stays a record
   end
   local task = tasks.load_to_change(entry:sub(2))
   if task and task.cancelled then

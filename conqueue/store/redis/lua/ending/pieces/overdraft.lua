@@ -2,14 +2,14 @@
 -- store more get a small overdraft, which time pays back: for results, at about the rate at which
 -- they expire. Errors do not expire, but waiting on them would keep children from the tasks that
 -- free room, so theirs is paid back quickly.
---use claims, layout, queues
+--use claims, queues
 local OVERDRAFT_BYTES = tag and 64 * 1024 or 1024 * 1024
 local ERRORS_MS, LONGEST_MS = 16000, 500000
-local HASH_BYTES, FIELD_BYTES = 300, 100 -- about what Redis spends on a key, and on a plain task
+local HASH_BYTES, FIELD_BYTES = 300, 100 -- about what Redis spends on a key, and on a record
 
 local function freed_by(entry)
-  local plain = redis.call("HSTRLEN", key.tasks, entry)
-  if plain > 0 then return plain + FIELD_BYTES end
+  local size = redis.call("HSTRLEN", key.tasks, entry)
+  if size > 0 then return size + FIELD_BYTES end
   return redis.call("HSTRLEN", key.task .. entry:sub(2), "data") + HASH_BYTES
 end
 
@@ -19,24 +19,22 @@ local function growth_of(reports)
   local results, errors, freed, ttl_ms = 0, 0, 0, 1
   local has_endings = false
   for _, report in ipairs(reports) do
-    local claim = claims.get((args.lease or report.lease) .. "/" .. report.claim)
+    local claim = claims.get(report.claim)
     local hooked = claim and queues.rules(claim.queue).hooked
     has_endings = has_endings or (claim and claim.queue:find(ENDINGS_SUFFIX, 1, true))
     local function note_success(entry)
       if hooked then errors = errors + HASH_BYTES else freed = freed + freed_by(entry) end
     end
-    for entry in layout.each_entry(report.joined) do note_success(entry) end
-    for _, lines in ipairs(report.ttl_ms > 0 and report.buckets or {}) do
-      results, ttl_ms = results + #lines, math.max(ttl_ms, report.ttl_ms)
+    for entry in report.joined:gmatch(ENTRY) do note_success(entry) end
+    if report.ttl_ms > 0 and report.count > 0 then
+      for _, lines in ipairs(report.buckets) do results = results + #lines end
+      for _, part in ipairs(report.apart or {}) do results = results + #part + FIELD_BYTES / 2 end
+      ttl_ms = math.max(ttl_ms, report.ttl_ms)
     end
-    for _, outcome in ipairs(report.outcomes) do
-      if not outcome.verb:find("^succeed") then
-        errors = errors + #outcome.body + HASH_BYTES
-      else
-        note_success(outcome.entry)
-        ttl_ms = math.max(ttl_ms, outcome.ms)
-        if outcome.ms > 0 then results = results + #outcome.body + HASH_BYTES end
-      end
+    for i = 1, #(report.outcomes or ""), 4 do
+      local entry, verb, _, body = unpack(report.outcomes, i, i + 3)
+      if verb == "succeed_unstored" then note_success(entry) end
+      errors = errors + #body + HASH_BYTES
     end
   end
   if errors > results or (has_endings and results == 0) then return results + errors - freed, "errors", ERRORS_MS end

@@ -1,27 +1,38 @@
--- Finds a plain task's result in its bucket, which settling.lua writes.
-function results.find(id)
-  local entry = MARK .. id
+-- Finds the result line of a task that succeeded as a record. settling.lua stored it in its bucket
+-- or, if it is long or has a user's own id, apart. layout.py describes both.
+
+-- Returns the fields that a hash of its own would have, with `line` for the rest; and when it expires.
+local function as_fields(line, expires, started, ended, queue, worker)
+  return {
+    "queue", queue, "status", "succeeded", "attempts", "1", "line", line,
+    "started", started, "ended", ended, "worker", worker,
+  }, tonumber(expires)
+end
+
+local function find_in_bucket(entry)
   local bucket = #entry == ENTRY_BYTES and redis.call("GET", key.results .. entry:sub(2, BUCKET_BYTES))
   local at = bucket and bucket:find(entry, 1, true)
   if not at then return nil end
-
   local section, following = 1, 1
   while following and following < at do
     section, following = following, bucket:find("\2", following + 1, true)
   end
-  local expires, started, ended, queue, worker = bucket:match("^\2(%d+) (%d+) (%d+) (%S+) (%S+)", section)
-  if tonumber(expires) <= now then return nil end
+  if tonumber(bucket:match("^\2(%d+)", section)) <= now then return nil end
   local line = bucket:sub(at + ENTRY_BYTES, bucket:find("\n", at, true) - 1)
-  local result, task_key = line:match("^([^\3]*)\3?(.*)$", 14)
-  local fields = {
-    "queue", queue, "status", "succeeded", "attempts", "1", "added", line:sub(1, 13),
-    "started", started, "ended", ended, "worker", worker, "result", result,
-  }
-  if task_key ~= "" then fields[#fields + 1], fields[#fields + 2] = "key", cjson.decode(task_key) end
-  return fields, tonumber(expires)
+  return as_fields(line, bucket:match("^\2(%d+) (%d+) (%d+) (%S+) (%S+)", section))
+end
+
+-- With `without_result`, it reads only as far as the longest ticket could reach.
+function results.find(id, without_result)
+  local value = redis.call("GETRANGE", key.result .. id, 0, without_result and 4 * MAX_RECORD_BYTES or -1)
+  if value == "" then return find_in_bucket(MARK .. id) end
+  local ttl_ms, started, queue, worker, at = value:match("^(%d+) (%d+) (%S+) (%S+)\n[^\4]*()")
+  local line = without_result and value:match("^\4[^\4]*\4", at) .. "null" or value:sub(at, -2)
+  local expires = redis.call("PEXPIRETIME", key.result .. id)
+  return as_fields(line, expires, started, string.format("%d", expires - ttl_ms), queue, worker)
 end
 
 function results.task_exists(id)
-  return redis.call("EXISTS", key.task .. id) == 1
-    or redis.call("HEXISTS", key.tasks, MARK .. id) == 1 or results.find(id)
+  return redis.call("EXISTS", key.task .. id, key.result .. id) > 0
+    or redis.call("HEXISTS", key.tasks, MARK .. id) == 1 or find_in_bucket(MARK .. id)
 end

@@ -1,55 +1,76 @@
 -- Counts what happens to each queue's tasks, and writes that once per script.
 -- lib/history.py has the same bounds and rings, and reads what is written here.
-local tallies
+-- A batch of records that have succeeded only leaves a line in a list: "TIME COUNT WAIT_MS RUN_US".
+local BOUNDS_MS = {10, 50, 250, 1000, 5000, 30000, 120000, 600000, 3600000}
+local tallies = {}
 
-function tally.add(queue, name, amount)
-  tallies = tallies or {}
-  tallies[queue] = tallies[queue] or {}
-  tallies[queue][name] = (tallies[queue][name] or 0) + amount
+local function add(counts, name, amount)
+  counts[name] = (counts[name] or 0) + amount
 end
 
-local function observe(queue, name, ms, count)
+local function observe(counts, name, ms, count)
   ms = math.max(0, ms)
-  local bounds, bucket = {10, 50, 250, 1000, 5000, 30000, 120000, 600000, 3600000}, 1
-  while bounds[bucket] and ms > bounds[bucket] do bucket = bucket + 1 end
-  tally.add(queue, name .. bucket, count)
-  tally.add(queue, name .. "_us", math.floor(ms * count * 1000))
+  local bucket = 1
+  while BOUNDS_MS[bucket] and ms > BOUNDS_MS[bucket] do bucket = bucket + 1 end
+  add(counts, name .. bucket, count)
+  add(counts, name .. "_us", ms * count * 1000)
 end
 
--- Attempts that have ended. `claim.run_ms` is set if its tasks ran one after another.
-function tally.attempts(claim, ready_at, count)
-  tally.add(claim.queue, "attempts", count)
-  observe(claim.queue, "wait", claim.started - ready_at, count)
-  observe(claim.queue, "run", claim.run_ms or now - claim.started, count)
+local function add_attempts(counts, count, wait_ms, run_ms)
+  add(counts, "attempts", count)
+  observe(counts, "wait", wait_ms, count)
+  observe(counts, "run", run_ms, count)
 end
 
 -- A ring has a slot for each period, which it reuses: "PERIOD SUCCEEDED ERRORS ATTEMPTS RUN_US".
-local function add_to_history(queue, counts)
-  local periods = {math.floor(now / 5000), math.floor(now / 60000), math.floor(now / 1800000)}
-  local slots = {"s" .. periods[1] % 13, "m" .. periods[2] % 60, "h" .. periods[3] % 48}
-  local stored, fields = redis.call("HMGET", key.history .. queue, unpack(slots)), {}
-  for i = 1, 3 do
-    local period, succeeded, errors, attempts, run_us = (stored[i] or ""):match("(.+) (.+) (.+) (.+) (.+)")
-    if tonumber(period or 0) ~= periods[i] then succeeded, errors, attempts, run_us = 0, 0, 0, 0 end
-    fields[2 * i - 1], fields[2 * i] = slots[i], string.format(
-      "%d %d %d %d %d", periods[i], succeeded + (counts.succeeded or 0),
-      errors + (counts.retried or 0) + (counts.failed or 0),
-      attempts + (counts.attempts or 0), run_us + (counts.run_us or 0)
-    )
+local function write(queue, counts, at)
+  for name, amount in pairs(counts) do
+    -- A sum of waits can outgrow an integer, and an error here would leave a script half-done.
+    redis.call(name == "wait_us" and "HINCRBYFLOAT" or "HINCRBY", key.totals .. queue, name, string.format("%.0f", amount))
   end
-  redis.call("HSET", key.history .. queue, unpack(fields))
+  for letter, ring in pairs({s = {5000, 13}, m = {60000, 60}, h = {1800000, 48}}) do
+    local period = math.floor(at / ring[1])
+    local slot = letter .. period % ring[2]
+    local stored = redis.call("HGET", key.history .. queue, slot) or "0 0 0 0 0"
+    local its_period, succeeded, errors, attempts, run_us = stored:match("(%S+) (%S+) (%S+) (%S+) (%S+)")
+    if tonumber(its_period) ~= period then succeeded, errors, attempts, run_us = 0, 0, 0, 0 end
+    if period + ring[2] > now / ring[1] then -- or else the ring has gone round since
+      redis.call("HSET", key.history .. queue, slot, string.format(
+        "%d %d %d %d %d", period, succeeded + number(counts.succeeded),
+        errors + number(counts.retried) + number(counts.failed),
+        attempts + number(counts.attempts), run_us + number(counts.run_us)
+      ))
+    end
+  end
+end
+
+function tally.add(queue, name, amount)
+  tallies[queue] = tallies[queue] or {}
+  add(tallies[queue], name, amount)
+end
+
+-- An attempt has ended. `claim.run_ms` is set if its tasks ran one after another.
+function tally.attempt(claim, ready_at)
+  tallies[claim.queue] = tallies[claim.queue] or {}
+  add_attempts(tallies[claim.queue], 1, claim.started - ready_at, claim.run_ms or now - claim.started)
 end
 
 function tally.write()
-  for queue, counts in pairs(tallies or {}) do
-    if not queue:find(ENDINGS_SUFFIX, 1, true) then
-      for name, amount in pairs(counts) do
-        -- A sum of waits can outgrow an integer, and an error here would leave a script half-done.
-        local command = name == "wait_us" and "HINCRBYFLOAT" or "HINCRBY"
-        redis.call(command, key.totals .. queue, name, string.format("%.0f", amount))
-      end
-      add_to_history(queue, counts)
-    end
+  for queue, counts in pairs(tallies) do
+    if not queue:find(ENDINGS_SUFFIX, 1, true) then write(queue, counts, now) end
   end
-  tallies = nil
+  tallies = {}
+end
+
+-- Empties the queue's list of lines into its totals and its history.
+function tally.add_up(queue)
+  local by_time = {}
+  for _, line in ipairs(redis.call("LPOP", key.tallies .. queue, 1000) or {}) do
+    local at, count, wait_ms, run_us = line:match("(%S+) (%S+) (%S+) (%S+)")
+    at = at - at % 5000
+    by_time[at] = by_time[at] or {}
+    add(by_time[at], "succeeded", count)
+    add_attempts(by_time[at], count, wait_ms, run_us / 1000)
+  end
+  for at, counts in pairs(by_time) do write(queue, counts, at) end
 end

@@ -1,5 +1,5 @@
 -- Takes a task that is not running out of wherever it waits.
---use enqueue, finish, lanes, removed, suspects, tasks
+--use enqueue, finish, holders, lanes, removed, suspects, tasks
 function withdraw.task(task)
   if task.status == "scheduled" then
     enqueue.unschedule(task)
@@ -20,8 +20,8 @@ function withdraw.task(task)
 end
 
 function withdraw.expire(id)
-  local task = tasks.load(id)
-  if task and task.expires and task.status ~= "running" then
+  local task = tasks.load_to_change(id)
+  if task and task.expires and task.status ~= "running" and not holders.of(task.entry) then
     withdraw.task(task)
     finish.unrun(task, "expired")
   end

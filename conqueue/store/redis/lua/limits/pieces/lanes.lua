@@ -2,7 +2,7 @@
 -- the order of their turns. A key that is blocked is not in it, so a claim never looks at its tasks.
 -- Turns are counted and not timed, because Redis's clock can step back.
 -- A keyed task holds one of its key's slots from its claim until it ends or waits again.
---use tasks, wake
+--use wake
 local last_turns = {}
 
 function lanes.next_turn(queue)
@@ -32,11 +32,13 @@ end
 
 local joined_at = time[1] * 1000000 + time[2]
 
-function lanes.join(queue, task_key, entry, at_front)
+-- With `first_turn`, its key also goes ahead of the others.
+function lanes.join(queue, task_key, entry, at_front, first_turn)
   redis.call(at_front and "LPUSH" or "RPUSH", lanes.of(queue, task_key), entry)
   joined_at = joined_at + 1
   redis.call("ZADD", key.keyed .. queue, string.format("%d", joined_at), entry)
   lanes.offer_turn(queue, task_key)
+  if first_turn then redis.call("ZADD", key.turns .. queue, 0, task_key) end
 end
 
 -- Frees one slot for each item of `task_keys`.
@@ -55,6 +57,6 @@ end
 
 function lanes.free_slot(task)
   if not task.slot then return end
-  tasks.unset(task, "slot")
+  use("tasks").unset(task, "slot")
   lanes.free_slots(task.queue, {task.key})
 end

@@ -1,6 +1,6 @@
--- Rates and permits. Claims check a key's rate, and permit.lua a whole queue's limits.
--- A limit on a whole queue lives in the queue's home shard. A child takes permits there, claims in
--- any shard, and then says how many it used. Each lease has "RUNNING RESERVED" in a hash.
+-- Rates and permits. A claim checks its keys' rates and, on a single Redis, its queue's limits.
+-- On a Cluster those live in the queue's home shard. A child takes *permits* there, claims in any
+-- shard, and then says how many it used. Each lease has "RUNNING RESERVED" in a hash.
 -- A rate's log has the time of each claim in the last window, so that no window can hold more.
 -- Times are rounded down, hence the extra millisecond.
 --use queues, timers, wake
@@ -33,13 +33,23 @@ function limits.log_claims(log, rate, count)
   redis.call("PEXPIRE", log, rate[2] + 1000)
 end
 
-function limits.has_permits(rules)
-  return rules.max_running or rules.rate
+-- Claims pass the queue over until then.
+function limits.close(queue, until_ms)
+  redis.call("HSET", key.queue .. queue, "closed_until", until_ms)
+  timers.set("wake " .. queue, until_ms)
+  queues.rules(queue).closed = true
+end
+
+function limits.room_or_close(queue)
+  local room, opens_at = limits.rate_room(key.rate .. queue, queues.rules(queue).rate)
+  if room <= 0 then limits.close(queue, opens_at) end
+  return room
 end
 
 -- Returns how many permits are free, the limit that is tightest, and when a rate will open.
 function limits.free_permits(queue)
-  local rules, running, reserved = queues.rules(queue), 0, 0
+  local rules = queues.rules(queue)
+  local running, reserved = tag and 0 or rules.running, 0
   for _, held in ipairs(redis.call("HVALS", key.permits .. queue)) do
     local own_running, own_reserved = held:match("(%d+) (%d+)")
     running, reserved = running + own_running, reserved + own_reserved

@@ -1,6 +1,6 @@
 -- Ends leases and gives their tasks back: settle.lua those of children that have exited, and
--- upkeep.lua those that have run out.
---use claims, finish, layout, limits, outcomes, wake
+-- upkeep.lua those that have run out. exchange.lua gives back what a living child does not know of.
+--use claims, finish, holders, limits, outcomes, wake
 local function verb_for(claim, death)
   if death and death.error then return "suspect" end
   -- The supervisor has settled whatever a serial child had started.
@@ -10,10 +10,10 @@ end
 -- Ends a lease. With a `death`, its tasks may be to blame: that has the error, and what
 -- suspects.lua needs. Returns how many tasks it held.
 function leases.release(lease, death)
-  local held, entries, count = claims.find(lease .. "/"), {}, 0
+  local held, entries, count = holders.find(lease .. "/"), {}, 0
   for i, claim in ipairs(held) do
     entries[i] = {}
-    for entry in layout.each_entry(claim.entries) do entries[i][#entries[i] + 1] = entry end
+    for entry in claim.entries:gmatch(ENTRY) do entries[i][#entries[i] + 1] = entry end
     count = count + #entries[i]
   end
   for i, claim in ipairs(held) do
@@ -23,7 +23,7 @@ function leases.release(lease, death)
     }
     if own and claim.flags:find("p") then own.company = math.max(2, own.company) end
     for _, entry in ipairs(entries[i]) do outcomes.apply(verb_for(claim, own), entry, claim, 0, own) end
-    claims.shrink(claim, entries[i], {})
+    claims.shrink(claim, entries[i])
   end
 
   for _, name in ipairs(cjson.decode(redis.call("HGET", key.served, lease) or "[]")) do
@@ -39,6 +39,18 @@ function leases.release(lease, death)
   return count
 end
 
+-- The child missed a reply, or Redis lost a write: whatever it does not know that it holds would
+-- otherwise stay claimed for as long as it lives.
+function leases.hand_back_strays()
+  for _, claim in ipairs(holders.find(args.lease .. "/")) do
+    local known, kept, gone = {entries = args.holding[claim.number] or ""}, {}, {}
+    for entry in claim.entries:gmatch(ENTRY) do table.insert(holders.holds(known, entry) and kept or gone, entry) end
+    for _, entry in ipairs(gone) do outcomes.apply("hand_back", entry, claim) end
+    claims.shrink(claim, gone, kept)
+  end
+  use("settling").clean_up()
+end
+
 -- What a dead worker ran, taken before any of its leases is released. Only a single Redis can count
 -- that. One shard of a Cluster goes by what the worker had room for.
 local function death_of(worker)
@@ -47,7 +59,7 @@ local function death_of(worker)
   local about = redis.call("HGET", key.workers, worker)
   local message = "The worker " .. worker .. " died or lost its lease."
   local death = {error = finish.own_error("ProcessDied", message), crowd = 0}
-  local children, held = {}, claims.find(worker .. ".")
+  local children, held = {}, holders.find(worker .. ".")
   if tag and about and about ~= "" then
     about = cjson.decode(about)
     children, death.running = about.children, about.concurrency

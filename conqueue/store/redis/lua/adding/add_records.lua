@@ -1,6 +1,6 @@
--- Add small tasks that have no options. Replies "added".
+-- Add small tasks whose notes, if they have any, only workers read. Replies with the time.
 -- This is the producer's hot path, so its inputs are positional and it uses few pieces.
---use layout, lists, wake
+--use lists, wake
 local sender, call, queue, kind, joined = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
 local count = #ARGV - 5 -- the payloads follow
 
@@ -9,10 +9,10 @@ local count = #ARGV - 5 -- the payloads follow
 local last = redis.call("SET", key.sent .. sender, call, "PX", "30000", "GET")
 if last and tonumber(last) >= tonumber(call) then
   redis.call("SET", key.sent .. sender, last, "KEEPTTL")
-  return "added"
+  return NOW
 end
 
-local header, sub = layout.make_record(NOW, kind, queue, ""), string.sub
+local header, sub = NOW .. kind .. queue .. " ", string.sub
 local entries, fields = {}, {}
 for i = 1, count do
   local entry = sub(joined, (i - 1) * ENTRY_BYTES + 1, i * ENTRY_BYTES)
@@ -26,4 +26,4 @@ end
 if length == count then redis.call("SADD", key.queues, queue) end
 redis.call("HSET", key.tasks, unpack(fields))
 wake.for_tasks(queue, string.format("%d", count))
-return "added"
+return NOW
