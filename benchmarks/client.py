@@ -1,10 +1,11 @@
 """The producer side, run by a trial in a process of its own.
 
-Usage: client.py ADAPTER {describe,load,enqueue,latency} [COUNT]; prints one JSON line.
+Usage: client.py ADAPTER {describe,prepare,load,enqueue,latency,watch} [COUNT]; prints JSON.
 """
 
 import asyncio
 import importlib
+import inspect
 import json
 import os
 import sys
@@ -12,12 +13,15 @@ import time
 from importlib import metadata
 
 import probe
+import typical
 import uvloop
+from adapters import TYPICAL
 
 BATCH = 1000
 ENQUEUE_SECONDS = 1.0
 LATENCY_WARM_UP = 20
 LATENCY_GAP = 0.01
+DRAIN_TIMEOUT = 120
 
 
 def describe(adapter):
@@ -30,6 +34,8 @@ def describe(adapter):
         "workers": adapter.WORKERS,
         "worker_env": getattr(adapter, "WORKER_ENV", {}),
         "tasks": getattr(adapter, "TASKS", 20_000),
+        "needs_preparing": hasattr(adapter, "prepare"),
+        "tells_outcomes": hasattr(adapter, "outcomes"),
     }
 
 
@@ -56,7 +62,7 @@ class Producer:
         return sent / elapsed
 
     async def load(self, count):
-        payloads = [probe.PAYLOAD] * count
+        payloads = typical.calls(count) if TYPICAL else [probe.PAYLOAD] * count
         if self.bulk:
             await self.send(self.bulk, [payloads[i : i + BATCH] for i in range(0, count, BATCH)])
         else:
@@ -91,12 +97,34 @@ async def produce(adapter, operation, arguments):
         return await getattr(Producer(one, bulk, False), operation)(*arguments)
 
 
+async def watch(adapter, count):
+    """The time at which the store had every outcome. It is not asked while tasks still run."""
+    async with adapter.outcomes() as ask:
+
+        async def all_stored():
+            answer = ask(count)
+            return await answer if inspect.isawaitable(answer) else answer
+
+        if await all_stored():
+            raise RuntimeError("the outcomes count as stored before any task has run")
+        print("ready", flush=True)
+        probe.Marks(os.environ["BENCHMARK_DIR"]).wait(count, DRAIN_TIMEOUT, interval=0.004)
+        async with asyncio.timeout(DRAIN_TIMEOUT):
+            while not await all_stored():
+                await asyncio.sleep(0.002)
+        return time.monotonic()
+
+
 def main(name, operation, *arguments):
     adapter = importlib.import_module(f"adapters.{name}")
     if operation == "describe":
         return describe(adapter)
+    if operation == "prepare":
+        return uvloop.run(adapter.prepare())
+    if operation == "watch":
+        return uvloop.run(watch(adapter, int(arguments[0])))
     return uvloop.run(produce(adapter, operation, [int(a) for a in arguments]))
 
 
 if __name__ == "__main__":
-    print(json.dumps(main(*sys.argv[1:])))
+    print(json.dumps(main(*sys.argv[1:])), flush=True)

@@ -1,10 +1,12 @@
-"""A throwaway Redis server and process-tree accounting (Linux, standard library only)."""
+"""Throwaway servers and process-tree accounting (Linux, standard library only)."""
 
+import glob
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -95,6 +97,58 @@ class RedisCluster:
     def stop(self):
         for node in self.nodes:
             node.stop()
+
+
+class PostgresServer:
+    """Its commits do not wait for the disk, since Redis's do not either."""
+
+    SETTINGS = ("synchronous_commit=off", "shared_buffers=256MB", "max_wal_size=4GB")
+
+    def __init__(self, directory):
+        # Debian keeps the server's programs off PATH.
+        initdb = shutil.which("initdb") or max(
+            glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None
+        )
+        if not initdb:
+            raise RuntimeError("PostgreSQL is not installed: initdb is not on PATH")
+        # Not under `directory`, which only its owner may enter: PostgreSQL refuses to be root.
+        self.folder = tempfile.mkdtemp(prefix="conqueue-benchmark-postgres-")
+        user = "nobody" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(self.folder, user)
+        self.port = free_port()
+        self.url = f"postgresql://postgres@{HOST}:{self.port}/postgres"
+        log = Path(directory, "postgres.log")
+
+        def start(program, *arguments):
+            with log.open("ab") as output:
+                return ProcessTree(
+                    [[Path(initdb).resolve().with_name(program), "-D", "data", *arguments]],
+                    cwd=self.folder,
+                    env={"PATH": os.environ["PATH"], "LC_ALL": "C"},
+                    user=user,
+                    stdout=output,
+                    stderr=output,
+                )
+
+        start("initdb", "-Upostgres", "--auth=trust", "--no-sync", "-EUTF8").roots[0].wait()
+        settings = [f"--{setting}" for setting in self.SETTINGS]
+        self.tree = start("postgres", f"-h{HOST}", f"-p{self.port}", f"-k{self.folder}", *settings)
+        [self.process] = self.tree.roots
+        deadline = time.monotonic() + 30
+        while "ready to accept connections" not in log.read_text():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise RuntimeError(f"PostgreSQL did not start:\n{log.read_text()}")
+            time.sleep(0.01)
+
+    def info(self):
+        return {"cpu": self.tree.cpu_seconds()}
+
+    def stop(self):
+        self.process.send_signal(signal.SIGQUIT)  # unlike a kill, this frees its shared memory
+        self.process.wait()
+        shutil.rmtree(self.folder)
 
 
 def free_port():

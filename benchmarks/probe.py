@@ -105,12 +105,12 @@ class Marks:
             self.used[path] = used
         return sum(self.used.values())
 
-    def wait(self, target, timeout=40):
+    def wait(self, target, timeout=40, interval=0.02):
         deadline = time.monotonic() + timeout
         while (done := self.count()) < target:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{done} of {target} tasks ran in {timeout} s")
-            time.sleep(0.02)
+            time.sleep(interval)
 
     def values(self):
         self.count()

@@ -1,55 +1,83 @@
-"""Run the same workloads on Python task queues for Redis. See benchmarks/README.rst."""
+"""Run the same workloads on Python task queues. See benchmarks/README.rst."""
 
 import argparse
 import json
 import statistics
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import report
+from baseline import exported
 from chart import drain_chart
+from kinds import KINDS
 from systems import DEFAULT_SYSTEMS, GROUPS, SYSTEMS
 from trial import Trial
-from workloads import DEFAULT_WORKLOADS, WORKLOADS
+from workloads import DEFAULT_WORKLOADS, SCENARIOS, WORKLOADS
 
 
 def main():
     args = parse_arguments()
-    results = {system: {"config": {}, "samples": {}, "errors": []} for system in args.systems}
-    for round_number in range(1, args.repeat + 1):
-        # Interleaved, so that noise falls on every system alike.
-        for workload in args.workloads:
-            print(f"round {round_number} of {args.repeat}: {workload}", file=sys.stderr)
-            for system, result in results.items():
-                measure(system, workload, args, result)
-    for result in results.values():
-        result["median"] = {k: statistics.median(v) for k, v in result["samples"].items()}
-    if args.chart:
-        args.chart.write_text(drain_chart(results), encoding="utf-8")
+    systems = {name: SYSTEMS[name] for name in args.systems}
+    baseline = args.baseline and f"conqueue@{args.baseline}"
+    with ExitStack() as stack:
+        if baseline:
+            systems.setdefault("conqueue", SYSTEMS["conqueue"])
+            systems[baseline] = stack.enter_context(exported(args.baseline))
+        results = measure_all(systems, args)
+    for workload, path in (("drain", args.chart), ("typical", args.typical_chart)):
+        if path:
+            path.write_text(drain_chart(results, workload), encoding="utf-8")
     if args.json:
         print(json.dumps(results, indent=1))
     else:
-        report.show(results)
+        report.show(results, baseline)
     return any(result["errors"] for result in results.values())
 
 
-def measure(system, workload, args, result):
+def measure_all(systems, args):
+    results = {name: {"config": {}, "samples": {}, "errors": []} for name in systems}
+    workloads = []
+    for name in args.workloads:
+        workloads += [f"{name}:{kind}" for kind in args.kinds] if name == "redis_cpu" else [name]
+    for round_number in range(1, args.repeat + 1):
+        # Interleaved, and backwards in every other round, so that noise falls on all alike.
+        order = list(systems.items())[:: 1 if round_number % 2 else -1]
+        for workload in workloads:
+            print(f"round {round_number} of {args.repeat}: {workload}", file=sys.stderr)
+            for name, system in order:
+                try:
+                    measure(name, system, workload, args, results[name])
+                except RuntimeError as error:  # its server did not start
+                    results[name]["errors"].append(f"{workload}: {error}")
+    for result in results.values():
+        result["median"] = {k: statistics.median(v) for k, v in result["samples"].items()}
+    return results
+
+
+def measure(name, system, workload, args, result):
     """Add one trial's figures, or the reason there are none, to result."""
-    with Trial(SYSTEMS[system], workload, args) as trial:
+    family = workload.partition(":")[0]
+    if family in SCENARIOS and system.adapter != "conqueue":
+        return
+    with Trial(system, workload, args) as trial:
         try:
             about = trial.client("describe")
             result.update(version=about["version"], ack=about["ack"])
             if about["workers"] is None:
                 result["config"][workload] = "not supported"
                 return
-            result["config"][workload] = about["config"]
-            for name, value in WORKLOADS[workload](trial, about).items():
-                result["samples"].setdefault(name, []).append(round(value, 3))
+            if family not in SCENARIOS:  # these set conqueue up themselves
+                result["config"][workload] = about["config"]
+            if about["needs_preparing"]:
+                trial.client("prepare")
+            for figure, value in WORKLOADS[family](trial, about).items():
+                result["samples"].setdefault(figure, []).append(round(value, 3))
         except (RuntimeError, TimeoutError, subprocess.TimeoutExpired) as error:
             result["errors"].append(f"{workload}: {error}\n{trial.worker_output()}")
         if args.verbose:
-            print(f"[{system} {workload}] {trial.worker_output()}", file=sys.stderr)
+            print(f"[{name} {workload}] {trial.worker_output()}", file=sys.stderr)
 
 
 def parse_arguments():
@@ -67,6 +95,13 @@ def parse_arguments():
         default=DEFAULT_WORKLOADS,
         help=", ".join(WORKLOADS),
     )
+    add(
+        "--kinds",
+        type=names_from(KINDS, {}),
+        default=list(KINDS),
+        help=f"of task, for redis_cpu: {', '.join(KINDS)}",
+    )
+    add("--baseline", metavar="COMMIT", help="also run this commit of conqueue, and compare")
     add("--repeat", type=int, default=3, help="rounds to take the median of")
     add("--tasks", type=int, help="drain size for every system")
     add(
@@ -77,7 +112,8 @@ def parse_arguments():
         metavar="NAME=VALUE",
         help="an adapter option",
     )
-    add("--chart", type=Path, metavar="FILE.svg", help="draw the drain figures")
+    add("--chart", type=Path, metavar="FILE.svg", help="draw the no-op drain")
+    add("--typical-chart", type=Path, metavar="FILE.svg", help="draw the typical drain")
     add("--json", action="store_true")
     add("--verbose", action="store_true", help="show the workers' output")
     return parser.parse_args()

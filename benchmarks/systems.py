@@ -1,8 +1,11 @@
 """Everything that can be measured, by the name that --systems takes."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from machine import RedisCluster, RedisServer
+from machine import PostgresServer, RedisCluster, RedisServer
+
+CHECKOUT = Path(__file__).resolve().parent.parent
 
 
 @dataclass(frozen=True)
@@ -10,6 +13,7 @@ class System:
     adapter: str
     options: dict[str, str] = field(default_factory=dict)  # read by `option()` in the adapter
     server: type = RedisServer
+    source: Path = CHECKOUT  # the folder that conqueue is imported from
 
 
 PEERS = {
@@ -23,6 +27,7 @@ PEERS = {
     "taskiq-list": System("taskiq", {"broker": "list"}),
     "streaq": System("streaq"),
     "bullmq": System("bullmq"),
+    "pgqueuer": System("pgqueuer", server=PostgresServer),
 }
 # Each variant gets its own table of ratios to the best peer.
 VARIANTS = {

@@ -1,4 +1,4 @@
-"""One workload on one system: its Redis, its workers and its producer."""
+"""One workload on one system: its server, its workers and its producer."""
 
 import json
 import os
@@ -15,7 +15,7 @@ HERE = Path(__file__).resolve().parent
 
 
 class Trial(ExitStack):
-    """One run of one workload on one system, with a Redis server of its own."""
+    """One run of one workload on one system, with a server of its own."""
 
     def __init__(self, system, workload, args):
         super().__init__()
@@ -24,17 +24,18 @@ class Trial(ExitStack):
         self.directory = Path(
             self.enter_context(tempfile.TemporaryDirectory(prefix="conqueue-benchmark-"))
         )
-        self.redis = system.server(self.directory)
-        self.callback(self.redis.stop)
+        self.server = system.server(self.directory)
+        self.callback(self.server.stop)
         self.marks = probe.Marks(self.directory)
+        self.watchers = ProcessTree([])
         self.log = self.directory / "workers.log"
         options = {**system.options, **dict(args.set)}
         self.env = {
             **os.environ,
             "BENCHMARK_OPTIONS": json.dumps(options),
-            "PYTHONPATH": str(HERE),
-            "BENCHMARK_PORT": str(self.redis.port),
-            "BENCHMARK_URL": self.redis.url,
+            "PYTHONPATH": os.pathsep.join(map(str, [HERE, system.source])),
+            "BENCHMARK_PORT": str(self.server.port),
+            "BENCHMARK_URL": self.server.url,
             "BENCHMARK_DIR": str(self.directory),
             "BENCHMARK_WORKLOAD": workload,
         }
@@ -53,7 +54,27 @@ class Trial(ExitStack):
         return json.loads(done.stdout.splitlines()[-1])
 
     def client(self, *argv):
-        return self.call(HERE / "client.py", self.adapter, *argv)
+        return self.call(HERE / "client.py", self.adapter, *argv, timeout=300)
+
+    def watch_outcomes(self, count):
+        """Return a function that waits for that many outcomes, and gives the time of the last."""
+        self.watchers = ProcessTree(
+            [[sys.executable, HERE / "client.py", self.adapter, "watch", str(count)]],
+            env=self.env,
+            cwd=self.directory,
+            stdout=subprocess.PIPE,
+            stderr=self.enter_context(self.log.open("ab")),
+        )
+        self.callback(self.watchers.stop)
+        output = self.enter_context(self.watchers.roots[0].stdout)
+        output.readline()  # it has connected, so its start takes no CPU from the drain
+
+        def stored_at():
+            if not (line := output.readline()):
+                raise RuntimeError("not every outcome was stored")
+            return json.loads(line)
+
+        return stored_at
 
     def start_workers(self, about):
         workers = ProcessTree(

@@ -18,7 +18,8 @@ def watch_foreign_load(trial, workers=None):
     """Return a function giving the cores that anything else has used since now."""
 
     def foreign_seconds():
-        ours = trial.redis.info()["cpu"] + sum(os.times()[:4])  # the driver and its clients
+        ours = trial.server.info()["cpu"] + sum(os.times()[:4])  # the driver and its clients
+        ours += trial.watchers.cpu_seconds()
         return busy_seconds() - ours - (workers.cpu_seconds() if workers else 0)
 
     start, before = time.monotonic(), foreign_seconds()
@@ -28,21 +29,24 @@ def watch_foreign_load(trial, workers=None):
 def drain(trial, about):
     tasks = trial.args.tasks or about["tasks"]
     trial.client("load", tasks)
-    before = trial.redis.info()
+    stored_at = trial.watch_outcomes(tasks) if about["tells_outcomes"] else None
+    before = trial.server.info()
     workers = trial.start_workers(about)
     foreign_cores = watch_foreign_load(trial, workers)
     trial.marks.wait(1)
     early_cpu, early_done = workers.cpu_seconds(), trial.marks.count()
+    end = stored_at() if stored_at else None
     trial.marks.wait(tasks)
-    cpu, after, times = workers.cpu_seconds(), trial.redis.info(), trial.marks.values()
+    cpu, after, times = workers.cpu_seconds(), trial.server.info(), trial.marks.values()
     figures = {
-        "drain_per_s": (len(times) - 1) / (max(times) - min(times)),
+        "drain_per_s": (len(times) - 1) / ((end or max(times)) - min(times)),
         "drain_foreign_cores": foreign_cores(),
         "drain_tasks_run": len(times),
         "drain_processes_used": len(trial.marks.used),
-        "redis_commands_per_task": (after["commands"] - before["commands"]) / tasks,
-        "redis_cpu_us_per_task": (after["cpu"] - before["cpu"]) / tasks * 1e6,
+        "server_cpu_us_per_task": (after["cpu"] - before["cpu"]) / tasks * 1e6,
     }
+    if "commands" in after:
+        figures["redis_commands_per_task"] = (after["commands"] - before["commands"]) / tasks
     if "cpu_by_node" in after:
         used = [b - a for a, b in zip(before["cpu_by_node"], after["cpu_by_node"], strict=True)]
         figures["least_node_cpu_percent"] = min(used) / sum(used) * 100
@@ -50,6 +54,12 @@ def drain(trial, about):
     if early_done < tasks / 2:  # else too little of the run was sampled
         figures["worker_cpu_us_per_task"] = (cpu - early_cpu) / (tasks - early_done) * 1e6
     return figures
+
+
+def typical(trial, about):
+    """A drain of the task in typical.py, which each adapter sets up for this workload."""
+    figures = drain(trial, about)
+    return {f"typical_{name.removeprefix('drain_')}": value for name, value in figures.items()}
 
 
 def enqueue(trial, about):
@@ -93,9 +103,9 @@ def memory(trial, about):
     workers = trial.start_workers(about)
     trial.marks.wait(1)
     time.sleep(2)
-    before = trial.redis.info()
+    before = trial.server.info()
     time.sleep(IDLE_SECONDS)
-    commands = trial.redis.info()["commands"] - before["commands"] - 1  # less our own INFO
+    commands = trial.server.info()["commands"] - before["commands"] - 1  # less our own INFO
     figures["idle_commands_per_s"] = commands / IDLE_SECONDS
     figures["idle_pss_mib"] = workers.pss_mib()
     figures["idle_processes"] = len(workers.pids())
@@ -106,26 +116,28 @@ def memory(trial, about):
     for count in (10, MEMORY_TASKS):
         trial.client("load", count)
         time.sleep(0.2)  # until Redis has freed the closed connections
-        used.append(trial.redis.info()["memory"])
+        used.append(trial.server.info()["memory"])
     figures["redis_bytes_per_task"] = (used[1] - used[0]) / MEMORY_TASKS
     return figures
 
 
 def scenario(name):
-    """A workload that only conqueue runs: a script in scenarios/ that prints its own figures."""
+    """A workload that only conqueue runs: a script in scenarios/ that prints its own figures.
+
+    Its argument is --tasks, or 0.
+    """
 
     def run(trial, about):
-        if about["package"] != "conqueue":
-            return {}
-        return trial.call("-m", f"scenarios.{name}", timeout=600)
+        return trial.call("-m", f"scenarios.{name}", trial.args.tasks or 0, timeout=600)
 
     return run
 
 
 SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations", "cpu_tasks", "backlog"]
-WORKLOADS = {f.__name__: f for f in (drain, enqueue, latency, io, memory)}
+SCENARIOS += ["redis_cpu", "distance"]
+WORKLOADS = {f.__name__: f for f in (drain, typical, enqueue, latency, io, memory)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
 
 
 # The others run only when they are named.
-DEFAULT_WORKLOADS = ["drain", "enqueue", "latency", "memory"]
+DEFAULT_WORKLOADS = ["drain", "typical", "enqueue", "latency", "memory"]

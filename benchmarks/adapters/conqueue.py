@@ -1,10 +1,11 @@
 import itertools
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 
 import probe
+import typical
 
-from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, URL, WORKLOAD, option
+from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, TYPICAL, URL, WORKLOAD, option
 from conqueue.conqueue import Conqueue
 from conqueue.lib.config import BaseConfig
 
@@ -22,8 +23,21 @@ Configuration = type(
     "Configuration", (BaseConfig,), {"REDIS_URL": URL, "POOLSIZE_PER_WORKER": PROCESSES, **SETTINGS}
 )
 app = Conqueue(Configuration)
-handler = probe.async_task(WORKLOAD) if STYLE == "async" else probe.sync_task(WORKLOAD)
-decorated = app.task(queue="q")(handler) if STYLE == "decorated" else None
+if TYPICAL:
+    handler = typical.confirm_async if STYLE == "async" else typical.confirm
+    decorated = app.task(queue="q", timeout=typical.TIMEOUT, retries=typical.RETRIES)(handler)
+
+    @app.around_task
+    def trace(task):
+        token = typical.TRACE.set(task.meta["traceparent"])
+        try:
+            yield
+        finally:
+            typical.TRACE.reset(token)
+
+else:
+    handler = probe.async_task(WORKLOAD) if STYLE == "async" else probe.sync_task(WORKLOAD)
+    decorated = app.task(queue="q")(handler) if STYLE == "decorated" else None
 
 PACKAGE = "conqueue"
 IMPORT = "from conqueue.conqueue import Conqueue"
@@ -31,12 +45,24 @@ ACK = "after execution (a lease; another worker takes the task when it runs out)
 CONFIG = ", ".join([f"{STYLE} handler", *(f"{name}={value}" for name, value in SETTINGS.items())])
 TASKS = 300_000 if STYLE != "keyed" and "CONCURRENCY" not in SETTINGS else 100_000
 WORKERS = [["-m", "adapters.conqueue"]]
+if TYPICAL:
+    CONFIG += ", decorated, timeout, retries, trace in meta, around_task"
+    TASKS = 100_000
+    if STYLE == "keyed":
+        WORKERS = None
+
+
+def add_order(call):
+    order, trace = call
+    decorated.options(meta={"traceparent": trace}).enqueue(order)
 
 
 @contextmanager
 def producer():
     client = app.client()
-    if decorated:
+    if TYPICAL:
+        yield add_order, None
+    elif decorated:
         yield decorated.enqueue, lambda payloads: decorated.enqueue_many(zip(payloads))
     elif STYLE == "keyed":
         keys = itertools.cycle(map(str, range(KEYS)))
@@ -45,7 +71,19 @@ def producer():
         yield partial(client.add_task, "q"), partial(client.add_tasks, "q")
 
 
+@asynccontextmanager
+async def outcomes():
+    queue = app.client().queue("q")
+
+    def all_stored(count):
+        stats = queue.stats()
+        return not (stats.queued or stats.running or stats.scheduled or stats.failed)
+
+    yield all_stored
+
+
 if __name__ == "__main__":
     worker = app.worker()
-    worker.register_task("q", handler)
+    if not TYPICAL:
+        worker.register_task("q", handler)
     worker.listen_tasks()

@@ -1,9 +1,20 @@
 from contextlib import asynccontextmanager
 
 import probe
-from taskiq_redis import ListQueueBroker, RedisStreamBroker
+import typical
+from taskiq import SimpleRetryMiddleware, TaskiqMiddleware
+from taskiq_redis import ListQueueBroker, RedisAsyncResultBackend, RedisStreamBroker
 
-from adapters import IO_CONCURRENCY, PROCESSES, URL, WORKLOAD, option
+from adapters import (
+    IO_CONCURRENCY,
+    PROCESSES,
+    RESULTS_URL,
+    TYPICAL,
+    URL,
+    WORKLOAD,
+    one_key_for_each_result,
+    option,
+)
 
 BROKER = option("broker", "stream")
 CONCURRENCY = option("concurrency", 10, io=IO_CONCURRENCY)
@@ -15,13 +26,42 @@ if BROKER == "stream":
 else:
     broker = ListQueueBroker(URL, max_connection_pool_size=1000, socket_timeout=None)
     ACK = "none: pops and forgets"
-task = broker.register_task(probe.async_task(WORKLOAD), task_name="t")
+
+
+class Tracing(TaskiqMiddleware):
+    def __init__(self):
+        super().__init__()
+        self.tokens = {}
+
+    def pre_execute(self, message):
+        self.tokens[message.task_id] = typical.TRACE.set(message.labels["traceparent"])
+        return message
+
+    def post_execute(self, message, result):
+        typical.TRACE.reset(self.tokens.pop(message.task_id))
+
+
+if TYPICAL:
+    broker.with_result_backend(
+        RedisAsyncResultBackend(RESULTS_URL, result_ex_time=typical.RESULT_TTL)
+    ).with_middlewares(SimpleRetryMiddleware(), Tracing())
+    outcomes = one_key_for_each_result
+
+    @broker.task("t", timeout=typical.TIMEOUT, retry_on_error=True, max_retries=typical.RETRIES)
+    async def task(order):
+        return typical.confirm(typical.Order(**order))
+
+else:
+    task = broker.register_task(probe.async_task(WORKLOAD), task_name="t")
 
 PACKAGE = "taskiq"
 IMPORT = "import taskiq_redis"
 CONFIG = (
     f"{type(broker).__name__}, uvloop, max-async-tasks {CONCURRENCY}, "
-    f"max-prefetch {PREFETCH}, no-parse, no result backend"
+    f"max-prefetch {PREFETCH}, no-parse, "
+)
+CONFIG += (
+    "results kept, timeout, retries, trace in labels, a middleware" if TYPICAL else "no results"
 )
 WORKERS = [
     [
@@ -42,8 +82,13 @@ WORKERS = [
 ]
 
 
+def add_order(call):
+    order, trace = call
+    return task.kicker().with_labels(traceparent=trace).kiq(vars(order))
+
+
 @asynccontextmanager
 async def producer():
     await broker.startup()
-    yield task.kiq, None
+    yield add_order if TYPICAL else task.kiq, None
     await broker.shutdown()

@@ -1,7 +1,9 @@
 """Workloads that only conqueue runs. Each module prints its figures as one line of JSON."""
 
+import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import redis
@@ -16,9 +18,9 @@ def make_app(**settings):
 
 
 @contextmanager
-def running(*arguments):
+def running(*arguments, stdout=subprocess.DEVNULL, env=None):
     """A Python process, stopped at the end of the block."""
-    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, *arguments], stdout=stdout, env=env)
     try:
         yield process
     finally:
@@ -26,8 +28,16 @@ def running(*arguments):
         process.wait()
 
 
-def worker(module):
-    return running("-m", "conqueue", "worker", "--app", module)
+def worker(module, **variables):
+    return running("-m", "conqueue", "worker", "--app", module, env=os.environ | variables)
+
+
+def wait_until_settled(queue):
+    """Call it once every task has run, since it keeps Redis busy."""
+    while (stats := queue.stats()).queued + stats.running:
+        time.sleep(0.002)
+    if stats.failed:
+        raise SystemExit(f"{stats.failed} tasks failed.")
 
 
 @contextmanager
