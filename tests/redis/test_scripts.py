@@ -62,6 +62,7 @@ def test_pieces_offer_exactly_what_other_files_use():
 
 def test_every_piece_is_used_and_none_in_a_circle():
     graph = {name: scripts.pieces_used(file.text) for name, file in FILES.items()}
+    graph["first"] = [one for file in FILES.values() for one in scripts.first_pieces(file.text)]
     assert {piece for pieces in graph.values() for piece in pieces} == set(PIECES)
     graphlib.TopologicalSorter(graph).prepare()
 

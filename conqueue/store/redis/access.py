@@ -31,7 +31,7 @@ COMMANDS = _READS | _WRITES
 # that the server lacks makes acl_check_cmd raise. fakeredis has neither that function nor users.
 _CHECK = """\
 if redis.acl_check_cmd then
-  local may, K, asked = redis.acl_check_cmd, base .. "#any", nil
+  local may, asked{key} = redis.acl_check_cmd, nil{its_name}
   local known, allowed = pcall(function()
 {questions}
     return true
@@ -50,14 +50,15 @@ def commands_in(source: str) -> list[str]:
     return sorted(set(re.findall(r'"([A-Z]+)"', source)) & COMMANDS.keys())
 
 
-def check_for(source: str) -> str:
+def check_for(source: str, *, always: bool = False) -> str:
     used = commands_in(source)
-    if _WRITES.keys().isdisjoint(used):
+    if _WRITES.keys().isdisjoint(used) and not always:
         return ""
     questions = [_question(name, COMMANDS[name].split()) for name in used]
     if "RPUSH" in used:
         questions.append(_question("RPUSH", ['base .. ":any"', "0"]))
-    return _CHECK.format(questions="\n".join(questions))
+    key, name = (", K", ', base .. "#any"') if used != ["TIME"] else ("", "")
+    return _CHECK.format(questions="\n".join(questions), key=key, its_name=name)
 
 
 def _question(name: str, words: list[str]) -> str:

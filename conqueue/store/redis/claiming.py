@@ -12,7 +12,8 @@ from conqueue.store.contract import Batch
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import Call, Link
 from conqueue.store.redis.connection.route import Parking
-from conqueue.store.redis.reports import pack
+from conqueue.store.redis.connection.servers import Argument
+from conqueue.store.redis.reports import Header, pack
 
 
 class Reply(Enum):
@@ -45,11 +46,22 @@ def exchange(
 ) -> Answer:
     headers, arguments = pack(reports)
     inputs.update(reports=headers or None, stem=layout.adoption_stem(shard))
+    if len(headers) == 1 and _is_one_for_one(headers[0], arguments, inputs):
+        inputs["one_for_one"] = True
     word, *rest = link.run(shard, "exchange", *arguments, parking=parking, **inputs)
     if word != b"claimed":
         return Answer(Reply(word), rest[0].decode() if rest else "", None, *rest[1:])
     queue, claim = rest[0].decode(), f"{shard}/{inputs['lease']}/{inputs['call']}/{int(rest[1])}"
     return Answer(Reply.CLAIMED, queue, layout.read_batch(queue, claim, *rest[2:]))
+
+
+def _is_one_for_one(header: Header, arguments: list[Argument], inputs: Mapping[str, Any]) -> bool:
+    """Whether a serial child has one plain success, and first wants one task of a named queue."""
+    is_plain = header["count"] == 1 and not (
+        arguments[1] or {"indexed", "outcomes"} & header.keys()
+    )
+    is_busy = inputs["serial"] and not (inputs["takes"] or inputs["slept_on"] or inputs["parked"])
+    return bool(is_plain and is_busy and inputs["wants"] and inputs["wants"][0][1:] == (1,))
 
 
 def survey(

@@ -9,6 +9,9 @@ No two files have one name. An assembled script has, in this order:
 4. the function `use`, with a branch for each piece that it can reach;
 5. its own file.
 
+A line `--first NAME` puts that piece, with a check of its own commands alone, ahead of the script's
+check. It runs if the input of that name is set, and a reply of its own ends the script.
+
 Lua builds every closure anew on each call of a script, which for all of ours takes longer than
 claiming a task. So `use` is one function, and builds a piece only when it is first asked for.
 """
@@ -102,6 +105,10 @@ def pieces_used(text: str) -> list[str]:
     return re.findall(r'\buse\("(\w+)"\)', code_of(_expand(text)))
 
 
+def first_pieces(text: str) -> list[str]:
+    return re.findall(r"^--first (\w+)$", text, re.MULTILINE)
+
+
 def names_offered(piece: str) -> list[str]:
     return re.findall(rf"^(?:function )?{piece}\.(\w+)(?:\(| =)", files()[piece].text, re.MULTILINE)
 
@@ -114,8 +121,18 @@ def code_of(text: str) -> str:
 
 def _assemble(name: str) -> list[Part]:
     parts = [*_use_function(_reachable(name)), _expanded(name)]
-    parts = [*_prelude_for(parts), *parts]
-    return [Part(_BASE + access.check_for("".join(part.text for part in parts))), *parts]
+    first = [*map(_expanded, first_pieces(files()[name].text))]
+    prelude = [*_prelude_for([*first, *parts])]
+    if not first:
+        return [Part(_BASE + _check([*prelude, *parts])), *prelude, *parts]
+    start = f"if args.{Path(first[0].path).stem} then\n{_check(first)}local reply = (function()\n"
+    end = f"end)() if reply then return reply end end\n{_check(parts)}"
+    early = access.check_for("".join(part.text for part in prelude), always=True)
+    return [Part(_BASE + early), *prelude, Part(start), *first, Part(end), *parts]
+
+
+def _check(parts: list[Part]) -> str:
+    return access.check_for("".join(part.text for part in parts))
 
 
 def _reachable(name: str) -> list[str]:

@@ -23,9 +23,3 @@ local MARK, ENTRY_BYTES, BUCKET_BYTES, MAX_RECORD_BYTES = "\1", 29, 13, 4096 -- 
 local ENTRY = "\1[^\1]+" -- a pattern
 
 local function number(field) return tonumber(field or 0) end
-
-local function unique_field(queue, task_key, unique)
-  return string.format("%s %d ", queue, #(task_key or "")) .. (task_key or "") .. " " .. unique
-end
-
-local function is_format_1() return redis.call("HGET", key.meta, "format") == "1" end -- see upgrade.lua

@@ -10,6 +10,7 @@
 --   permitted     on a Cluster, the queue for which it has permits
 --   awake         if it wants no wake-ups; slept_on, what it no longer needs them for
 --   parked        if it was sent ahead, to run at the next wake-up
+--   one_for_one   if that piece may be able to do it all
 -- Replies {"claimed", queue, the time, entries, records}, {"empty"}, or:
 --   {"again", queue}           it only cleared stale entries or blocked keys
 --   {"limited", queue}         on a Cluster: the queue has tasks, and a limit that needs permits
@@ -17,7 +18,15 @@
 --   {"unleased"}               the outcomes are recorded, but the lease is not live
 --   {"full"}                   Redis has no room for the outcomes, and nothing was done
 --   {"repeated"}               nothing was done: this call or a later one has run, or it needs `holding`
---use even_when_full, claims, queues
+--first one_for_one
+--use claims, queues
+local last_call = tonumber(redis.call("HGET", key.calls, args.lease)) -- nil if the lease is not live
+local has_strays = last_call and last_call ~= args.answered
+if args.call <= (last_call or 0) or (has_strays and not args.holding) then return {"repeated"} end
+
+-- The first write also tells whether Redis is full.
+local call = string.format("%d", args.call)
+local is_full = not (last_call and redis.pcall("HSET", key.calls, args.lease, call) == 0) and use("even_when_full").is_full
 
 -- The usual claim, from a queue with no keys and no suspects, is these two commands.
 local function take_ready(batch)
@@ -30,70 +39,50 @@ local function take_ready(batch)
   batch.entries, batch.records, batch.room = items, found, batch.room - #items
 end
 
-local function fill(batch)
-  local queue, takes = batch.queue, args.takes
-  if takes ~= "suspects" and redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.suspects .. queue) == 0 then
-    return take_ready(batch)
-  end
-  if takes ~= "fresh" then use("take_suspects").into(batch) end
-  batch.has_suspects = batch.entries
-  if batch.has_suspects or takes == "suspects" or (batch.crowd and not args.crowded_out) then return end
-
-  -- Keyed and unkeyed tasks take turns to go first.
-  local keys_first = redis.call("HINCRBY", key.queue .. queue, "turn", 1) % 2 == 0
-  if keys_first then use("take_keyed").into(batch) end
-  take_ready(batch)
-  if not keys_first then use("take_keyed").into(batch) end
-end
-
 -- Returns a reply, or nil if the queue has nothing to claim.
 local function try_queue(queue, room, roster)
   local rules = queues.rules(queue)
   local is_limited = rules.max_running or rules.rate
   if rules.closed then return nil end
   if tag and is_limited and queue ~= args.permitted then
-    return queues.count_ready(queue, args.takes) > 0 and {"limited", queue}
+    return use("ready").count(queue, args.takes) > 0 and {"limited", queue}
   end
   -- A serial child would spend a limit on tasks that it may only hand back.
   if args.serial and (is_limited or rules.rate_per_key) then room = 1 end
   -- Small batches keep a full Redis's overdraft small.
-  room = math.min(room, queues.free_slots(rules), even_when_full.is_full and 16 or room)
+  room = math.min(room, rules.slots or room, is_full and 16 or room)
   if rules.rate and not tag then room = math.min(room, use("limits").room_or_close(queue)) end
   if room <= 0 then return nil end
 
-  local batch = {queue = queue, rules = rules, room = room, roster = roster, looked = false}
-  fill(batch)
+  local batch = {queue = queue, rules = rules, room = room, roster = roster, looked = false, entries = nil, records = nil}
+  local turns, throttled, suspects = key.turns .. queue, key.throttled .. queue, key.suspects .. queue
+  if args.takes ~= "suspects" and redis.call("EXISTS", turns, throttled, suspects) == 0 then
+    take_ready(batch)
+  else
+    use("take_keyed").with_suspects(batch, take_ready)
+  end
   if loaded.batches then use("settling").clean_up() end -- some may have expired
   if not batch.entries then
     if batch.crowd and not args.crowded_out then return {"crowded", queue, batch.crowd} end
     return batch.looked and {"again", queue}
   end
-  local entries = claims.open(batch)
+  local entries = claims.open(args.lease .. "/" .. call, batch)
   if roster then use("rosters").charge_share(roster, queue, #batch.entries) end
   if rules.rate and not tag then use("limits").log_claims(key.rate .. queue, rules.rate, #batch.entries) end
   if args.slept_on then use("sleepers").leave(batch) end
   return {"claimed", queue, NOW, entries, batch.records}
 end
 
-local function claim()
-  for i, want in ipairs(args.wants) do
-    local reply
-    if want[4] then reply = use("rosters").try(try_queue, unpack(want)) else reply = try_queue(unpack(want)) end
-    -- With several shards a busy child, too, must hear of more urgent work.
-    if reply and tag and i > 1 then use("sleepers").join(i - 1) end
-    if reply then return reply end
-  end
-  if args.wants[1] then use("sleepers").join(#args.wants) end
-  return {"empty"}
+if args.reports and not use("settling").record(is_full, args.stopping) then return {"full"} end
+if is_full and last_call then redis.call("HSET", key.calls, args.lease, call) end
+if has_strays then use("leases").hand_back_strays() end
+local reply, passed = not last_call and {"unleased"}, 0
+while not reply and args.wants[passed + 1] do
+  local want = args.wants[passed + 1]
+  if want[4] then reply = use("rosters").try(try_queue, unpack(want)) else reply = try_queue(want[1], want[2], want[3]) end
+  passed = passed + (reply and 0 or 1)
 end
-
-local last_call = tonumber(redis.call("HGET", key.calls, args.lease) or 0)
-local has_strays = last_call ~= args.answered
-if args.call <= last_call or (has_strays and not args.holding) then return {"repeated"} end
-if args.reports and not use("settling").record(even_when_full.is_full, args.stopping) then return {"full"} end
-local is_leased = redis.call("ZSCORE", key.leases, args.lease)
-if is_leased then redis.call("HSET", key.calls, args.lease, string.format("%d", args.call)) end
-if is_leased and has_strays then use("leases").hand_back_strays() end
-local reply = is_leased and claim() or {"unleased"}
-queues.wake_for_free_slots() -- only now, since this child has usually filled its own again
-return reply
+-- With several shards a busy child, too, must hear of more urgent work.
+if passed > 0 and (tag or not reply) then use("sleepers").join(passed) end
+claims.write_running()
+return reply or {"empty"}

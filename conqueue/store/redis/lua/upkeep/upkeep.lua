@@ -5,7 +5,7 @@
 --   timers early; old_failures, the queues in which to apply FAILED_TTL, and its ttl_ms.
 -- Replies with the JSON of upkeep.py's Findings.
 --use even_when_full, claims, declare, dependencies, enqueue, failed, finish, heartbeat, hooks, lanes
---use leases, limits, lists, queues, rosters, tally, tasks, timers, wake, withdraw
+--use leases, limits, lists, queues, ready, records, rosters, tally, tasks, timers, wake, withdraw
 local STEPS = 250
 
 local function is_known()
@@ -23,7 +23,10 @@ local function grant_leases()
   for i, expiry in ipairs(redis.call("ZMSCORE", key.leases, unpack(ours))) do
     if not expiry then
       redis.call("ZADD", key.leases, now + args.lease_ms, ours[i])
-      if i > 1 then redis.call("HSET", key.served, ours[i], cjson.encode(args.names)) end
+      if i > 1 then
+        redis.call("HSET", key.served, ours[i], cjson.encode(args.names))
+        redis.call("HSET", key.calls, ours[i], "0")
+      end
       granted = granted or {}
       granted[#granted + 1] = ours[i]
     end
@@ -39,10 +42,10 @@ function TIMERS.list(id)
 end
 
 local function wake_for(queue)
-  local ready = queues.count_ready(queue, args.takes)
-  if ready > 0 then wake.for_tasks(queue, ready) end
+  local count = ready.count(queue, args.takes)
+  if count > 0 then wake.for_tasks(queue, count) end
   if tag then limits.wake_for_permits(queue) end
-  return ready
+  return count
 end
 
 -- A rate has opened.
@@ -112,7 +115,7 @@ local function wake_for_ready_tasks()
   local function look_at(queue)
     local waits = args.burst and not queues.rules(queue).paused and (
       redis.call("EXISTS", key.throttled .. queue, key.suspects .. queue) > 0
-      or queues.is_blocked(queues.rules(queue)) and redis.call("EXISTS", key.ready .. queue, key.turns .. queue) > 0
+      or ready.is_blocked(queue) and redis.call("EXISTS", key.ready .. queue, key.turns .. queue) > 0
     )
     any = wake_for(queue) > 0 or any or waits
   end
@@ -129,7 +132,7 @@ local function wake_for_ready_tasks()
       end
       each_in_use(unlisted, 1, #unlisted, function(queue)
         look_at(queue)
-        if queues.is_blocked(queues.rules(queue)) then rosters.set_aside(name, queue) end
+        if ready.is_blocked(queue) then rosters.set_aside(name, queue) end
       end)
       local listed = rosters.count_ready(name)
       if listed > 0 then wake.children(key.sleepers .. name, listed) end
@@ -164,9 +167,10 @@ local function count_suspects()
 end
 
 local may_reap, known = heartbeat.extend_leases(), is_known()
-if not known and is_format_1() then
+if not known and records.are_format_1() then
   local old_leases = use("upgrade").to_format_2(may_reap)
   dependencies.follow_up()
+  claims.write_running()
   if old_leases then return cjson.encode({unknown = true, old_leases = old_leases}) end
 end
 if not known and not args.declare then return '{"unknown": true}' end -- no claim before its limits
@@ -181,7 +185,7 @@ local more_old_failures = args.old_failures and failed.delete_old(args.old_failu
 local deferred_done = dependencies.run_deferred()
 local more_to_review = hooks.review()
 tally.write()
-queues.wake_for_free_slots()
+claims.write_running()
 local any_ready = wake_for_ready_tasks()
 
 local next_timer_ms = (more_to_reap or more_to_review or more_old_failures or not deferred_done) and 0

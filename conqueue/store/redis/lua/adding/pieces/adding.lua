@@ -51,7 +51,7 @@ end
 function adding.store(spec, id, data, parents)
   if spec.own_id and use("results").task_exists(id) then return id end
   if spec.unique then
-    local field = unique_field(spec.queue, spec.key, spec.unique)
+    local field = records.unique_field(spec.queue, spec.key, spec.unique)
     local holder = redis.call("HGET", key.unique, field)
     -- A running task may pass its string on to its successor.
     if holder and not (holder == spec.added_by and use("holders").of(MARK .. holder)) then return holder end
@@ -68,7 +68,7 @@ function adding.store(spec, id, data, parents)
     redis.call("HSET", key.queue .. spec.queue, "expiring", 1)
     timers.set_deadline("expire " .. id, expires)
   end
-  if is_early == nil then is_early = is_format_1() end
+  if is_early == nil then is_early = records.are_format_1() end
   local needs_hash = is_early or spec.parent_count or #data > MAX_RECORD_BYTES or (spec.own_id and is_ambiguous(id))
   if needs_hash or not store_record(spec, id, data, notes, due) then store_hash(spec, id, data, notes, due, parents) end
   return id, true

@@ -9,6 +9,23 @@
 -- A claim from format 1 has neither flag, and is not counted.
 --use queues
 local MAX_INDEXED_BATCH = 16
+local changes = {}
+
+local function add_running(queue, count)
+  local rules = queues.rules(queue)
+  changes[queue], rules.slots = (changes[queue] or 0) + count, rules.slots and rules.slots - count
+end
+
+-- A script that opens or shrinks claims calls this last. A child usually claims as many tasks as it
+-- has settled, and then there is nothing to write, and nobody to wake.
+function claims.write_running()
+  for queue, change in pairs(changes) do
+    if change ~= 0 then redis.call("HINCRBY", key.queue .. queue, "running", string.format("%d", change)) end
+    changes[queue] = 0
+    local count = change < 0 and queues.rules(queue).slots and use("ready").count(queue) or 0
+    if count > 0 then use("wake").for_tasks(queue, count) end
+  end
+end
 
 local function index(name, entries)
   local fields = {}
@@ -17,11 +34,11 @@ local function index(name, entries)
 end
 
 -- Returns its entries, joined.
-function claims.open(batch)
-  local name, entries = string.format("%s/%d", args.lease, args.call), table.concat(batch.entries)
+function claims.open(name, batch)
+  local entries = batch.entries[2] and table.concat(batch.entries) or batch.entries[1]
   local is_searched = args.quick and #batch.entries > MAX_INDEXED_BATCH
   if is_searched then redis.call("SADD", key.batches, name) else index(name, batch.entries) end
-  queues.add_running(batch.queue, #batch.entries)
+  add_running(batch.queue, #batch.entries)
   redis.call(
     "HSET", key.claims, name,
     batch.queue .. " " .. NOW .. (args.serial and " s" or " ") .. (batch.has_keys and "k" or "")
@@ -36,7 +53,7 @@ function claims.shrink(claim, gone, kept)
   local flags, is_over = claim.flags, not (kept and kept[1])
   local is_indexed, is_searched = flags:find("i", 1, true), flags:find("b", 1, true)
   if is_indexed then redis.call("HDEL", key.claimed, unpack(gone)) end
-  if is_indexed or is_searched then queues.add_running(claim.queue, -#gone) end
+  if is_indexed or is_searched then add_running(claim.queue, -#gone) end
   if is_searched and (is_over or now - claim.started > 20) then -- it was not quick after all
     redis.call("SREM", key.batches, claim.name)
     flags = flags:gsub("b", "i")

@@ -1,5 +1,5 @@
 -- Finds claims, by their lease or by a task that they hold. claims.lua says how they are indexed.
---use claims
+--use claims, records
 
 -- Every claim in the shard whose name starts with `start`, oldest first within a lease.
 function holders.find(start)
@@ -18,7 +18,7 @@ end
 function holders.of(entry)
   local indexed = redis.call("HGET", key.claimed, entry)
   local names = indexed and {indexed}
-    or is_format_1() and redis.call("HKEYS", key.claims) or redis.call("SMEMBERS", key.batches)
+    or records.are_format_1() and redis.call("HKEYS", key.claims) or redis.call("SMEMBERS", key.batches)
   for _, name in ipairs(names) do
     local claim = claims.get(name)
     if holders.holds(claim, entry) then return claim end

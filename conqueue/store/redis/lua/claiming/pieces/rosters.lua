@@ -5,7 +5,7 @@
 -- score is the tasks that it has been served, divided by its weight. Queues that share a rank have
 -- "turns" for a weight, and each claim puts its queue behind the others by a fraction of a rank.
 -- A worker with a task_ended hook has one more roster, of the hidden queues with its endings.
---use queues
+--use queues, ready
 rosters.LIFETIME_MS = 3600000
 
 function rosters.is_roster(name)
@@ -52,7 +52,7 @@ function rosters.try(try_queue, roster, room, sizes, passed_over)
       local lacks_a_permit = tag and rules.max_running and not rules.closed and use("limits").waits_for_a_permit(queue)
       local reply = not lacks_a_permit and try_queue(queue, sizes[queue] or room, roster)
       if reply then return reply end
-      if lacks_a_permit or queues.is_blocked(rules) then rosters.set_aside(roster, queue) else redis.call("ZREM", listed, queue) end
+      if lacks_a_permit or ready.is_blocked(queue) then rosters.set_aside(roster, queue) else redis.call("ZREM", listed, queue) end
     end
   end
   return {"again", roster}

@@ -1,5 +1,4 @@
 -- For exchange.lua: has a child woken for the queues and rosters that had nothing for it.
---use queues
 
 -- For the first `count` of its wants.
 function sleepers.join(count)
@@ -15,7 +14,7 @@ function sleepers.leave(batch)
     if name:sub(1, 1) == "*" then
       more = use("rosters").count_ready(name) > (batch.roster and drained and 1 or 0)
     else
-      more = not (name == batch.queue and drained) and queues.count_ready(name, args.takes) > 0
+      more = not (name == batch.queue and drained) and use("ready").count(name, args.takes) > 0
     end
     if more then use("wake").children(key.sleepers .. name, 1) end
   end

@@ -46,7 +46,7 @@ local function take_turn(batch, rules, task_key, running)
   return redis.call("EXISTS", lane) == 1 and lanes.next_turn(queue) or nil
 end
 
-function take_keyed.into(batch)
+local function take_keyed_tasks(batch)
   local queue, turns = batch.queue, key.turns .. batch.queue
   lanes.unthrottle(queue)
   batch.steps = batch.steps or 0
@@ -71,4 +71,15 @@ function take_keyed.into(batch)
     if #staying > 0 then redis.call("ZADD", turns, unpack(staying)) end
     if #leaving > 0 then redis.call("ZREM", turns, unpack(leaving)) end
   end
+end
+
+-- Suspects come first, in a batch of their own. Keyed and unkeyed tasks take turns to go next.
+function take_keyed.with_suspects(batch, take_ready)
+  if args.takes ~= "fresh" and redis.call("EXISTS", key.suspects .. batch.queue) == 1 then use("take_suspects").into(batch) end
+  batch.has_suspects = batch.entries
+  if batch.has_suspects or args.takes == "suspects" or (batch.crowd and not args.crowded_out) then return end
+  local keys_first = redis.call("HINCRBY", key.queue .. batch.queue, "turn", 1) % 2 == 0
+  if keys_first then take_keyed_tasks(batch) end
+  take_ready(batch)
+  if not keys_first then take_keyed_tasks(batch) end
 end

@@ -33,3 +33,9 @@ end
 function records.is_entry(item)
   return #item <= 1025 and item:find("^\1[^%z\1-\31]+$") ~= nil
 end
+
+function records.unique_field(queue, task_key, unique)
+  return string.format("%s %d ", queue, #(task_key or "")) .. (task_key or "") .. " " .. unique
+end
+
+function records.are_format_1() return redis.call("HGET", key.meta, "format") == "1" end -- see upgrade.lua

@@ -1,11 +1,11 @@
 -- The ways out of the failed list. Before `retry` or `purge`, the caller removes the task's entry.
---use causes, dependencies, enqueue, finish, lists, tally, tasks
+--use causes, dependencies, enqueue, finish, lists, records, tally, tasks
 function failed.retry(task)
   causes.leave(task)
   tasks.unset(task, "failures", "crashes", "suspicion", "company", "crowd", "cleared")
   tasks.unset(task, "unhandled_since", "verdict", "ended", "cause")
   if task.unique then
-    redis.call("HSETNX", key.unique, unique_field(task.queue, task.key, task.unique), task.id)
+    redis.call("HSETNX", key.unique, records.unique_field(task.queue, task.key, task.unique), task.id)
   end
   if number(task.pending) > 0 then return dependencies.wait_for_parents(task, false) end
   enqueue.now(task)

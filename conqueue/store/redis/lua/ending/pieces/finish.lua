@@ -1,7 +1,7 @@
 -- The ways for a task with a hash of its own to end, whether by an outcome, a cancel or a timer.
 -- A script that uses them calls dependencies.follow_up last. Inputs, for tasks that end without an
 -- attempt, where no worker has recorded better: function_ttls, queue_ttls, and else result_ttl_ms.
---use causes, deferred, endings, enqueue, lanes, lists, tally, tasks, timers, watchers
+--use causes, deferred, endings, enqueue, lanes, lists, records, tally, tasks, timers, watchers
 function finish.own_error(kind, message)
   return cjson.encode({type = kind, message = message})
 end
@@ -18,7 +18,7 @@ function finish.record_error(task, error_json, worker)
 end
 
 function finish.free_unique(task)
-  local field = task.unique and unique_field(task.queue, task.key, task.unique)
+  local field = task.unique and records.unique_field(task.queue, task.key, task.unique)
   if field and redis.call("HGET", key.unique, field) == task.id then
     redis.call("HDEL", key.unique, field)
   end

@@ -15,11 +15,7 @@ local function store_results(claim, report)
   for _, lines in ipairs(report.buckets) do
     local bucket = key.results .. lines:sub(2, BUCKET_BYTES)
     local header = string.format("\2%d %s %s %s %s\n", now + report.ttl_ms, claim.started, NOW, claim.queue, claim.worker)
-    if redis.call("APPEND", bucket, header .. lines) == #header + #lines then
-      redis.call("PEXPIRE", bucket, ttl_ms)
-    else
-      redis.call("PEXPIRE", bucket, ttl_ms, "GT")
-    end
+    redis.call("PEXPIRE", bucket, ttl_ms, redis.call("APPEND", bucket, header .. lines) == #header + #lines and "NX" or "GT")
   end
   local apart, start = report.apart, key.result
   for i = 1, apart and #apart or 0, 2 do redis.call("SET", start .. apart[i], apart[i + 1], "PX", ttl_ms) end

@@ -1,4 +1,5 @@
 -- What settling.lua needs only for some batches of results, since it must look at each line.
+--use records
 local function set_of(list)
   local set = {}
   for _, item in ipairs(list) do set[item] = true end
@@ -42,7 +43,7 @@ function sifting.keep_endings(claim, entries, report)
   for i, record in ipairs(redis.call("HMGET", key.tasks, unpack(entries))) do stored[entries[i]] = record end
   sift(report, function(entry, line)
     if stored[entry] then
-      local copy, data = use("records").read(stored[entry])
+      local copy, data = records.read(stored[entry])
       copy.id, copy.data, copy.result, copy.status, copy.attempts = entry:sub(2), data, result_in(line), "succeeded", "1"
       copy.started, copy.ended, copy.worker, copy.due = claim.started, NOW, claim.worker, nil
       copies[#copies + 1] = copy
@@ -59,7 +60,7 @@ function sifting.leave_indexes(queue, report)
     if not report.records or report.records[MARK .. id] then
       local notes = cjson.decode(text)
       task_keys[#task_keys + 1] = notes.key
-      if notes.unique then fields[#fields + 1], ids[#ids + 1] = unique_field(queue, notes.key, notes.unique), id end
+      if notes.unique then fields[#fields + 1], ids[#ids + 1] = records.unique_field(queue, notes.key, notes.unique), id end
       if notes.expires then deadlines[#deadlines + 1] = "expire " .. id end
     end
   end

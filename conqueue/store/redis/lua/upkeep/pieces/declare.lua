@@ -3,7 +3,7 @@
 --   age_ms, how long ago it started; queues, all that it serves; limits, JSON by queue;
 --   ttl_ms, and where they differ queue_ttls and handler_ttls; function_ttls, false for none;
 --   rosters, as worker/roster.py has them; hooked, if it has a task_ended hook; announce; http.
---use hooks, queues, rosters, wake
+--use hooks, queues, ready, rosters, wake
 local declared = args.declare
 declare.limit_changes = {}
 
@@ -15,8 +15,8 @@ local function set_limits(queue, old, new)
   local turns, throttled = key.turns .. queue, key.throttled .. queue
   redis.call("ZUNIONSTORE", turns, 2, turns, throttled, "WEIGHTS", 1, 0)
   redis.call("DEL", throttled)
-  queues.forget_rules(queue)
-  if queues.count_ready(queue, "all") > 0 then wake.for_tasks(queue, 1) end
+  queues.known[queue] = nil
+  if ready.count(queue, "all") > 0 then wake.for_tasks(queue, 1) end
 end
 
 -- Of the living workers that set limits for a queue, the latest to start has the say. If there is

@@ -23,7 +23,7 @@ end
 local function clear_hook(queue)
   redis.call("HDEL", key.queue .. queue, "hooked")
   redis.call("ZADD", key.hooked, 0, queue)
-  queues.forget_rules(queue)
+  queues.known[queue] = nil
 end
 
 -- As with limits, the record stays while a worker with the hook lives. Then a worker without it
@@ -36,7 +36,7 @@ function hooks.choose(queue, has_hook, started)
     redis.call("HSET", hash, "hooked", string.format("%d", math.max(started, recorded or 0)))
     redis.call("HSET", hidden, "by " .. args.worker, 1, "lapses", now + UNSERVED_MS)
     redis.call("ZADD", key.hooked, now + DAY_MS, queue)
-    queues.forget_rules(queue)
+    queues.known[queue] = nil
   elseif recorded and not has_living_owner(hidden) then
     if started >= recorded then return clear_hook(queue) end
     local lapses = math.min(redis.call("HGET", hidden, "lapses") or math.huge, now + HOUR_MS)

@@ -1,0 +1,34 @@
+-- The exchange of a child with slow tasks and a backlog: one record has succeeded, and it takes the
+-- next. No batch shares the cost of that call, so this does what settling.lua, claims.lua and
+-- exchange.lua would, with no piece to build and few commands to check. It reads first, and in any
+-- other case returns nothing, having written nothing.
+local report, queue = args.reports[1], args.wants[1][1]
+local ended, list, claim = ARGV[2], key.ready .. queue, redis.call("HGET", key.claims, report.claim)
+local entry = redis.pcall("LINDEX", list, "0")
+local record = type(entry) == "string" and redis.call("HGET", key.tasks, entry)
+local its_queue, started, held = (record and claim or ""):match("^(%S+) (%d+) si (.*)")
+if its_queue ~= queue or held ~= ended or redis.call("HEXISTS", key.tasks, ended) == 0 then return end
+if tonumber(redis.call("HGET", key.calls, args.lease)) ~= args.answered or args.call <= args.answered then return end
+if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.suspects .. queue, key.watchers .. queue) > 0 then return end
+local rules = redis.call("HMGET", key.queue .. queue, "limits", "paused", "hooked", "expiring")
+if (rules[1] and rules[1] ~= "{}") or rules[2] or rules[3] or rules[4] then return end
+
+-- It stops here if Redis is full, or if the tallies are due to be added up.
+local call, ttl_ms = string.format("%d", args.call), string.format("%d", report.ttl_ms)
+if redis.call("LLEN", key.tallies .. queue) >= 99 or redis.pcall("HSET", key.calls, args.lease, call) ~= 0 then return end
+local name = args.lease .. "/" .. call
+redis.call("RPUSH", key.tallies .. queue, string.format("%s 1 %d %d", NOW, started - report.ready_ms, (now - started) * 1000))
+if report.ttl_ms > 0 and report.apart then
+  redis.call("SET", key.result .. ARGV[4], ARGV[5], "PX", ttl_ms)
+elseif report.ttl_ms > 0 then
+  local bucket, worker = key.results .. ended:sub(2, BUCKET_BYTES), args.lease:match("^(.*)%.")
+  local section = string.format("\2%d %s %s %s %s\n", now + report.ttl_ms, started, NOW, queue, worker) .. ARGV[4]
+  redis.call("PEXPIRE", bucket, ttl_ms, redis.call("APPEND", bucket, section) == #section and "NX" or "GT")
+end
+redis.call("HDEL", key.tasks, ended)
+redis.call("HDEL", key.claimed, ended)
+redis.call("HDEL", key.claims, report.claim)
+redis.call("LPOP", list)
+redis.call("HSET", key.claimed, entry, name)
+redis.call("HSET", key.claims, name, queue .. " " .. NOW .. " si " .. entry)
+return {"claimed", queue, NOW, entry, {record}}
