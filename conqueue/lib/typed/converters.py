@@ -8,19 +8,23 @@ import typing
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
 from pathlib import PurePath
 from types import GenericAlias, UnionType
 from typing import Any, NamedTuple, get_args, get_origin
+from uuid import UUID
 
 import msgspec
 from msgspec import inspect as kinds
 
 from conqueue.lib import codec
 from conqueue.lib.typed import marks
-from conqueue.lib.typed.classes import is_model, is_record, parts_of
+from conqueue.lib.typed.classes import SCALARS, is_model, is_record, parts_of
 
 _MAPPINGS = (Counter, OrderedDict, defaultdict)
+_SIMPLE = (*SCALARS, list, typing.Union, UnionType, date, datetime, Decimal, UUID)
 _JSON_SCALARS = (
     kinds.AnyType
     | kinds.NoneType
@@ -53,6 +57,8 @@ def converter_for(annotation: Any) -> Converter | None:
         return None
     build: Callable[[Any], Any]
     build = partial(msgspec.convert, type=annotation, str_keys=True, dec_hook=_build_custom)
+    if all(map(_needs_no_options, parts)):  # reading them takes msgspec as long as a small record
+        build = lambda plain: msgspec.convert(plain, annotation)  # noqa: E731
     if not all(map(is_model, validated)):  # there is a Pydantic dataclass
         if any(map(_only_pydantic_knows, parts)):
             return _by_pydantic(annotation)
@@ -188,6 +194,12 @@ def _only_pydantic_knows(cls: Any) -> bool:
     return (
         isinstance(cls, type) and hasattr(cls, "__get_pydantic_core_schema__") and not is_model(cls)
     )
+
+
+def _needs_no_options(annotation: Any) -> bool:
+    if isinstance(annotation, type) and is_record(annotation):
+        return not is_model(annotation) and not getattr(annotation, "__parameters__", None)
+    return (get_origin(annotation) or annotation) in _SIMPLE
 
 
 def _is_model_class(cls: Any) -> bool:
