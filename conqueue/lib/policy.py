@@ -58,24 +58,17 @@ class Policy(Struct, frozen=True):
         return structs.replace(self, **overrides) if overrides else self
 
     def delay_after(self, error: BaseException, earlier_failures: int) -> int | None:
-        """`retry_delay_ms` for an attempt that has raised that error."""
-        delay_ms = self.retry_delay_ms(earlier_failures)
-        if delay_ms is None or isinstance(error, GiveUp):
-            return None
-        if isinstance(error, RetryIn):
-            return max(delay_ms, error.delay_ms)
+        """The wait in ms after an attempt has raised that error, or None if it was the last."""
         # As `except*` would match it, since a TaskGroup wraps whatever its tasks raise.
         in_group = isinstance(error, BaseExceptionGroup) and error.subgroup(self.retry_on)
-        return delay_ms if in_group or isinstance(error, self.retry_on) else None
-
-    def retry_delay_ms(self, earlier_failures: int) -> int | None:
-        """The wait before the next attempt if this one fails, or None if it is the last."""
-        if earlier_failures >= self.retries:
+        is_retried = in_group or isinstance(error, (RetryIn, *self.retry_on))
+        if earlier_failures >= self.retries or isinstance(error, GiveUp) or not is_retried:
             return None
         first, longest = self.backoff
         ceiling = min(longest, first * 2.0 ** min(earlier_failures, 64))
         floor = max(first, ceiling * 0.75)
-        return values.milliseconds(_JITTER.uniform(floor, min(longest, ceiling * 1.25)))
+        delay_ms = values.milliseconds(_JITTER.uniform(floor, min(longest, ceiling * 1.25)))
+        return max(delay_ms, error.delay_ms) if isinstance(error, RetryIn) else delay_ms
 
     @property
     def result_ttl_ms(self) -> int:

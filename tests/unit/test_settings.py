@@ -88,10 +88,10 @@ def test_other_queue_names_are_refused(name):
 
 def test_backoff_doubles_between_its_bounds_and_ends_with_the_retries():
     policy = Policy(retries=100, backoff=(1, 300), timeout=None, result_ttl=0)
-    waits = [policy.retry_delay_ms(failures) for failures in range(100)]
+    waits = [policy.delay_after(OSError(), failures) for failures in range(100)]
     assert 1000 <= waits[0] <= 1250
     assert 6000 <= waits[3] <= 10_000
     assert max(waits) <= 300_000
     assert len(set(waits[-20:])) > 1
     assert sum(waits) <= 8 * 3600 * 1000
-    assert policy.retry_delay_ms(100) is None
+    assert policy.delay_after(OSError(), 100) is None
