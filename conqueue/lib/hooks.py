@@ -1,15 +1,10 @@
 """Users' hooks, checked and adapted, so that callers need not care whether one is async."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    asynccontextmanager,
-    contextmanager,
-)
+from collections.abc import Awaitable, Callable, Generator
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import copy_context
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from conqueue.lib import loops
 from conqueue.lib.exceptions import ConfigError
@@ -23,81 +18,81 @@ def for_event(event: Event, hook: Callable[..., object]) -> Callable[..., None]:
     """A function that returns when the hook has ended."""
     if inspect.isgeneratorfunction(hook) or inspect.isasyncgenfunction(hook):
         raise ConfigError(f"{hook!r} yields, so calling it would not run it. Make it return.")
-    call = _lenient(hook, _ARGUMENTS[event])
+    lenient = _lenient(hook, _ARGUMENTS[event])
 
     def run(*arguments: object) -> None:
-        if isinstance(returned := call(*arguments), Awaitable):
+        if isinstance(returned := lenient(*arguments), Awaitable):
             loops.finish(returned)
 
     return run
 
 
-class Returned:
-    """Holds what the hooks' `yield` gives, once it is known."""
-
-    value: object = None
-
-
 class Around:
-    """A generator that yields once, as a context manager."""
+    """A generator that yields once. `make` gives its own, and `make_blocking` a sync one."""
 
     def __init__(self, hook: Callable[..., Any]) -> None:
         self.is_async = inspect.isasyncgenfunction(hook)
         if not self.is_async and not inspect.isgeneratorfunction(hook):
             raise ConfigError(f"{_name(hook)} must be a generator that yields once.")
-        self._hook = _lenient(hook, 1)
+        self.make = make = _lenient(hook, 1)
+        self.make_blocking = (lambda argument: _blocking(make(argument))) if self.is_async else make
 
-    def __call__(
-        self, argument: object, returned: Returned | None = None
-    ) -> AbstractContextManager[object]:
-        returned = returned or Returned()
-        if self.is_async:
-            return _blocking(self.awaited(argument, returned))
-        return _as_manager(self._hook(argument), returned)
-
-    def awaited(self, argument: object, returned: Returned) -> AbstractAsyncContextManager[object]:
-        return _as_async_manager(self._hook(argument), returned)
+    def __call__(self, argument: object) -> AbstractContextManager[object]:
+        return _manager(self.make_blocking(argument))
 
 
-class _Sending:
-    """Sends a generator the returned value, where contextlib would send it None."""
-
-    def __init__(self, generator: Any, returned: Returned) -> None:
-        self._generator = generator
-        self._returned = returned
-
-    def __next__(self) -> Any:
-        return self._generator.send(self._returned.value)
-
-    def __anext__(self) -> Any:
-        return self._generator.asend(self._returned.value)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._generator, name)
+# The functions below are the halves of contextlib's managers, but the `yield` gives a value.
+# Whatever is thrown in goes through contextlib itself, which knows the odd cases.
+_manager: Callable[[Any], AbstractContextManager[object]] = contextmanager(lambda same: same)
+_async_manager = asynccontextmanager(lambda same: same)
 
 
-_as_manager: Callable[..., AbstractContextManager[object]] = contextmanager(cast(Any, _Sending))
-_as_async_manager: Callable[..., AbstractAsyncContextManager[object]] = asynccontextmanager(
-    cast(Any, _Sending)
-)
+def enter(generator: Any) -> None:
+    for _ in generator:
+        return
+    raise RuntimeError("generator didn't yield")
 
 
-@contextmanager
-def _blocking(manager: AbstractAsyncContextManager[object]) -> Iterator[None]:
+def leave(generator: Any, value: object, error: BaseException | None = None) -> bool | None:
+    """Returns whether the hook has swallowed the error."""
+    if error is not None:
+        return _manager(generator).__exit__(type(error), error, error.__traceback__)
+    for _ in map(generator.send, (value,)):  # quicker than catching StopIteration
+        generator.close()
+        raise RuntimeError("generator didn't stop")
+    return False
+
+
+def aenter(generator: Any) -> Awaitable[object]:
+    return _async_manager(generator).__aenter__()
+
+
+async def aleave(generator: Any, value: object, error: BaseException | None = None) -> bool | None:
+    if inspect.isgenerator(generator):
+        return leave(generator, value, error)
+    if error is not None:
+        return await _async_manager(generator).__aexit__(type(error), error, error.__traceback__)
+    with suppress(StopAsyncIteration):
+        await generator.asend(value)
+        await generator.aclose()
+        raise RuntimeError("generator didn't stop")
+    return False
+
+
+def _blocking(generator: Any) -> Generator[None, object, None]:
     """The hook has one context for both halves, or the second could not reset a variable.
 
     That and the caller's are kept alike, as if they were one.
     """
     context = copy_context()
     loop = loops.at_home()
-    loop.finish(manager.__aenter__(), context)
+    loop.finish(aenter(generator), context)
     adopted = loops.adopt(context)
 
-    def leave(error: BaseException | None) -> object:
+    def finish(value: object, error: BaseException | None) -> object:
         context.run(loops.adopt, copy_context())
-        details = (type(error), error, error.__traceback__) if error else (None, None, None)
         try:
-            return loop.finish(manager.__aexit__(*details), context)
+            return loop.finish(aleave(generator, value, error), context)
         finally:
             loops.adopt(context)
             for token in adopted:
@@ -105,12 +100,12 @@ def _blocking(manager: AbstractAsyncContextManager[object]) -> Iterator[None]:
                     token.var.reset(token)
 
     try:
-        yield
+        value = yield
     except BaseException as error:
-        if not leave(error):
+        if not finish(None, error):
             raise
     else:
-        leave(None)
+        finish(value, None)
 
 
 def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:
@@ -121,7 +116,7 @@ def _lenient(hook: Callable[..., Any], offered: int) -> Callable[..., Any]:
             signature.bind(*range(count))
         except TypeError:
             continue
-        return lambda *arguments: hook(*arguments[:count])
+        return hook if count == offered else lambda *given: hook(*given[:count])  # noqa: B023
     raise ConfigError(f"The hook {_name(hook)}{signature} may take at most {offered} arguments.")
 
 

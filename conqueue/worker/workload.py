@@ -1,10 +1,17 @@
 """What a worker runs: its queues, handlers, functions and policies. Both processes read it."""
 
+import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
+from conqueue.lib import codec
+from conqueue.lib.hooks import Around
 from conqueue.lib.names import holds_endings
+from conqueue.lib.payloads import Job
 from conqueue.lib.policy import Policy
 from conqueue.lib.registry import Definition, Registry
 from conqueue.lib.settings import Settings
@@ -13,6 +20,21 @@ from conqueue.store.contract import Store, WorkerSpec
 
 if TYPE_CHECKING:
     from conqueue.client.client import Client
+
+_MAX_RECIPES = 4096  # each task may have options of its own
+
+
+class Recipe(Struct, frozen=True, eq=False):
+    """How to run the tasks that have the same queue, function and options. Worked out once."""
+
+    function: Callable[..., Any]
+    signature: Signature | None  # a queue's handler and a Job have none
+    policy: Policy
+    timeout_ns: int  # 0 for none
+    result_ttl_ms: int
+    around: Sequence[Around]
+    is_async: bool
+    converts_result: bool
 
 
 @dataclass(frozen=True)
@@ -28,7 +50,8 @@ class Workload:
     client: "Client"
     # The queues that have no order of their own. Those that are neighbours take turns.
     sharing: frozenset[str] = frozenset()
-    _policies: dict[tuple[str, int], Policy] = field(default_factory=dict)
+    # By queue, type and options, as `add_recipe` has left them.
+    recipes: dict[tuple[str, str | None, str | None], Recipe] = field(default_factory=dict)
     _usual_ttls: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -44,7 +67,9 @@ class Workload:
         """Concurrent children leave suspects to those: see supervisor/loop.py."""
         return self.has_pool and self.settings.concurrency > 1
 
-    def find_function(self, name: str, queue: str) -> Definition | None:
+    def find(self, queue: str, name: str | None) -> Definition | None:
+        if name is None:
+            return self.handlers.get(queue)
         if name not in self.functions and (known := self.registry.ask_sources(name)):
             self.functions[name] = known
         if name not in self.functions:
@@ -52,6 +77,23 @@ class Workload:
             if function := next(filter(None, found), None):
                 self.functions[name] = Definition(function, queue, signature=Signature(function))
         return self.functions.get(name)
+
+    def add_recipe(self, key: tuple[str, str | None, str | None], definition: Definition) -> Recipe:
+        (queue, name, options), function, signature = key, definition.function, definition.signature
+        policy = self.policy(queue, definition).overridden(codec.decode(options or "{}"))
+        if len(self.recipes) >= _MAX_RECIPES:
+            self.recipes.clear()
+        self.recipes[key] = recipe = Recipe(
+            function if signature or name is None else lambda *given: function(*given).run(),  # Job
+            signature,
+            policy,
+            timeout_ns=math.ceil((policy.timeout or 0) * 1e9),
+            result_ttl_ms=policy.result_ttl_ms,
+            around=() if holds_endings(queue) else self.registry.around,
+            is_async=is_async(function),
+            converts_result=bool(signature and signature.converts_result),
+        )
+        return recipe
 
     def spec(self) -> WorkerSpec:
         settings, registry = self.settings, self.registry
@@ -83,8 +125,11 @@ class Workload:
         return self._usual_ttls[queue]
 
     def policy(self, queue: str, definition: Definition | None) -> Policy:
-        key = (queue, id(definition))
-        if key not in self._policies:
-            overrides = definition.overrides if definition else {}
-            self._policies[key] = self.settings.policy_of(queue).overridden(overrides)
-        return self._policies[key]
+        return self.settings.policy_of(queue).overridden(definition.overrides if definition else {})
+
+
+def is_async(function: Any) -> bool:
+    if isinstance(function, type):
+        return issubclass(function, Job) and inspect.iscoroutinefunction(function.run)
+    # A wrapper that is not async may hand on a coroutine, or run it itself; blocking suits both.
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)

@@ -49,7 +49,8 @@ def stored(annotation, value):
 
 
 def read(annotation, plain):
-    return signature_for(annotation).arguments_from_json([plain], {})[0][0]
+    signature_for(annotation).convert_from_json(args := [plain], {})
+    return args[0]
 
 
 def assert_carried(annotation, value):

@@ -6,7 +6,7 @@ with needs_extra("sentry"):
     import sentry_sdk  # noqa: F401
 
 from conqueue import Conqueue
-from conqueue.contrib.sentry.events import drop_duplicate_log_lines
+from conqueue.contrib.sentry.events import drop_duplicate_log_records
 from conqueue.contrib.sentry.hooks import Hooks, own_scope
 
 __all__ = ["instrument"]
@@ -26,4 +26,4 @@ def instrument(app: Conqueue, *, send_payloads: bool | None = None) -> None:
     app.around_task(hooks.watch_attempt)
     app.registry.failure_watchers.append(hooks.note_failure)
     app.registry.around_hooks.append(own_scope)
-    drop_duplicate_log_lines()
+    drop_duplicate_log_records()

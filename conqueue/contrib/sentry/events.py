@@ -69,7 +69,7 @@ def is_dealt_with(task: CurrentTask, error: BaseException) -> bool:
 
 
 @functools.cache  # the SDK's list is for the whole process
-def drop_duplicate_log_lines() -> None:
+def drop_duplicate_log_records() -> None:
     add_global_event_processor(_unless_duplicate)
 
 
@@ -79,7 +79,7 @@ def _unless_duplicate(event: "Event", hint: "Hint") -> "Event | None":
         return event
     if record.exc_info and record.exc_info[1] is not None:
         return None if _MARK in vars(record.exc_info[1]) else event
-    # The supervisor's line about a dead child. The task that it names is reported by itself.
+    # The supervisor's record about a dead child. The task that it names is reported by itself.
     return None if ", running task " in record.getMessage() else event
 
 

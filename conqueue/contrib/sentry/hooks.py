@@ -19,6 +19,7 @@ from conqueue import (
     TaskTimeout,
 )
 from conqueue.contrib.sentry import events, traces
+from conqueue.worker.child.current import background_of
 
 _SCOPES = "_sentry_scopes"  # on the task, since a failure is known only once its hooks have ended
 
@@ -56,7 +57,7 @@ class Hooks:
         has_run = _SCOPES in vars(task)  # if not, it is here only to be failed for good
         is_last = not (has_run and task.will_retry(error))
         is_known = events.is_dealt_with(task, error) or (not has_run and _was_raised(error))
-        if (is_last or not task._failures) and not is_known:
+        if (is_last or not background_of(task)[0].failures) and not is_known:
             with self._scope_again(task):
                 events.capture(task, error, is_last=is_last, sends_payload=self._sends_payloads)
         events.mark(task.id, task.attempt, error)
@@ -96,7 +97,7 @@ class Hooks:
 @contextmanager
 def own_scope() -> Iterator[Scope]:
     with sentry_sdk.isolation_scope() as scope:
-        scope.clear_breadcrumbs()  # the worker's lines about other tasks
+        scope.clear_breadcrumbs()  # the worker's records about other tasks
         yield scope
 
 
@@ -108,9 +109,10 @@ def _was_raised(error: BaseException) -> bool:
 
 def _first_failure_if_unseen(task: CurrentTask) -> BaseException | None:
     """One that ended its process, and so could be reported only by the attempt after it."""
-    if task._follows_first_crash and not task._failures:
+    details, policy = background_of(task)
+    if details.crashes == 1 and details.company and not details.failures:
         return ProcessDied("Its process died, and it is being run again.")
-    if task._failures == 1 and task.attempt == 2 and task._policy.timeout:
+    if details.failures == 1 and task.attempt == 2 and policy.timeout:
         killed = (one for one in task.info().errors if one.class_path == "conqueue.TaskTimeout")
         if error := next(killed, None):
             return TaskTimeout(error.message)

@@ -74,15 +74,15 @@ class Conversion:
                 problems.append(error)
         raise self._misfit(title, problems[0]) from None
 
-    def from_json(self, plain: object, title: str) -> Any:
+    def from_json(self, plain: object, title: str, may_have_marks: bool = True) -> Any:
         try:
-            return None if plain is None else self._build(plain, codec.dump(plain))
+            return self._build(plain, may_have_marks and marks.are_in(codec.dump(plain)))
         except Exception as error:  # a class's own checks may raise anything
             raise self._misfit(title, error) from None
 
     def _check(self, value: object, marked: object, name: str, exactly: bool) -> None:
         text = codec.encode(marked, _NO_LIMIT, name)
-        back = None if text == b"null" else self._build(codec.decode(text), text)
+        back = self._build(codec.decode(text), marks.are_in(text))
         if found := find_difference(value, back):
             may_convert = not exactly and _may_become(value, back)
             if not (may_convert and self._is_written_as(back, text)):
@@ -90,9 +90,9 @@ class Conversion:
                     f"{name}{found.place} would not come back equal: {found.reason}."
                 )
 
-    def _build(self, plain: object, text: bytes) -> Any:
-        if not marks.are_in(text):
-            return self._converter.build(plain)
+    def _build(self, plain: object, has_marks: bool) -> Any:
+        if not has_marks:
+            return None if plain is None else self._converter.build(plain)
         value = self._converter.build(marks.remove(plain))
         marks.apply(value, plain)
         return value
@@ -128,7 +128,7 @@ class Unusable:
             raise self._refusal(title, f"{name}{place} would lose its class.")
         return value
 
-    def from_json(self, plain: object, title: str) -> Any:
+    def from_json(self, plain: object, title: str, may_have_marks: bool = True) -> Any:
         return plain
 
     def _refusal(self, title: str, problem: str) -> PayloadError:

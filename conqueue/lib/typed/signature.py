@@ -9,13 +9,15 @@ from typing import Any
 from conqueue.lib import advice
 from conqueue.lib.codec import check_fits, encode
 from conqueue.lib.exceptions import PayloadError
+from conqueue.lib.typed import marks
 from conqueue.lib.typed.conversion import Conversion, Unusable
 from conqueue.lib.typed.converters import converter_for
 from conqueue.lib.typed.parameters import parameters_of
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 _AnyConversion = Conversion | Unusable
-_Step = Callable[[_AnyConversion | None, Any, str], Any]
+# An argument's position or keyword, what errors call it, and its conversion.
+_Slot = tuple[Any, str, _AnyConversion | None]
 _LONGEST_REDIS_STRING = 2**29
 
 
@@ -25,11 +27,11 @@ class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         self._signature, _, self._is_guess = parameters_of(function)
-        self._valid_shapes: set[tuple[object, ...]] = set()
+        self._by_shape: dict[object, list[_Slot]] = {}  # of the calls that were right
 
     @property
     def converts(self) -> bool:
-        return any(isinstance(conversion, Conversion) for conversion in self._conversions.values())
+        return self.converts_result or Conversion in map(type, self._conversions.values())
 
     @property
     def converts_result(self) -> bool:
@@ -39,19 +41,26 @@ class Signature:
         self, args: Sequence[Any], kwargs: Mapping[str, Any], max_bytes: int = _LONGEST_REDIS_STRING
     ) -> Arguments:
         """Raises TypeError if the call is wrong, and PayloadError if a value is."""
-        self._check_shape(args, kwargs)
-        # A schedule's empty call is checked at the decorator, too early to read annotations.
-        if not (args or kwargs) or not self._conversions:
+        if not (slots := self._slots(args, kwargs)):
             return args, kwargs
         check_fits((args, kwargs), max_bytes, "call")
-        by_position = self._guess_to_json if self._is_guess else _to_json
-        return self._convert(args, kwargs, by_position, _to_json)
+        args, kwargs = [*args], {**kwargs}
+        for place, title, conversion in slots:
+            holder: Any = args if type(place) is int else kwargs
+            if self._is_guess and holder is args:
+                holder[place] = self._guess_to_json(conversion, holder[place], title)
+            elif conversion:
+                holder[place] = conversion.to_json(holder[place], title)
+        return args, kwargs
 
-    def arguments_from_json(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arguments:
-        self._check_shape(args, kwargs)
-        if not (args or kwargs) or not self._conversions:
-            return args, kwargs
-        return self._convert(args, kwargs, _from_json, _from_json)
+    def convert_from_json(self, args: list[Any], kwargs: dict[str, Any], text: bytes = b"") -> None:
+        """In place. Give the `text` that our codec made of them, and it is searched only once."""
+        if slots := self._slots(args, kwargs):
+            may_have_marks = not text or marks.are_in(text)
+            for place, title, conversion in slots:
+                if conversion:
+                    holder: Any = args if type(place) is int else kwargs
+                    holder[place] = conversion.from_json(holder[place], title, may_have_marks)
 
     def lacks_any(self, keywords: Iterable[str]) -> bool:
         _, known, rest = self._parameters
@@ -67,43 +76,42 @@ class Signature:
         conversion = self._conversions.get("return")
         return conversion.from_json(plain, "result") if conversion else plain
 
-    def _convert(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], by_position: _Step, by_name: _Step
-    ) -> Arguments:
-        conversion = self._conversions.get
-        positional, keywords, rest = self._parameters
-        names = [positional[min(i, len(positional) - 1)] for i in range(len(args))]
-        return (
-            [
-                by_position(conversion(name), arg, name)
-                for name, arg in zip(names, args, strict=True)
-            ],
-            {k: by_name(conversion(k if k in keywords else rest), v, k) for k, v in kwargs.items()},
-        )
-
-    def _guess_to_json(self, conversion: _AnyConversion | None, value: object, name: str) -> Any:
+    def _guess_to_json(self, conversion: _AnyConversion | None, value: object, title: str) -> Any:
         """Even another parameter's annotation will do, as long as the value arrives unchanged."""
         try:
             if conversion:
-                return conversion.to_json(value, f"The argument {name}", exactly=True)
-            encode(value, _LONGEST_REDIS_STRING, f"The argument {name}")
+                return conversion.to_json(value, title, exactly=True)
+            encode(value, _LONGEST_REDIS_STRING, title)
         except PayloadError as error:
+            name = title.rpartition(" ")[2]
             raise PayloadError(
                 f"{error} If a decorator of {self._name}() supplies {name} or an earlier "
                 "parameter, pass the others by keyword, so that each meets its own annotation."
             ) from None
         return value
 
-    def _check_shape(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        shape = (len(args), *kwargs)
-        if shape in self._valid_shapes:
-            return
+    def _slots(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[_Slot]:
+        """Empty if there is nothing to convert. Raises TypeError if the call is wrong."""
+        shape = (len(args), *kwargs) if kwargs else len(args)
+        if (slots := self._by_shape.get(shape)) is not None:
+            return slots
         try:
             self._signature.bind(*args, **kwargs)
         except TypeError as error:
             raise TypeError(f"{self._name}(): {error}{self._hint(kwargs)}") from None
-        if len(self._valid_shapes) < 64:
-            self._valid_shapes.add(shape)
+        slots = []
+        # A schedule's empty call is checked at the decorator, too early to read annotations.
+        if shape and (conversions := self._conversions):
+            positional, keywords, rest = self._parameters
+            for index in range(len(args)):
+                name = positional[min(index, len(positional) - 1)]
+                slots.append((index, f"The argument {name}", conversions.get(name)))
+            for name in kwargs:
+                conversion = conversions.get(name if name in keywords else rest)
+                slots.append((name, f"The argument {name}", conversion))
+        if len(self._by_shape) < 64:
+            self._by_shape[shape] = slots
+        return slots
 
     def _hint(self, keywords: Iterable[str]) -> str:
         """RQ and Celery take a task's options among its arguments."""
@@ -133,14 +141,6 @@ class Signature:
         annotations["return"] = signature.return_annotation
         found = {name: _conversion_for(hint, scope) for name, hint in annotations.items()}
         return {name: conversion for name, conversion in found.items() if conversion}
-
-
-def _to_json(conversion: _AnyConversion | None, value: object, name: str) -> Any:
-    return conversion.to_json(value, f"The argument {name}") if conversion else value
-
-
-def _from_json(conversion: _AnyConversion | None, plain: object, name: str) -> Any:
-    return conversion.from_json(plain, f"The argument {name}") if conversion else plain
 
 
 def _conversion_for(annotation: Any, scope: dict[str, Any]) -> _AnyConversion | None:

@@ -1,12 +1,14 @@
-"""Calls an attempt's handler within its around_task hooks, whichever of them are async."""
+"""Calls an attempt's handler within its around_task hooks, whichever of them are async.
 
-import inspect
+The serial runner and the pools call `run` or `run_async`, in the attempt's context and on the
+thread where its handler is to run. Each hook is one level of recursion, as a `with` block would be.
+"""
+
 from collections.abc import Awaitable, Iterator
-from contextlib import AsyncExitStack, ExitStack
 from types import TracebackType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from conqueue.lib import loops
+from conqueue.lib import hooks, loops
 from conqueue.lib.exceptions import (
     GiveUp,
     Later,
@@ -15,54 +17,73 @@ from conqueue.lib.exceptions import (
     TaskInterrupted,
     TaskTimeout,
 )
-from conqueue.lib.hooks import Returned
-from conqueue.lib.payloads import Job
-from conqueue.lib.registry import Definition
-from conqueue.worker.child.forks import CopiesEnd
+from conqueue.worker.child import forks
 
 if TYPE_CHECKING:
     from conqueue.worker.child.attempt import Attempt
 
+# Asking whether a value is an Awaitable takes ten times as long as looking here first.
+JSON_TYPES = frozenset({type(None), bool, int, float, str, list, dict})
 _OUR_MODULES = ("conqueue.worker.", "conqueue.lib.loops", "conqueue.contrib.django.running")
 
 
-def run(attempt: "Attempt") -> object:
+def run(attempt: "Attempt", level: int = 0) -> object:
     """Returns the handler's value, or None if a hook has swallowed its exception."""
-    if not attempt.around:
-        return _call(attempt)
-    if any(hook.is_async for hook in attempt.around) and is_async(attempt.definition):
-        return loops.finish(run_async(attempt))  # so that they share one asyncio task
-    returned = Returned()
-    with ExitStack() as hooks:
-        for hook in attempt.around:
-            hooks.enter_context(hook(attempt.task, returned))
-        returned.value = _call(attempt)
-    return returned.value
+    recipe = attempt.recipe
+    if level < len(recipe.around):
+        if recipe.is_async and any(hook.is_async for hook in recipe.around):
+            return loops.finish(run_async(attempt))  # so that they share one asyncio task
+        hooks.enter(generator := recipe.around[level].make_blocking(attempt.task()))
+        try:
+            run(attempt, level + 1)
+        except BaseException as error:
+            if not hooks.leave(generator, None, error):
+                raise
+        else:
+            hooks.leave(generator, attempt.value)
+        return attempt.value
+    depth = forks.depth
+    try:
+        value = recipe.function(*attempt.args, **attempt.kwargs)
+        attempt.value = value if type(value) in JSON_TYPES else finished(value)
+    except BaseException as error:
+        _raise_as_meant(attempt, error, depth)
+        raise
+    return attempt.value if forks.depth == depth else forks.end_copy(None)
 
 
-async def run_async(attempt: "Attempt") -> object:
+async def run_async(attempt: "Attempt", level: int = 0) -> object:
     """`run`, for an async handler and a caller that is on its loop."""
-    if not attempt.around:
-        with _InHandler(attempt):
-            return await attempt.call()
-    returned = Returned()
-    async with AsyncExitStack() as hooks:
-        for hook in attempt.around:
-            if hook.is_async:
-                await hooks.enter_async_context(hook.awaited(attempt.task, returned))
-            else:
-                hooks.enter_context(hook(attempt.task, returned))
-        with _InHandler(attempt):
-            returned.value = await attempt.call()
-    return returned.value
+    if level < len(attempt.recipe.around):
+        hook = attempt.recipe.around[level]
+        generator = hook.make(attempt.task())
+        await hooks.aenter(generator) if hook.is_async else hooks.enter(generator)
+        try:
+            await run_async(attempt, level + 1)
+        except BaseException as error:
+            if not await hooks.aleave(generator, None, error):
+                raise
+        else:
+            await hooks.aleave(generator, attempt.value)
+        return attempt.value
+    depth = forks.depth
+    try:
+        attempt.value = await attempt.recipe.function(*attempt.args, **attempt.kwargs)
+    except BaseException as error:
+        _raise_as_meant(attempt, error, depth)
+        raise
+    return attempt.value if forks.depth == depth else forks.end_copy(None)
 
 
-def is_async(definition: Definition | None) -> bool:
-    function: Any = definition and definition.function
-    if isinstance(function, type):
-        return issubclass(function, Job) and inspect.iscoroutinefunction(function.run)
-    # A plain wrapper may hand on a coroutine, or may run it itself; blocking suits both.
-    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(function.__call__)
+def finished(value: object) -> object:
+    return loops.finish(value) if isinstance(value, Awaitable) else value
+
+
+def as_meant(error: BaseException, stop_reason: BaseException | None) -> BaseException:
+    """One exception for each way to end, whatever asyncio has made of it."""
+    if stop_reason and loops.is_cancellation(error):
+        return stop_reason.with_traceback(error.__traceback__)
+    return _unwrapped(error)
 
 
 def drop_our_frames(error: BaseException) -> None:
@@ -77,34 +98,16 @@ def drop_our_frames(error: BaseException) -> None:
         frames = frames.tb_next
 
 
-def _call(attempt: "Attempt") -> object:
-    with _InHandler(attempt):
-        value = attempt.call()
-        return loops.finish(value) if isinstance(value, Awaitable) else value
-
-
-class _InHandler(CopiesEnd):
-    """Hooks see one exception for each way to end, whatever asyncio has made of it."""
-
-    __slots__ = ("_attempt",)
-
-    def __init__(self, attempt: "Attempt") -> None:
-        super().__init__()
-        self._attempt = attempt
-
-    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        super().__exit__(kind, error, _)
-        if error is None:
-            return
-        meant = unwrapped(error)
-        if self._attempt.stop_reason and loops.is_cancellation(error):
-            meant = self._attempt.stop_reason.with_traceback(error.__traceback__)
-        if meant is not error:
-            context = meant.__context__
-            try:
-                raise meant
-            finally:
-                meant.__context__ = context  # not the exception that it stands for
+def _raise_as_meant(attempt: "Attempt", error: BaseException, depth: int) -> None:
+    """For the hooks to see. Returns if it is that already."""
+    if forks.depth != depth:
+        forks.end_copy(error)
+    if (meant := as_meant(error, attempt.stop_reason)) is not error:
+        context = meant.__context__
+        try:
+            raise meant
+        finally:
+            meant.__context__ = context  # not the exception that it stands for
 
 
 def _is_ours(frames: TracebackType) -> bool:
@@ -114,7 +117,7 @@ def _is_ours(frames: TracebackType) -> bool:
 _STRONGEST_FIRST = (TaskCancelled, TaskTimeout, GiveUp, TaskInterrupted, RetryIn, Later)
 
 
-def unwrapped(error: BaseException) -> BaseException:
+def _unwrapped(error: BaseException) -> BaseException:
     """Of two waits the longer holds. An ordinary error beside a Later still fails the attempt."""
     if not isinstance(error, BaseExceptionGroup):
         return error

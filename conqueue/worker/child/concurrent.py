@@ -1,4 +1,8 @@
-"""Runs many tasks at once in pools, while the main thread claims, settles and keeps time."""
+"""Runs many tasks at once in pools, while the main thread claims, settles and keeps time.
+
+The child's loop calls it on the main thread, as do the signal handlers. Only `_finish`, and the
+`_end` and `_record` that follow it, run on the pools' threads; they share state under `_lock`.
+"""
 
 import math
 import threading
@@ -7,12 +11,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from contextvars import copy_context
 
-from conqueue.lib.exceptions import TaskCancelled, TaskInterrupted
+from conqueue.lib.exceptions import TaskInterrupted
 from conqueue.lib.outcomes import Outcome, Report
-from conqueue.lib.running import running
 from conqueue.store.contract import Batch, Room
 from conqueue.worker import libraries
-from conqueue.worker.child.attempt import Attempt
+from conqueue.worker.child.attempt import FIRST_ATTEMPT, Attempt
 from conqueue.worker.child.current import store_field
 from conqueue.worker.child.failure_hooks import FailureHooks
 from conqueue.worker.child.host import Host
@@ -20,14 +23,7 @@ from conqueue.worker.child.pools.base import Pool, Run
 from conqueue.worker.child.pools.choosing import Pools
 from conqueue.worker.child.recycling import Recycling
 from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, group_size
-from conqueue.worker.journal import (
-    GRACE_IS_OVER,
-    KILL_AFTER_NS,
-    LONG_TASK_NS,
-    RUNNING,
-    TIMEOUT_AT,
-    Journal,
-)
+from conqueue.worker.journal import GRACE_IS_OVER, RUNNING, TIMEOUT_AT, Journal
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.signals import Bell
 from conqueue.worker.workload import Workload
@@ -98,18 +94,20 @@ class ConcurrentRunner:
         by_pool: dict[Pool, list[Run]] = defaultdict(list)
         self._journal.words[RUNNING] = len(self._runs) + len(batch.tickets)
         for index in range(len(batch.tickets)):
-            attempt, context = Attempt(self._workload, self._host, batch, index), copy_context()
-            refusal = context.run(self._prepare, attempt)
+            details, context = batch.details.get(index, FIRST_ATTEMPT), copy_context()
+            attempt = Attempt(self._workload, self._host, batch, index, details)
+            is_late = self._host.stopping
+            refusal = Outcome(attempt.id, "hand_back") if is_late else context.run(attempt.prepare)
             self._runs.add(run := Run(attempt, heading, context, now))
-            if attempt.details.company:
-                self._suspects[run] = attempt.details.company
+            if details.company:
+                self._suspects[run] = details.company
             if refusal:
                 self._end(run, refusal)
                 self._bell.ring()
-            elif attempt.definition:
-                run.pool = self._pools.choose(attempt.definition)
+            else:
+                run.pool = self._pools.choose(attempt.recipe.is_async)
                 by_pool[run.pool].append(run)
-                self._look_by(run.next_look(LONG_TASK_NS / 1e9))
+                self._look_by(run.next_look())
         for pool, runs in by_pool.items():
             pool.start(runs)
         self._recycling.count(len(batch.tickets))
@@ -126,8 +124,7 @@ class ConcurrentRunner:
             if self._suspects:
                 self._suspects.pop(run, None)
             if (report := reports.get(id(heading := run.heading))) is None:
-                report = heading.with_only([], [])
-                reports[id(heading)] = report
+                report = reports[id(heading)] = heading.with_only([], [])
             if isinstance(outcome, bytes):
                 report.results.append(outcome)
             else:
@@ -135,10 +132,9 @@ class ConcurrentRunner:
         if finished:
             self._journal.words[RUNNING] = len(self._runs)
             self._recycling.is_too_large()
-            self.is_quick = finished[-1][0].seconds() <= QUICK_SECONDS
-            self._group = (
-                MAX_BATCH if self.is_quick else group_size(self._workload.settings.concurrency)
-            )
+            self.is_quick = time.monotonic() - finished[-1][0].started_at <= QUICK_SECONDS
+            concurrency = self._workload.settings.concurrency
+            self._group = MAX_BATCH if self.is_quick else group_size(concurrency)
         is_due = time.monotonic() >= self._look_at or self._journal.words[GRACE_IS_OVER]
         if is_due or (finished and self._hung):
             self._keep_time()
@@ -188,19 +184,13 @@ class ConcurrentRunner:
         if self._hung and self._replaceable:
             libraries.cancel_queries([thread.ident or 0 for thread in threading.enumerate()])
 
-    def _prepare(self, attempt: Attempt) -> Outcome | None:
-        running.set(lambda: attempt.task)
-        return Outcome(attempt.id, "hand_back") if self._host.stopping else attempt.prepare()
-
     def _finish(self, run: Run, value: object, error: BaseException | None) -> None:
         """Called by a pool, on its own thread."""
         if run.done:
             return None  # it was given up on
-        attempt = run.attempt
-        outcome = attempt.succeeded(value) if error is None else attempt.failed(error)
-        if line := attempt.as_line(outcome, run.heading.result_ttl_ms):
-            return self._record(run, line)
-        return self._end(run, outcome)
+        if error is None:
+            return self._record(run, run.attempt.succeeded(value, run.heading))
+        return self._end(run, run.attempt.failed(error))
 
     def _end(self, run: Run, outcome: Outcome) -> None:
         if not run.attempt.failure_hooks:
@@ -239,7 +229,7 @@ class ConcurrentRunner:
         for run in unfinished:
             self._check(run, now)
         if self._replaceable or self._journal.words[GRACE_IS_OVER]:
-            self._hung = [run for run in unfinished if run.is_stuck(now, KILL_AFTER_NS / 1e9)]
+            self._hung = [run for run in unfinished if run.is_stuck(now)]
             for run in self._hung:
                 self._mention_hang(run)
 
@@ -255,31 +245,19 @@ class ConcurrentRunner:
                 log.warning("%s cannot be stopped, since it runs on a thread", run.attempt)
         if reason or run.stop_reason:
             return self._look_by(now + _LOOK_SECONDS)
-        period = LONG_TASK_NS / 1e9
-        if now >= run.next_look(period):
+        if now >= run.next_look():
             run.mentions += 1
             log.warning("%s has been running for %d minutes", run.attempt, 5 * run.mentions)
-        return self._look_by(run.next_look(period))
+        return self._look_by(run.next_look())
 
     def _reason_to_stop(self, run: Run, now: float) -> BaseException | None:
-        if self._journal.is_cancelled(run.heading.claim, run.attempt.id):
-            return TaskCancelled()
-        if now >= run.deadline:
-            return run.attempt.timeout_error()
-        return TaskInterrupted() if self._journal.words[GRACE_IS_OVER] else None
+        return run.attempt.reason_to_stop(self._journal, is_overdue=now >= run.deadline)
 
     def _mention_hang(self, run: Run) -> None:
         was_hung, run.hung = run.hung, True
         if not was_hung and not self._journal.words[GRACE_IS_OVER]:
             log.warning("%s cannot be stopped, so its child will be replaced", run.attempt)
-            store_field(
-                self._workload,
-                self._host,
-                run.attempt.batch,
-                run.attempt.id,
-                "hindrance",
-                _HINDRANCE,
-            )
+            store_field(run.attempt.task(), "hindrance", _HINDRANCE)
 
     def _can_finish(self) -> bool:
         """Whether any task can still come to an outcome in this process."""

@@ -3,11 +3,15 @@
 import math
 import time
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from conqueue.lib import codec, values
 from conqueue.lib.exceptions import ConqueueError, StoreError
 from conqueue.lib.options import encode_meta
+from conqueue.lib.outcomes import id_in
 from conqueue.lib.policy import Policy
 from conqueue.lib.records import TaskInfo
 from conqueue.lib.running import running
@@ -27,36 +31,34 @@ def current_task() -> "CurrentTask":
     return find()
 
 
-class CurrentTask:
+class CurrentTask(Struct, eq=False, dict=True, weakref=True):
     """`attempt` counts from 1. `type` is the function's or job's name, if the task has one."""
 
-    def __init__(
-        self,
-        workload: Workload,
-        host: "Host",
-        batch: Batch,
-        task_id: str,
-        details: Details,
-        policy: Policy,
-    ) -> None:
-        self.id = task_id
-        self.queue = batch.queue
-        self.attempt = details.attempt
-        self.key = details.key
-        self.meta: dict[str, Any] = codec.decode(details.meta) if details.meta else {}
-        self.type: str | None = None
-        self.data: Any = None
-        self._workload = workload
-        self._host = host
-        self._batch = batch
-        self._policy = policy
-        self._failures = details.failures
-        self._follows_first_crash = details.crashes == 1 and bool(details.company)
+    queue: str
+    attempt: int
+    key: str | None
+    meta: dict[str, Any]
+    type: str | None
+    _workload: Workload
+    _host: "Host"
+    _batch: Batch
+    _index: int
+    _details: Details
+    _policy: Policy
+
+    @property
+    def id(self) -> str:
+        return id_in(self._batch.tickets[self._index])
+
+    @cached_property
+    def data(self) -> Any:
+        """The payload. That of a call is decoded again here, since few tasks ask."""
+        return codec.decode(self._batch.payloads[self._index])
 
     @property
     def is_last_attempt(self) -> bool:
         """Whether an ordinary failure would now end the task."""
-        return self._failures >= self._policy.retries
+        return self._details.failures >= self._policy.retries
 
     @property
     def stopping(self) -> bool:
@@ -65,18 +67,18 @@ class CurrentTask:
 
     def will_retry(self, error: BaseException) -> bool:
         """Whether the task is tried again if this attempt fails with that error."""
-        return self._policy.delay_after(error, self._failures) is not None
+        return self._policy.delay_after(error, self._details.failures) is not None
 
     def set_progress(self, done: float, total: float | None = None) -> None:
         for name, number in (("done", done), ("total", 0 if total is None else total)):
             if not isinstance(number, int | float) or not math.isfinite(number):
                 values.refuse(name, number, "a number")
-        self._store("progress", codec.dump([done, total]))
+        store_field(self, "progress", codec.dump([done, total]))
 
     def update_meta(self, **changes: Any) -> None:
         encoded = encode_meta({**self.meta, **changes})
         self.meta.update(changes)
-        self._store("meta", encoded.encode())
+        store_field(self, "meta", encoded.encode())
 
     def info(self) -> TaskInfo:
         """As `Task.info`. While Redis is away it waits, since an error would fail the task."""
@@ -89,18 +91,18 @@ class CurrentTask:
         """The tasks in `depends_on`, in order. All have ended, so `result()` does not wait."""
         return self._workload.client.handle(self.id).dependencies()
 
-    def _store(self, field: str, value: bytes) -> None:
-        store_field(self._workload, self._host, self._batch, self.id, field, value)
-
     def __repr__(self) -> str:
         return f"CurrentTask({self.id!r})"
 
 
-def store_field(
-    workload: Workload, host: "Host", batch: Batch, task_id: str, field: str, value: bytes
-) -> None:
+def background_of(task: CurrentTask) -> tuple[Details, Policy]:
+    """For our own adapters, which need more than applications are promised."""
+    return task._details, task._policy
+
+
+def store_field(task: CurrentTask, field: str, value: bytes) -> None:
     try:
-        workload.store.save(host.lease, batch.claim, task_id, field, value)
+        task._workload.store.save(task._host.lease, task._batch.claim, task.id, field, value)
     except StoreError as error:
         # An outage must not fail the task, or it would run again.
-        log.warning("The %s of task %s was not stored: %s", field, task_id, error)
+        log.warning("The %s of task %s was not stored: %s", field, task.id, error)

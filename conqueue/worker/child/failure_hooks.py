@@ -12,14 +12,14 @@ from conqueue.worker.child.pools.threads import Threads
 from conqueue.worker.logs.defaults import log
 
 
-class _HookCall(Run):
+class _HookRun(Run):
     def __init__(self, run: Run, outcome: Outcome, hook: Callable[[], None]) -> None:
         super().__init__(run.attempt, run.heading, run.context.copy(), time.monotonic())
         self.run, self.outcome = run, outcome
         self.deadline = time.monotonic() + HOOK_SECONDS
         self._hook = hook
 
-    def call_plainly(self) -> tuple[object, BaseException | None]:
+    def run_blocking(self) -> tuple[object, BaseException | None]:
         self._hook()
         return None, None
 
@@ -31,12 +31,12 @@ class FailureHooks:
         self.any_hung = False
         self._record = record
         self._failed: SimpleQueue[tuple[Run, Outcome]] = SimpleQueue()
-        self._calls: set[_HookCall] = set()
-        self._threads = Threads(lambda call, *_: setattr(call, "done", True), ring)
+        self._running: set[_HookRun] = set()
+        self._threads = Threads(lambda one, *_: setattr(one, "done", True), ring)
 
     @property
     def look_at(self) -> float:
-        return min((call.deadline for call in self._calls), default=math.inf)
+        return min((one.deadline for one in self._running), default=math.inf)
 
     def add(self, run: Run, outcome: Outcome) -> None:
         self._failed.put((run, outcome))
@@ -45,13 +45,13 @@ class FailureHooks:
         """Start each task's next hook once its last has ended, and then record its outcome."""
         while not self._failed.empty():
             self._go_on(*self._failed.get())
-        for call in [c for c in self._calls if c.done or time.monotonic() >= c.deadline]:
-            self._calls.remove(call)
-            if not call.done:
+        for one in [r for r in self._running if r.done or time.monotonic() >= r.deadline]:
+            self._running.remove(one)
+            if not one.done:
                 self.any_hung = True
                 message = "A task_failed hook ran for over %d s, and is left behind. %s has failed."
-                log.error(message, HOOK_SECONDS, call.attempt)
-            self._go_on(call.run, call.outcome)
+                log.error(message, HOOK_SECONDS, one.attempt)
+            self._go_on(one.run, one.outcome)
 
     def close(self) -> None:
         self._threads.close()
@@ -59,5 +59,5 @@ class FailureHooks:
     def _go_on(self, run: Run, outcome: Outcome) -> None:
         if not run.attempt.failure_hooks:
             return self._record(run, outcome)
-        self._calls.add(call := _HookCall(run, outcome, run.attempt.failure_hooks.popleft()))
-        return self._threads.start([call])
+        self._running.add(one := _HookRun(run, outcome, run.attempt.failure_hooks.popleft()))
+        return self._threads.start([one])

@@ -7,7 +7,6 @@ import os
 import sys
 import traceback
 from contextlib import suppress
-from types import TracebackType
 from typing import NoReturn
 
 # How many forks lie behind this process. The hot loop reads it, which is quicker than getpid().
@@ -21,22 +20,6 @@ def _count_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_count_fork)
-
-
-class CopiesEnd:
-    """Only the process that made this object leaves its block."""
-
-    __slots__ = ("_depth",)
-
-    def __init__(self) -> None:
-        self._depth = depth
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, _: TracebackType | None) -> None:
-        if depth != self._depth:
-            end_copy(error)
 
 
 def end_copy(error: BaseException | None) -> NoReturn:

@@ -2,6 +2,8 @@
 
 Programs get TERM as the handler is interrupted, and KILL once it has cleaned up. An executor's
 thread cannot be stopped, but its query is cancelled, and work that it has not begun is dropped.
+The wrappers note them on whichever thread starts one. An Attempt calls the rest: `note_stop` and
+`interrupt` on the main thread, perhaps in a signal handler, and `end` on its handler's thread.
 """
 
 import functools

@@ -1,31 +1,34 @@
-"""Runs a batch in order, on the child's main thread."""
+"""Runs a batch in order, one task at a time, and journals each step for the supervisor.
+
+The child's loop and `drain` call it, on the thread where handlers then run: a child's main thread.
+Signal handlers call `stop` and `interrupt` there too, at any point of a batch.
+"""
 
 import logging
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import lru_cache, partial
+from typing import Any
 
 from msgspec import DecodeError
 
 from conqueue.lib import codec, loops
-from conqueue.lib.exceptions import TaskCancelled, TaskInterrupted, TaskTimeout
-from conqueue.lib.outcomes import Outcome, Report, id_in
+from conqueue.lib.exceptions import TaskTimeout
+from conqueue.lib.outcomes import MAX_LINE_BYTES, Outcome, Report, id_in
 from conqueue.lib.payloads import CALL, DATA, decode_call
-from conqueue.lib.registry import Definition
 from conqueue.lib.running import running
 from conqueue.store.contract import Batch, Room
 from conqueue.worker.child import calling, current, forks, sizing
-from conqueue.worker.child.attempt import HOOK_SECONDS, Attempt
+from conqueue.worker.child.attempt import FIRST_ATTEMPT, HOOK_SECONDS, Attempt
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.recycling import Recycling
 from conqueue.worker.journal import (
     CLOSES_AT,
     END,
-    GRACE_IS_OVER,
+    LOG_LIMIT,
     NOWHERE,
     POSITION,
     RETRY_MS,
@@ -34,7 +37,7 @@ from conqueue.worker.journal import (
     Journal,
 )
 from conqueue.worker.logs.defaults import log
-from conqueue.worker.workload import Workload
+from conqueue.worker.workload import Recipe, Workload
 
 # In its batch, of the task whose context this is. A number is the quickest thing to set.
 _index: ContextVar[int] = ContextVar("conqueue.index")
@@ -60,14 +63,12 @@ class SerialRunner:
         self._recycling = recycling
         self._batches = batches
         self._sizes = sizing.BatchSizes()
-        self._shortcuts = cache(
-            partial(find_shortcuts, workload, allowed=not recycling.watches_memory)
-        )
+        # A child is killed only once, so its tasks can share one draw of the random delay.
+        self._retry_ms_if_killed = lru_cache(256)(_retry_ms_if_killed)
         self._attempts: _Attempts
         self._claim = ""
         self._reports: list[Report] = []
-        self._in_handler = False
-        self._in_hooks = False
+        self._in_handler = self._in_hooks = False
 
     @property
     def idle(self) -> bool:
@@ -81,15 +82,17 @@ class SerialRunner:
 
     def start(self, batch: Batch) -> None:
         """Runs it to its end. The tasks that did not start in time are handed back."""
-        shortcuts = self._shortcuts(batch.queue)
-        report = Report(batch.claim, batch.queue, shortcuts.result_ttl_ms)
+        report = Report(batch.claim, batch.queue, self._workload.usual_result_ttl_ms(batch.queue))
         words = self._journal.words
         self._attempts, self._claim = _Attempts(self._workload, self._host, batch), batch.claim
         self._journal.begin(report, batch.joined_ids, sizing.CLOSE_AFTER_NS)
+        self._closes_at = words[CLOSES_AT]  # quicker to read
         self._host.offshoots.sole_task = partial(self._attempts.task_at_position, words)
         ran = 0
         if not self._host.stopping:
-            ran = copy_context().run(self._run_until_closed, batch, shortcuts, report)
+            ran = copy_context().run(self._run_until_closed, batch, report)
+        if (last := self._attempts.latest) and last.stop_reason:
+            self._host.offshoots.end(last.task())
         for ticket in batch.tickets[ran:]:
             self._record(report, Outcome(id_in(ticket), "hand_back"))
         self._host.offshoots.sole_task = None
@@ -97,9 +100,12 @@ class SerialRunner:
         del self._attempts  # their payloads may be large
 
         self._recycling.count(ran)
+        self._recycling.is_too_large()
         if self._batches:
             elapsed_ns = time.monotonic_ns() - words[STARTED_AT]
-            self._sizes.note_batch(batch.queue, ran, elapsed_ns, len(batch.payloads[0]))
+            line_bytes = sum(map(len, report.results)) // max(len(report.results), 1)
+            task_bytes = max(len(batch.payloads[0]), line_bytes)
+            self._sizes.note_batch(batch.queue, ran, elapsed_ns, task_bytes)
         self._reports.append(report)
 
     def collect(self) -> list[Report]:
@@ -125,119 +131,124 @@ class SerialRunner:
     def interrupt(self) -> None:
         """Called in a signal handler: raises in the running handler if it must end."""
         if self._journal.is_cancelled(self._claim):
-            self._close_batch()  # Redis ends a cancelled task when it is handed back
+            self._close_batch()  # the store ends a cancelled task when it is handed back
         if self._in_handler and (reason := self._reason_to_interrupt()):
             self._in_handler = False  # only once, so that the handler can clean up
-            attempt = self._attempts.prepared_at(self._journal.words[POSITION])
+            self._close_batch()  # so that `start` ends its offshoots, even if it goes on to return
+            attempt = self._attempts.latest = self._attempts.at(self._journal.words[POSITION])
             attempt.note_stop(reason)
             attempt.interrupt_offshoots()
             find_task = running.get(None)
-            is_own = find_task is not None and find_task() is attempt.task
+            is_own = find_task is not None and find_task() is attempt.task()
             if self.loop.interrupt(reason, is_callers_context=is_own):
                 raise reason
 
     def close(self) -> None:
         self.loop.close()
 
-    def _run_until_closed(self, batch: Batch, shortcuts: "Shortcuts", report: Report) -> int:
+    def _run_until_closed(self, batch: Batch, report: Report) -> int:
         """Returns how many tasks ran.
 
-        This is the hot loop, so it trades tidiness for speed: a plain task that simply returns
-        is handled in line, and everything else goes through an Attempt. Either way it runs in
-        a copy of this context, which names it to `current_task()`.
+        This is the hot loop, so it trades tidiness for speed. Once an Attempt has found that a task
+        needs no hook, conversion or log record, later tasks like it are called directly, at a third
+        of the cost. Those get an Attempt only if they ask for it, are interrupted or fail.
         """
-        _, handler, functions = shortcuts
-        details, tickets, kinds = batch.details, batch.tickets, batch.kinds
+        workload, attempts, depth = self._workload, self._attempts, forks.depth
+        tickets, kinds, details, decode = batch.tickets, batch.kinds, batch.details, codec.decode
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
-        clock, decode, keep = time.monotonic_ns, codec.decode, report.results.append
-        data_kind, call_kind = DATA, CALL
-        depth, attempts = forks.depth, self._attempts
-        set_index = _index.set
+        clock, keep, set_index = time.monotonic_ns, report.results.append, _index.set
+        max_bytes = workload.settings.max_payload_bytes
+        is_too_large = self._recycling.is_too_large if self._recycling.watches_memory else None
+        if workload.registry.around or log.isEnabledFor(logging.DEBUG):
+            kinds = bytes(len(kinds))  # as if none were of a kind that can be called directly
+        direct: dict[object, Recipe] = {}  # by the options and, for a call, its type and shape
+        # It leaves room for the line that passes it, and to hand back the rest.
+        log_limit = LOG_LIMIT - MAX_LINE_BYTES - len(batch.joined_ids) - 16 * len(tickets)
         running.set(attempts.current_task)
 
         for index, payload in enumerate(batch.payloads):
             # In this order: a supervisor that sees the batch closed, and then this position,
             # knows that no later task will start.
             words[POSITION] = index
-            if clock() > words[CLOSES_AT] and index:
+            if (clock() > self._closes_at or (is_too_large and is_too_large())) and index:
                 return index
-            set_index(index)
-            context = copy_context()
-            function = call = None
-            if index not in details:
-                if (kind := kinds[index]) == data_kind:
-                    function = handler
-                elif kind == call_kind:
-                    try:
-                        call = decode_call(payload)
-                        function = functions.get(call.type)
-                    except DecodeError:
-                        pass  # the attempt will say why
-            if function is None:
-                context.run(self._run_attempt, attempts.at(index), report)
-                if self._recycling.is_too_large():
-                    return index + 1
-                continue
+            like: object = None  # its key in `direct`. A verdict is never there.
+            if index in details:
+                like = (own := details[index]).verdict or own.options
+            recipe = call = None
+            try:
+                if kinds[index] == DATA:
+                    if like in direct:
+                        data = decode(payload)
+                        recipe = direct[like]
+                elif kinds[index] == CALL:
+                    call = decode_call(payload)
+                    like = call.type, like, len(call.args)
+                    recipe = direct.get(like := (like, *call.params) if call.params else like)
+            except (DecodeError, ValueError, RecursionError):
+                pass  # the attempt will say why
+            if recipe is not None:
+                set_index(index)
+                context, attempt = copy_context(), None
+            else:
+                attempt = attempts.latest = attempts.make(index, details.get(index, FIRST_ATTEMPT))
+                if refusal := (context := copy_context()).run(attempt.prepare, call):
+                    context.run(self._end, attempt, refusal, report)
+                    continue
+                recipe, signature = attempt.recipe, attempt.recipe.signature
+                is_simple = kinds[index] == DATA or (call and signature and not signature.converts)
+                if is_simple and recipe.result_ttl_ms == report.result_ttl_ms:
+                    direct[like] = recipe
 
+            if timeout_ns := recipe.timeout_ns:
+                failures = own.failures if index in details else 0
+                words[RETRY_MS] = self._retry_ms_if_killed(recipe, failures)
+                words[TIMEOUT_AT] = clock() + timeout_ns
             try:
                 try:
                     self._in_handler = True
-                    if call is None:
-                        value = context.run(function, decode(payload))
+                    if attempt is not None:
+                        value = context.run(calling.run, attempt)
+                    elif call is None:
+                        value = context.run(recipe.function, data)
+                    elif call.params:
+                        value = context.run(recipe.function, *call.args, **call.params)
                     else:
-                        value = context.run(function, *call.args, **call.params)
+                        value = context.run(recipe.function, *call.args)
+                    if value is not None and not (attempt or type(value) in calling.JSON_TYPES):
+                        value = context.run(calling.finished, value)
                 finally:
                     self._in_handler = False
             except BaseException as error:
                 if forks.depth != depth:
                     forks.end_copy(error)
-                context.run(self._fail, attempts.at(index), error, report)
+                words[TIMEOUT_AT], attempt = 0, attempts.at(index)
+                context.run(self._end, attempt, context.run(attempt.failed, error), report)
                 continue
             if forks.depth != depth:
                 forks.end_copy(None)
-            if (result := b"null" if value is None else _small_result(value)) is None:
-                context.run(self._resume, attempts.prepared_at(index), value, report)
-                continue
-            line = b"%b%b\n" % (tickets[index], result)
+            if timeout_ns:
+                words[TIMEOUT_AT] = 0
+
+            if value is None and attempt is None:
+                line: Any = tickets[index] + b"null\n"
+            else:
+                try:
+                    result = b"" if attempt else codec.encode(value, max_bytes)
+                except Exception:
+                    result = b""  # the attempt will say why
+                line = result and b"".join((tickets[index], result, b"\n"))
+                if not result or len(line) > MAX_LINE_BYTES:
+                    line = context.run(attempts.at(index).succeeded, value, report, result)
+                    if type(line) is Outcome:
+                        self._record(report, line)
+                        continue
             keep(line)
             write(line)
-            words[END] = tell()
+            words[END] = end = tell()
+            if end > log_limit:
+                self._close_batch()
         return len(tickets)
-
-    def _run_attempt(self, attempt: Attempt, report: Report) -> None:
-        if refusal := attempt.prepare():
-            return self._end(attempt, refusal, report)
-        if (timeout := attempt.policy.timeout) is not None:
-            delay_ms = attempt.retry_delay_ms(TaskTimeout())
-            self._journal.words[RETRY_MS] = -1 if delay_ms is None else delay_ms
-            self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + int(timeout * 1e9)
-        return self._conclude(attempt, report)
-
-    def _fail(self, attempt: Attempt, error: BaseException, report: Report) -> None:
-        # Arguments that do not fit raise too, before the function's body runs.
-        self._end(attempt, attempt.prepare() or attempt.failed(error), report)
-
-    def _resume(self, attempt: Attempt, value: object, report: Report) -> None:
-        """The hot loop has called it, and got a coroutine or a value that is no small JSON."""
-        attempt.call = lambda: value
-        self._conclude(attempt, report)
-
-    def _conclude(self, attempt: Attempt, report: Report) -> None:
-        try:
-            try:
-                self._in_handler = True
-                value = calling.run(attempt)
-            finally:
-                self._in_handler = False
-                self._journal.words[TIMEOUT_AT] = 0
-        except BaseException as error:
-            self._journal.words[TIMEOUT_AT] = 0  # the interrupt may have hit the line above
-            return self._end(attempt, attempt.failed(error), report)
-        outcome = attempt.succeeded(value)
-        if not (line := attempt.as_line(outcome, report.result_ttl_ms)):
-            return self._record(report, outcome)
-        report.results.append(line)
-        return self._close_unless(self._journal.write_line(line))
 
     def _end(self, attempt: Attempt, outcome: Outcome, report: Report) -> None:
         if attempt.failure_hooks:
@@ -258,86 +269,50 @@ class SerialRunner:
         if self._in_hooks:
             return TaskTimeout(f"The hook ran for over {HOOK_SECONDS} s.") if is_overdue else None
         attempt = self._attempts.at(self._journal.words[POSITION])
-        if self._journal.is_cancelled(self._claim, attempt.id):
-            return TaskCancelled()
-        if is_overdue:
-            return attempt.timeout_error()
-        return TaskInterrupted() if self._journal.words[GRACE_IS_OVER] else None
+        return attempt.reason_to_stop(self._journal, is_overdue=is_overdue)
 
     def _record(self, report: Report, outcome: Outcome) -> None:
         report.outcomes.append(outcome)
-        self._close_unless(self._journal.write_outcome(outcome))
-        if outcome.verb == "later_key":
-            self._close_batch()  # the rest may have the same key
-
-    def _close_unless(self, journalled: bool) -> None:
-        if not journalled:
-            self._close_batch()  # so that it reaches Redis before another task can crash
+        # One that does not fit the journal must reach the store before another task can crash.
+        # After a "later_key", the rest may have the same key.
+        if not self._journal.write_outcome(outcome) or outcome.verb == "later_key":
+            self._close_batch()
 
     def _close_batch(self) -> None:
         words = self._journal.words
-        words[CLOSES_AT] = min(words[CLOSES_AT], time.monotonic_ns())
+        words[CLOSES_AT] = self._closes_at = min(words[CLOSES_AT], time.monotonic_ns())
 
 
 class _Attempts:
-    """Those of one batch, each made when it is first needed.
+    """Those of one batch. A task that was called directly gets its own when it first needs one.
 
     A coroutine or a thread that a task has left behind may ask for its own long afterwards.
     """
 
     def __init__(self, workload: Workload, host: Host, batch: Batch) -> None:
-        self._make: Callable[[int], Attempt] = partial(Attempt, workload, host, batch)
-        self._count = len(batch.tickets)
+        self.make = partial(Attempt, workload, host, batch)
+        self._batch = batch
         self._made: dict[int, Attempt] = {}
+        self.latest: Attempt | None = None  # of the others; their contexts keep the earlier ones
 
     def at(self, index: int) -> Attempt:
-        return self._made.get(index) or self._made.setdefault(index, self._make(index))
-
-    def prepared_at(self, index: int) -> Attempt:
-        (attempt := self.at(index)).prepare()
-        return attempt
+        if (latest := self.latest) and latest.index == index:
+            return latest
+        if index not in self._made:
+            attempt = self.make(index, self._batch.details.get(index, FIRST_ATTEMPT))
+            with suppress(Exception):  # only if another thread asks before the task has begun
+                attempt.read()
+            self._made.setdefault(index, attempt)  # whole, since a signal may come at any point
+        return self._made[index]
 
     def task_at_position(self, words: memoryview) -> current.CurrentTask:
         # Another thread asks, so the position may be that of the next batch by now.
-        return self.prepared_at(words[POSITION] % self._count).task
+        return self.at(words[POSITION] % len(self._batch.tickets)).task()
 
     def current_task(self) -> current.CurrentTask:
-        return self.prepared_at(_index.get()).task
+        return self.at(_index.get()).task()
 
 
-def _small_result(value: Any) -> bytes | None:
-    if isinstance(value, str | list | dict) and len(value) > 512:
-        return None
-    try:
-        return codec.encode(value, 512)
-    except Exception:
-        return None  # the attempt will say why
-
-
-class Shortcuts(NamedTuple):
-    """For one queue. Their results are stored as lines, which all live `result_ttl_ms`."""
-
-    result_ttl_ms: int
-    handler: Callable[[Any], Any] | None
-    functions: Mapping[str, Callable[..., Any]]
-
-
-def find_shortcuts(workload: Workload, queue: str, *, allowed: bool) -> Shortcuts:
-    handler = workload.handlers.get(queue)
-    ttl_ms = workload.usual_result_ttl_ms(queue)
-    if not allowed or workload.registry.around or log.isEnabledFor(logging.DEBUG):
-        return Shortcuts(ttl_ms, None, {})
-
-    def is_simple(definition: Definition) -> bool:
-        policy = workload.policy(queue, definition)
-        return policy.timeout is None and policy.result_ttl_ms == ttl_ms
-
-    return Shortcuts(
-        ttl_ms,
-        handler.function if handler and is_simple(handler) else None,
-        {
-            name: one.function
-            for name, one in workload.functions.items()
-            if one.signature and not one.signature.converts and is_simple(one)
-        },
-    )
+def _retry_ms_if_killed(recipe: Recipe, failures: int) -> int:
+    delay_ms = recipe.policy.delay_after(TaskTimeout(), failures)
+    return -1 if delay_ms is None else delay_ms

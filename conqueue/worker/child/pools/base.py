@@ -1,4 +1,7 @@
-"""A running attempt, and what a pool does with one."""
+"""A running attempt, and what a pool does with one.
+
+The concurrent runner makes each Run and calls each Pool, on the child's main thread.
+"""
 
 import math
 import time
@@ -9,6 +12,7 @@ from typing import Protocol
 from conqueue.lib.outcomes import Report
 from conqueue.worker.child import calling
 from conqueue.worker.child.attempt import Attempt
+from conqueue.worker.journal import KILL_AFTER_NS, LONG_TASK_NS
 
 BEAT_SECONDS = 0.05
 _STALL_SECONDS = 0.25
@@ -28,28 +32,26 @@ class Run:
         self.attempt = attempt
         self.context = context
         self.heading = heading
-        self._started_at = self._stopped_at = now
-        self._credit = attempt.policy.timeout or 0
-        self.deadline = now + (attempt.policy.timeout or math.inf)
+        self.started_at = self._stopped_at = now
+        self._credit = timeout = attempt.policy.timeout or 0
+        self.deadline = now + (timeout or math.inf)
 
     @property
     def stop_reason(self) -> BaseException | None:
         return self.attempt.stop_reason
 
-    def seconds(self) -> float:
-        return time.monotonic() - self._started_at
-
-    def next_look(self, mention_seconds: float) -> float:
+    def next_look(self) -> float:
         if self.deadline < math.inf:
             return self.deadline
-        return self._started_at + mention_seconds * (self.mentions + 1)
+        return self.started_at + LONG_TASK_NS / 1e9 * (self.mentions + 1)
 
     def note_stop(self, reason: BaseException) -> None:
         self.attempt.note_stop(reason)
         self._stopped_at = time.monotonic()
 
-    def is_stuck(self, now: float, patience: float) -> bool:
-        return bool(self.stop_reason) and (not self.stoppable or now > self._stopped_at + patience)
+    def is_stuck(self, now: float) -> bool:
+        is_late = now > self._stopped_at + KILL_AFTER_NS / 1e9
+        return bool(self.stop_reason) and (not self.stoppable or is_late)
 
     def excuse(self, seconds: float) -> None:
         """Give back time that another task took. It is bounded, since it may have been this one."""
@@ -57,7 +59,7 @@ class Run:
             self._credit -= seconds
             self.deadline += seconds
 
-    def call_plainly(self) -> tuple[object, BaseException | None]:
+    def run_blocking(self) -> tuple[object, BaseException | None]:
         """Run a handler that blocks. Returns its value or its exception."""
         try:
             return calling.run(self.attempt), None

@@ -1,15 +1,16 @@
-"""A child's pools: one for plain handlers and, if there are any, one for coroutines."""
+"""A child's pools: one for handlers that block and, if there are any, one for coroutines.
+
+The concurrent runner calls it on the main thread. `finish` is for any thread.
+"""
 
 import threading
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
-from conqueue.lib.registry import Definition
-from conqueue.worker.child.calling import is_async
 from conqueue.worker.child.pools.base import Finish, Pool, Run
 from conqueue.worker.child.pools.threads import Threads
-from conqueue.worker.workload import Workload
+from conqueue.worker.workload import Workload, is_async
 
 if TYPE_CHECKING:
     from conqueue.worker.child.pools.coroutines import Coroutines
@@ -29,19 +30,15 @@ class Pools:
             from conqueue.worker.child.pools import greenlets
 
             self._greenlets = greenlets.Greenlets(finish, ring)
-        self._plain: Pool = self._greenlets or Threads(finish, ring)
-        self._by_definition: dict[int, Pool] = {}
-        for definition in (*workload.handlers.values(), *workload.functions.values()):
-            self.choose(definition)  # now, so that no task waits while asyncio is imported
+        self._blocking: Pool = self._greenlets or Threads(finish, ring)
+        for one in (*workload.handlers.values(), *workload.functions.values()):
+            self.choose(is_async(one.function))  # now, so that no task waits for asyncio's import
 
-    def choose(self, definition: Definition) -> Pool:
-        if id(definition) not in self._by_definition:
-            pool = self._start_coroutines() if is_async(definition) else self._plain
-            self._by_definition[id(definition)] = pool
-        return self._by_definition[id(definition)]
+    def choose(self, is_async: bool) -> Pool:
+        return (self._coroutines or self._start_coroutines()) if is_async else self._blocking
 
     def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:
-        """As a Loop does, for hooks and plain handlers on any thread."""
+        """As a Loop does, for hooks and blocking handlers on any thread."""
         return self._start_coroutines().loop.finish(awaitable, context)
 
     def check(self) -> None:
@@ -57,7 +54,7 @@ class Pools:
         return self._greenlets.holder_of_this_thread() if self._greenlets else None
 
     def close(self) -> None:
-        self._plain.close()
+        self._blocking.close()
         if self._coroutines:
             self._coroutines.close()
 

@@ -1,4 +1,7 @@
-"""`async def` handlers, sharing one event loop on a thread of its own."""
+"""`async def` handlers, sharing one event loop on a thread of its own.
+
+The concurrent runner calls the public methods on the main thread. The rest run on the loop's.
+"""
 
 import asyncio
 import threading
@@ -65,14 +68,12 @@ class Coroutines:
 
     def _create_tasks(self, runs: list[Run]) -> None:
         for run in runs:
-            self._tasks[run] = asyncio.Task(
-                self._attempt(run), loop=self._loop, context=run.context
-            )
+            self._tasks[run] = asyncio.Task(self._attempt(run), context=run.context)
 
     async def _attempt(self, run: Run) -> None:
         _run.set(run)
         self._begun.add(run)
-        value, error = None, run.stop_reason
+        value, error = None, run.attempt.stop_reason
         try:
             if error is None:
                 value = await calling.run_async(run.attempt)

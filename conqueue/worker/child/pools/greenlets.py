@@ -1,4 +1,7 @@
-"""Plain handlers, each in a greenlet. The child was patched before it imported anything."""
+"""Handlers that block, each in a greenlet. The child was patched before it imported anything.
+
+All of it runs on the main thread, where the concurrent runner calls it from the main greenlet.
+"""
 
 import os
 import sys
@@ -52,7 +55,7 @@ class Greenlets:
             try:
                 self._in_handler[me] = run
                 if error is None:
-                    value, error = run.call_plainly()
+                    value, error = run.run_blocking()
             finally:
                 del self._in_handler[me]
         except BaseException as late:  # a signal handler raised just outside the task's own code
@@ -84,7 +87,7 @@ def _fork_alone(fork: Callable[[], int]) -> int:
 def _keep_event_loops_apart(_: str, switch: tuple[Any, Any]) -> None:
     """asyncio notes its running loop by thread, and all greenlets share one.
 
-    A plain handler would seem to run in a coroutine, where Django's ORM and asyncio.run refuse to.
+    Other handlers would seem to run in a coroutine, where Django's ORM and asyncio.run refuse to.
     """
     if hasattr(asyncio := sys.modules.get("asyncio"), "_set_running_loop") and asyncio:
         origin, target = switch

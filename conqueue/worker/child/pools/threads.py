@@ -1,4 +1,7 @@
-"""Plain handlers, each on a thread."""
+"""Handlers that block, and task_failed hooks, each on a thread.
+
+The concurrent runner calls it on the main thread. It starts threads as needed, and keeps them.
+"""
 
 import threading
 from collections.abc import Callable
@@ -21,9 +24,8 @@ class Threads:
             self._waiting.put(run)
         while self._threads < len(self._busy):
             self._threads += 1
-            threading.Thread(
-                target=self._work, name=f"conqueue-{self._threads}", daemon=True
-            ).start()
+            name = f"conqueue-{self._threads}"
+            threading.Thread(target=self._work, name=name, daemon=True).start()
 
     def stop(self, run: Run) -> bool:
         return False
@@ -36,15 +38,12 @@ class Threads:
             self._waiting.put(None)
 
     def _work(self) -> None:
-        while self._run(self._waiting.get()):
+        while run := self._waiting.get():
+            run.context.run(self._attempt, run)
+            del run  # its payload may be large, and the next may be long in coming
             self._ring()
 
-    def _run(self, run: Run | None) -> bool:
-        if run:
-            run.context.run(self._attempt, run)
-        return run is not None
-
     def _attempt(self, run: Run) -> None:
-        value, error = run.call_plainly()
+        value, error = run.run_blocking()
         self._busy.discard(run)
         self._finish(run, value, error)
