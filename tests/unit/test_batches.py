@@ -24,7 +24,7 @@ from conqueue.worker.journal import RETRY_MS, TIMEOUT_AT, Journal
 
 class Child:
     def __init__(self):
-        self.app, self.journal, self.host = Conqueue(), Journal(), Host("lease")
+        self.app, self.journal, self.host = Conqueue(), Journal(), Host()
 
     def run(self, calls, details=None, kind=b"c"):
         """By task, the result's JSON or the outcome. A call is given as its list of arguments."""
