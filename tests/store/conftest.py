@@ -1,18 +1,26 @@
-from uuid import uuid4
+"""These tests speak only the store's contract, and ask the harness for what that does not give.
+
+To run them on another store, add its harness here and in tests/model/conftest.py.
+"""
 
 import pytest
 
 from conqueue import Conqueue
+from tests.redis.harness import RedisHarness
 from tests.store.driver import Driver
 from tests.support.settings import configuration
 
 
 @pytest.fixture(params=["redis", "memory"])
-def app(request):
-    """Every test here runs on both stores, so that test mode cannot drift from Redis."""
+def harness(request):
+    """Every test runs on each, so that test mode cannot drift from Redis."""
     in_memory = request.param == "memory"
-    url = f"memory://{uuid4()}" if in_memory else request.getfixturevalue("redis_server").url
-    return Conqueue(configuration(REDIS_URL=url, CRASH_RETRIES=1))
+    return RedisHarness(None if in_memory else request.getfixturevalue("redis_server"))
+
+
+@pytest.fixture
+def app(harness):
+    return Conqueue(configuration(**harness.settings, CRASH_RETRIES=1))
 
 
 @pytest.fixture

@@ -1,113 +1,237 @@
-"""Makes a child's and a supervisor's calls by hand, one at a time."""
+"""Makes a child's and a supervisor's calls by hand, one at a time, through the store's contract."""
 
+import logging
+from itertools import count
+
+from msgspec.structs import replace
+
+from conqueue import StoreError
 from conqueue.lib import codec
-from conqueue.lib.outcomes import Outcome, Report, describe_error
-from conqueue.store.redis import claiming, layout, upkeep
-from conqueue.store.redis.connection.link import Link, raise_first
-from conqueue.store.redis.upkeep import Release
+from conqueue.lib.outcomes import Outcome, Report, describe_error, id_in
+from conqueue.store.contract import ChildSpec, Room, SupervisorSpec, WorkerSpec
 
 ERROR = describe_error("ValueError", "it broke")
 DEATH = describe_error("ProcessDied", "killed")
 TTL_MS = 60_000
+ALL = slice(None)
 
 
-class Driver:
-    def __init__(self, app, lease, queues=("jobs",)):
-        self.link = Link(app._backend.store.topology)
-        self.lease = lease
-        self.queues = queues
-        self._limits = {}
-        self.worker = lease.rpartition(".")[0]
-        self.call = self.answered = 0
-        self.upkeep()
+def store_of(app):
+    return app._backend.store
 
-    def redis(self, *words):
-        return self.link.command(0, *words)
 
-    def upkeep(self, **inputs):
-        usual = {"worker": self.worker, "about": "", "leases": [self.lease], "lease_ms": 60_000}
-        usual |= {"names": self.queues, "burst": True, "takes": "all"}
-        (found,) = raise_first([*upkeep.run(self.link, {0: usual | inputs}).values()])
-        return self.upkeep(**inputs | {"declare": self.declaration()}) if found.unknown else found
+class FakeRunner:
+    """The contract's Claimant. It runs nothing."""
 
-    def declaration(self, **facts):
-        usual = {"queues": self.queues, "limits": self._limits, "age_ms": 0, "ttl_ms": TTL_MS}
-        return usual | {"queue_ttls": {}, "handler_ttls": {}, "function_ttls": {}} | facts
+    is_quick = True
 
-    def limit(self, age_ms=0, **limits):
-        """Record limits for the queue "jobs", as a worker that has just started would."""
-        self._limits = {"jobs": codec.dump(limits).decode()} if limits else {}
-        self.redis("ZREM", "conqueue#leases", self.worker)
-        return self.upkeep(declare=self.declaration(age_ms=age_ms))
+    def __init__(self, serial):
+        self.serial = serial
+        self.held = set()
+        self.suspects = []
+        self.deliveries = 0
 
-    def permit(self, wanted=0, running=0, used=0):
-        counts = {"wanted": wanted, "running": running, "used": used}
-        return claiming.permit(self.link, "jobs", lease=self.lease, **counts)[0]
+    def companies(self):
+        return self.suspects
 
-    def exchange(self, *reports, count=0, repeat=False, heard=True, **inputs):
-        self.call += not repeat
-        wants = [(queue, count) for queue in self.queues if count]
-        usual = {"answered": self.answered, "holding": {}, "wants": wants, "slept_on": ()}
-        usual |= {"serial": True, "quick": True, "takes": "all", "crowd": 1}
-        answer = claiming.exchange(self.link, 0, self.lease, self.call, reports, **usual | inputs)
-        if heard and answer.word not in ("repeated", "unleased", "full"):
-            self.answered = self.call
-        return answer
+    def holding(self):
+        return self.held
 
-    def claim(self, count=1, **inputs):
-        while (answer := self.exchange(count=count, **inputs)).word == "again":
-            pass
-        return answer.batch
+    def note_delivered(self):
+        self.deliveries += 1
 
-    def settle(self, batch, verb, ms=0, body=ERROR, only=slice(None)):
-        outcomes = [Outcome(entry, verb, ms, body) for entry in batch.entries[only]]
-        self.exchange(Report(0, batch.claim, TTL_MS, [], outcomes))
 
-    def succeed(self, batch, result=None, only=slice(None), ttl_ms=TTL_MS):
-        self.exchange(successes(batch, result, only, ttl_ms))
+class FakeCrowd:
+    def __init__(self):
+        self.size = None
+        self.has_room = True
+        self.asked_for = []
 
-    def settle_as_supervisor(self, report):
-        report.lease = self.lease
-        raise_first(self.link.run_many([upkeep.settling(0, [report], [])]))
-
-    def release(self, death=None, lease=None):
-        release = Release(lease or self.lease, death and death.decode())
-        raise_first(self.link.run_many([upkeep.settling(0, [], [release])]))
-
-    def reap(self, dead):
-        """Run upkeep as if the other's lease had run out, long after any outage."""
-        self.upkeep()
-        self.redis("DEL", f"conqueue#death:{dead.worker}")
-        self.redis("ZADD", "conqueue#leases", 1, dead.lease)
-        self.redis("HSET", "conqueue#meta", "quiet_until", 0)
-        self.upkeep()
-
-    def leftovers(self):
-        """Keys, apart from the few that stay for good and those that expire by themselves."""
-        lasting = ("#meta", "#queues", "#queue:", "#limited", "#functions", "#totals:", "#history:")
-        names = [
-            name.decode() for name in self.redis("KEYS", "*") if self.redis("PTTL", name) == -1
-        ]
-        return sorted(name for name in names if not any(part in name for part in lasting))
+    def join(self, size):
+        self.asked_for.append(size)
+        self.size = size if self.has_room else None
+        return self.has_room
 
     def leave(self):
-        self.release()
-        self.release(lease=self.worker)
+        self.size = None
 
 
-def successes(batch, result=None, only=slice(None), ttl_ms=TTL_MS):
-    """What a child reports: lines for plain tasks, and outcomes for the others."""
-    report, body = Report(0, batch.claim, ttl_ms), codec.dump(result)
-    for index in range(len(batch.entries))[only]:
-        if index in batch.details:
-            report.outcomes.append(Outcome(batch.entries[index], "succeed", ttl_ms, body))
-        else:
-            report.results.append(
-                b"%b%.13b%b\n" % (batch.entries[index], batch.records[index], body)
-            )
-    return report
+class Child:
+    """A Session. That hides the store's errors, so all but `ask` and `offer` check for them."""
+
+    def __init__(self, store, spec, lease, *, serial=True, **child_spec):
+        self.lease = lease
+        self.runner, self.crowd, self.complaints = FakeRunner(serial), FakeCrowd(), []
+        parts = {"runner": self.runner, "crowd": self.crowd, "complain": self.complaints.append}
+        self.session = store.session(spec, ChildSpec(lease=lease, **parts, **child_spec))
+
+    def ask(self, count=1):
+        """One exchange, with room for that many tasks."""
+        if batch := self.session.exchange(Room(count, {})):
+            self.runner.held.update((batch.claim, task_id) for task_id in ids(batch))
+        return batch
+
+    def offer(self, *reports):
+        """One exchange, with no room. Returns whether the store has every outcome."""
+        for report in reports:
+            self.runner.held -= {(report.claim, task_id) for task_id in report.ids()}
+            self.session.report(report)
+        self.session.exchange(None)
+        return self.session.delivered
+
+    def claim(self, count=1):
+        """None means that no queue has a task for it."""
+        self.session.look_again()
+        batch = self.ask(count)
+        assert batch or self.session.exhausted, "the store did not answer the claim"
+        return batch
+
+    def deliver(self, report):
+        assert self.offer(report), "the store did not take the outcomes"
+
+    def settle(self, batch, verb, ms=0, body=ERROR, only=ALL):
+        self.deliver(outcomes(batch, verb, ms, body, only))
+
+    def succeed(self, batch, result=None, only=ALL, ttl_ms=TTL_MS):
+        self.deliver(successes(batch, result, only, ttl_ms))
+
+
+class Driver(Child):
+    """A worker: an Upkeep, and a child whose methods it has. `spec` is for its WorkerSpec."""
+
+    def __init__(
+        self, app, lease, queues=("jobs",), *, serial=True, burst=True, started=True, **spec
+    ):
+        self.store = store_of(app)
+        self.worker, _, first = lease.rpartition(".")
+        self.spec = WorkerSpec(queues=tuple(queues), **{"lease_seconds": 60} | spec)
+        self.about = ""
+        self.troubles = {}  # the supervisor's, by source
+        self._numbers = count(int(first))
+        self._burst = burst
+        self._start(serial)
+        if started:
+            self.catch_up()
+
+    def catch_up(self, skip_ms=0):
+        outlook = self.upkeep.catch_up(skip_ms)
+        for trouble in self.troubles.values():
+            if isinstance(trouble, StoreError):
+                raise trouble
+        return outlook
+
+    def finish_chores(self, skip_ms=0):
+        while self.catch_up(skip_ms).next_timer_ms == 0:
+            pass
+
+    def sibling(self, **options):
+        """Another child of this worker."""
+        self._siblings.append(child := Child(self.store, self.spec, self._grant(), **options))
+        self.catch_up()
+        return child
+
+    def settle_as_supervisor(self, report, lease=None):
+        self.upkeep.settle(lease or self.lease, [report])
+        self.catch_up()
+
+    def replace_child(self, death=None, *, serial=None):
+        """End the child's lease, and go on with a new child."""
+        self.session.close()
+        self.upkeep.release(self.lease, death)
+        self._start_child(self.runner.serial if serial is None else serial)
+        self.catch_up()
+
+    def reap(self, dead, harness):
+        """Beat as if the other's lease had run out, long after any outage."""
+        self.catch_up()
+        harness.expire_lease(dead.lease)
+        self.catch_up()
+
+    def restart(self, **changes):
+        self.leave()
+        self.spec = replace(self.spec, **changes)
+        self._start(self.runner.serial)
+        self.catch_up()
+
+    def limit(self, **limits):
+        """Restart with these limits for the queue "jobs"."""
+        self.restart(limits={"jobs": limits} if limits else {})
+
+    def leave(self):
+        for child in (self, *self._siblings):
+            child.session.close()
+            self.upkeep.release(child.lease)
+        self.upkeep.sign_off()
+
+    def _start(self, serial):
+        supervisor = SupervisorSpec(
+            worker=self.worker,
+            log=logging.getLogger("driver"),
+            complain=self.troubles.__setitem__,
+            describe=lambda pids: self.about,
+            burst=self._burst,
+        )
+        self.upkeep = self.store.upkeep(self.spec, supervisor)
+        self._siblings = []
+        self._start_child(serial)
+
+    def _start_child(self, serial):
+        spec = replace(self.spec, has_ended_hook=False)  # endings are left to `Hooked.hooks`
+        Child.__init__(self, self.store, spec, self._grant(), serial=serial)
+
+    def _grant(self):
+        self.upkeep.grant(lease := f"{self.worker}.{next(self._numbers)}")
+        return lease
+
+
+class Hooked(Driver):
+    """A worker with a task_ended hook. Its second child, `hooks`, takes the endings."""
+
+    def __init__(self, app, lease, **options):
+        super().__init__(app, lease, has_ended_hook=True, **options)
+        self._queue = app.client().queue("jobs")
+
+    def claim_endings(self, count=1000):
+        """A session cannot be asked for endings alone, but a pause holds back only tasks."""
+        if self._queue.stats().paused:
+            return self.hooks.claim(count)
+        self._queue.pause()
+        try:
+            return self.hooks.claim(count)
+        finally:
+            self._queue.resume()
+
+    def endings(self):
+        infos = []
+        while batch := self.claim_endings():
+            infos += map(self.store.read_ending, payloads(batch))
+            self.hooks.succeed(batch, ttl_ms=0)
+        return infos
+
+    def statuses(self):
+        return [(info.id, info.status) for info in self.endings()]
+
+    def _start(self, serial):
+        super()._start(serial)
+        self.hooks = self.sibling()
+
+
+def successes(batch, result=None, only=ALL, ttl_ms=TTL_MS):
+    lines = [ticket + codec.dump(result) + b"\n" for ticket in batch.tickets[only]]
+    return Report(batch.claim, batch.queue, ttl_ms, lines)
+
+
+def outcomes(batch, verb, ms=0, body=ERROR, only=ALL):
+    own = [
+        Outcome(id_in(ticket), verb, ms, ticket + body if verb == "succeed" else body)
+        for ticket in batch.tickets[only]
+    ]
+    return Report(batch.claim, batch.queue, TTL_MS, [], own)
+
+
+def ids(batch):
+    return list(map(id_in, batch.tickets))
 
 
 def payloads(batch):
-    offset = layout.payload_offset(batch.queue)
-    return [codec.decode(record[offset:]) for record in batch.records]
+    return list(map(codec.decode, batch.payloads))

@@ -3,10 +3,8 @@
 import asyncio
 
 import pytest
-from redis.exceptions import ConnectionError as Dropped
 
 from conqueue import TaskNotFound
-from conqueue.store.redis.connection.route import Route
 
 
 @pytest.fixture
@@ -43,18 +41,10 @@ def test_handles_that_no_add_made_do_not_say(client):
 
 
 @pytest.mark.parametrize("option", ["unique", "task_id"])
-def test_an_add_that_is_sent_again_after_a_lost_reply_is_still_new(client, monkeypatch, option):
-    evaluate, sent = Route.evaluate_safely, []
-
-    def lose_the_first_reply(*arguments):
-        sent.append(evaluate(*arguments))
-        if len(sent) == 1:
-            raise Dropped("reset")
-        return sent[-1]
-
-    monkeypatch.setattr(Route, "evaluate_safely", lose_the_first_reply)
-    assert client.add_task("jobs", **{option: "one"}).is_new is True
-    assert (len(sent), len(client.queue("jobs"))) == (2, 1)
+def test_an_add_that_is_sent_again_after_a_lost_reply_is_still_new(client, harness, option):
+    with harness.losing_a_reply():
+        assert client.add_task("jobs", **{option: "one"}).is_new is True
+    assert len(client.queue("jobs")) == 1
 
 
 def test_a_hook_sees_a_task_before_it_is_stored(app, client):

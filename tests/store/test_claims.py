@@ -2,12 +2,13 @@
 
 import pytest
 
-from conqueue import ConfigError, TaskFailed, TaskNotFound
+from conqueue import TaskFailed, TaskNotFound
+from conqueue.store.contract import Details
 from tests.store.driver import DEATH, payloads, successes
 from tests.support.waiting import wait_until
 
 
-def test_a_task_goes_from_queued_to_running_to_succeeded(client, child):
+def test_a_task_goes_from_queued_to_running_to_succeeded(client, child, harness):
     task = client.add_task("jobs", {"big": 2**70, "empty": []})
     assert task.status() == "queued"
     batch = child.claim()
@@ -18,17 +19,17 @@ def test_a_task_goes_from_queued_to_running_to_succeeded(client, child):
     assert (info.status, info.result, info.data, info.attempts) == ("succeeded", [2**70], None, 1)
     assert info.added_at <= info.started_at <= info.ended_at
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
-def test_each_result_is_found_in_a_shared_bucket(client, child):
+def test_each_result_of_many_batches_is_found(client, child):
     tasks = client.add_tasks("jobs", range(600))
     for number in range(6):
         child.succeed(child.claim(100), f"batch {number}")
     assert [task.result() for task in tasks[::50]] == [f"batch {n // 2}" for n in range(12)]
 
 
-def test_a_result_expires_although_its_bucket_lives_on(client, child):
+def test_a_result_expires_although_that_of_its_neighbour_lives_on(client, child):
     brief, lasting = client.add_tasks("jobs", [1, 2])
     child.succeed(child.claim(), ttl_ms=1)
     child.succeed(child.claim(), "kept")
@@ -36,20 +37,20 @@ def test_a_result_expires_although_its_bucket_lives_on(client, child):
     assert lasting.result() == "kept"
 
 
-def test_an_add_that_is_sent_again_adds_nothing_even_after_the_task_ran(child):
-    add = (0, "add_plain", "sender", 1, "jobs", "d", "\x01" + "0" * 28, b"1")
-    child.link.run(*add)
-    child.succeed(child.claim(), ttl_ms=0)
-    child.link.run(*add)
+def test_an_add_that_is_sent_again_adds_nothing_even_after_the_task_ran(client, child, harness):
+    with harness.losing_a_reply(meanwhile=lambda: child.succeed(child.claim(), ttl_ms=0)):
+        client.add_task("jobs", 1)
     assert child.claim() is None
 
 
-def test_a_claim_whose_reply_was_lost_comes_back_in_order_and_uncharged(client, child):
+def test_a_claim_whose_reply_was_lost_comes_back_in_order_and_uncharged(client, child, harness):
     client.add_tasks("jobs", range(5))
-    child.exchange(count=3, heard=False)
-    assert child.exchange(count=3, repeat=True).word == "repeated"
-    batch = child.claim(5)
-    assert (payloads(batch), batch.details) == ([0, 1, 2, 3, 4], {})
+    with harness.losing_a_reply():
+        batch = wait_until(lambda: child.ask(3))
+    assert (payloads(batch), payloads(child.claim(5))) == ([0, 1, 2], [3, 4])
+    for details in (batch.details.get(index, Details()) for index in range(3)):
+        assert (details.attempt, details.failures, details.crashes) == (1, 0, 0)
+        assert details.company is None
 
 
 def test_settling_twice_changes_nothing(client, child):
@@ -64,22 +65,14 @@ def test_settling_twice_changes_nothing(client, child):
     assert task.result() == "fresh"
 
 
-def test_a_reaped_child_cannot_record_or_claim(client, child, other):
-    task, _ = client.add_tasks("jobs", [1, 2])
+def test_a_reaped_child_cannot_record_or_claim(client, child, other, harness):
+    task, spare = client.add_tasks("jobs", [1, 2])
     stale = child.claim()
-    other.reap(child)
+    other.reap(child, harness)
     other.succeed(other.claim(), "second")
-    assert child.exchange(successes(stale, "first"), count=1).word == "unleased"
-    assert task.result() == "second"
-
-
-def test_nobody_reaps_just_after_a_gap_in_upkeep(client, child, other):
-    task = client.add_task("jobs", 1)
-    child.claim()
-    other.redis("HSET", "conqueue#meta", "upkeep", 1, "quiet_until", 1)
-    other.redis("ZADD", "conqueue#leases", 1, child.lease)
-    assert other.upkeep().work_left
-    assert task.status() == "running"
+    child.session.report(successes(stale, "first"))
+    assert child.ask() is None
+    assert (task.result(), spare.status()) == ("second", "queued")
 
 
 def test_a_child_repeats_what_its_supervisor_already_settled(client, child):
@@ -90,7 +83,7 @@ def test_a_child_repeats_what_its_supervisor_already_settled(client, child):
     assert [task.result() for task in tasks] == ["early", "late", "late"]
 
 
-def test_a_task_that_gains_a_watcher_while_it_runs_keeps_its_result(client, child):
+def test_a_task_that_gains_a_watcher_while_it_runs_keeps_its_result(client, child, harness):
     tasks = client.add_tasks("jobs", range(3))
     batch = child.claim(3)
     with pytest.raises(TimeoutError, match=r"running \(attempt 1"):
@@ -98,15 +91,14 @@ def test_a_task_that_gains_a_watcher_while_it_runs_keeps_its_result(client, chil
     child.succeed(batch, "done")
     assert [task.result() for task in tasks] == ["done"] * 3
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 def test_a_task_that_dies_alone_fails_after_its_crash_retries(client, child):
     task = client.add_task("jobs", 1)
     for _ in range(2):
-        child.upkeep()
         child.claim()
-        child.release(DEATH)
+        child.replace_child(DEATH)
     with pytest.raises(TaskFailed, match="ProcessDied: killed"):
         task.result()
     assert task.info().attempts == 2
@@ -134,12 +126,6 @@ def test_a_listing_skips_nothing_when_listed_tasks_leave(client, child):
         if len(listed) % 100 == 0:
             child.claim(100)
     assert listed == tasks
-
-
-def test_a_newer_format_is_refused(app, child):
-    child.redis("HSET", "conqueue#meta", "format", 2)
-    with pytest.raises(ConfigError, match="Upgrade conqueue"):
-        app.client().add_task("jobs", 1)
 
 
 def is_gone(task):

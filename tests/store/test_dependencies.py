@@ -4,12 +4,7 @@ from conqueue import TaskFailed, TaskNotFound
 from tests.store.driver import payloads
 
 
-def finish_chores(child):
-    while child.upkeep().next_timer_ms == 0:
-        pass
-
-
-def test_a_dependent_starts_when_its_last_parent_succeeds(client, child):
+def test_a_dependent_starts_when_its_last_parent_succeeds(client, child, harness):
     done, running, queued = client.add_tasks("jobs", range(3))
     child.succeed(child.claim(), "a")
     batch = child.claim()
@@ -21,7 +16,7 @@ def test_a_dependent_starts_when_its_last_parent_succeeds(client, child):
     assert [parent.result() for parent in dependent.dependencies()] == ["c", "b", "a"]
     child.succeed(child.claim())
     child.leave()
-    assert (dependent.status(), child.leftovers()) == ("succeeded", [])
+    assert (dependent.status(), harness.leftovers()) == ("succeeded", [])
 
 
 def test_a_parents_result_outlasts_its_ttl_until_the_dependent_ends(client, child):
@@ -47,13 +42,13 @@ def test_one_bad_parent_fails_a_dependent_unless_that_is_allowed(client, child, 
         child.settle(child.claim(), "fail")
     elif ending == "cancel":
         bad.cancel()
-    child.upkeep(skip_ms=120_000)
+    child.catch_up(skip_ms=120_000)
     with pytest.raises(TaskFailed, match=f"DependencyFailed: Its parent {bad.id} {reason}"):
         strict.result(timeout=0)
     assert lenient.status() == "waiting"
     while batch := child.claim(1000):
         child.succeed(batch)
-    finish_chores(child)
+    child.finish_chores()
     assert lenient.status() == "queued"
 
 
@@ -67,17 +62,17 @@ def test_retrying_a_parent_and_its_dependent_runs_them_in_order(client, child):
     assert payloads(child.claim(9)) == ["dependent"]
 
 
-def test_a_failure_runs_down_a_long_chain(client, child):
+def test_a_failure_runs_down_a_long_chain(client, child, harness):
     last = client.add_task("jobs", 0)
     for number in range(300):
         last = client.add_task("jobs", number, depends_on=last)
     child.settle(child.claim(), "fail")
-    finish_chores(child)
+    child.finish_chores()
     assert len(last.info().errors[0].message) < 200
     assert client.queue("jobs").purge() == 301
-    finish_chores(child)
+    child.finish_chores()
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 def test_retrying_all_lets_a_dependent_wait_for_many_failed_parents(client, child):
@@ -86,5 +81,5 @@ def test_retrying_all_lets_a_dependent_wait_for_many_failed_parents(client, chil
     while batch := child.claim(999):
         child.settle(batch, "fail")
     assert client.queue("jobs").retry_failed() == 301
-    finish_chores(child)
+    child.finish_chores()
     assert dependent.status() == "waiting"

@@ -9,28 +9,28 @@ from tests.store.driver import Driver
 HOUR_MS = 3_600_000
 
 
-def age(child, tasks, ms=2 * HOUR_MS):
+def age(harness, tasks, ms=2 * HOUR_MS):
     for task in tasks:
-        child.redis("HINCRBY", f"conqueue#task:{task.id}", "ended", -ms)
+        harness.backdate(task, "ended", ms)
 
 
-def tidy(child, queues=("jobs",)):
-    return child.upkeep(old_failures={"queues": queues, "ttl_ms": HOUR_MS})
+def tidy(app, queues=("jobs",)):
+    Driver(app, "tidy.1", queues, failed_ttl=HOUR_MS / 1000).leave()
 
 
-def test_old_failures_go_with_their_groups_and_ids(client, child):
+def test_old_failures_go_with_their_groups_and_ids(app, client, child, harness):
     queue = client.queue("jobs")
     old = client.add_task("jobs", task_id="own", unique="u", key="k")
     child.settle(child.claim(), "fail", body=describe_error("KeyError", "old"))
     recent = client.add_task("jobs")
     child.settle(child.claim(), "fail")
-    age(child, [old])
-    age(child, [recent], HOUR_MS - 60_000)
+    age(harness, [old])
+    age(harness, [recent], HOUR_MS - 60_000)
     outcomes = queue.activity().outcomes
 
-    tidy(child, ["other"])
+    tidy(app, ["other"])
     assert queue.stats().failed == 2
-    tidy(child)
+    tidy(app)
     with pytest.raises(TaskNotFound):
         old.status()
     assert (list(queue.tasks("failed")), queue.stats().failed) == ([recent], 1)
@@ -39,28 +39,26 @@ def test_old_failures_go_with_their_groups_and_ids(client, child):
     assert client.add_task("jobs", task_id="own", unique="u", key="k").is_new
 
 
-def test_the_time_counts_from_the_last_failure(client, child):
+def test_the_time_counts_from_the_last_failure(app, client, child, harness):
     again, once, running = client.add_tasks("jobs", range(3))
     child.settle(child.claim(3), "fail")
-    age(child, [again, once, running])
+    age(harness, [again, once, running])
     again.retry()
     child.settle(child.claim(), "fail")
     running.retry()
-    tidy(child)
+    tidy(app)
     assert (list(client.queue("jobs").tasks("failed")), running.status()) == ([again], "queued")
 
 
-def test_many_go_in_bounded_steps_and_leave_nothing(client, child):
+def test_many_go_and_leave_nothing(app, client, child, harness):
     tasks = client.add_tasks("jobs", range(299))
     tasks.append(client.add_task("jobs", depends_on=tasks[0]))
     child.settle(child.claim(299), "fail")
-    age(child, tasks)
-    found = tidy(child)
-    assert (found.more_old_failures, found.next_timer_ms) == (True, 0)
-    assert client.queue("jobs").stats().failed == 50
-    assert not tidy(child).more_old_failures
+    age(harness, tasks)
+    tidy(app)
+    assert client.queue("jobs").stats().failed == 0
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 @pytest.mark.parametrize(("ttl", "left"), [(3600, 1), (0, 0)])

@@ -29,7 +29,7 @@ def test_failures_are_grouped_by_what_their_errors_share(client, child, messages
     assert sum(group.count for group in groups) == 2
 
 
-def test_a_group_is_listed_retried_and_deleted_alone(client, child):
+def test_a_group_is_listed_retried_and_deleted_alone(client, child, harness):
     queue, tasks = client.queue("jobs"), fail_with(client, child, "A: 1", "B: 1", "A: 2", "C: 1")
     a, b, c = sorted(queue.failures(), key=lambda group: group.error)
     assert (a.first_at, a.last_at) == (tasks[0].info().ended_at, tasks[2].info().ended_at)
@@ -38,7 +38,7 @@ def test_a_group_is_listed_retried_and_deleted_alone(client, child):
     assert queue.failures() == [c]
     queue.purge()
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 def test_pages_run_through_unkeyed_and_keyed_tasks_with_cut_payloads(client):
@@ -51,8 +51,8 @@ def test_pages_run_through_unkeyed_and_keyed_tasks_with_cut_payloads(client):
 def test_each_outcome_is_counted_once(client, child):
     client.add_tasks("jobs", range(10))
     report = successes(child.claim(10))
-    child.exchange(report)
-    child.exchange(report)
+    child.deliver(report)
+    child.deliver(report)
     client.add_task("jobs", 1, meta={})
     child.settle(child.claim(), "retry")
     child.settle(child.claim(), "fail")
@@ -73,16 +73,6 @@ def test_each_outcome_is_counted_once(client, child):
     assert 12 / 65 <= activity.per_second <= 12 / 60
 
 
-def test_history_reuses_its_slots_and_forgets_what_was_in_them(client, child):
-    child.redis(
-        "HSET", "conqueue#history:jobs", *[w for n in range(60) for w in (f"m{n}", "1 9 9 9 9")]
-    )
-    client.add_task("jobs", 1)
-    child.succeed(child.claim())
-    assert sum(period.succeeded for period in client.queue("jobs").activity().hour) == 1
-    assert child.redis("HLEN", "conqueue#history:jobs") == 62
-
-
 def test_errors_that_are_retried_show_at_once_in_bounded_space(client, child):
     task = client.add_task("jobs", 1)
     for kind in ["A"] * 3 + [f"Kind{chr(65 + n // 26)}{chr(65 + n % 26)}" for n in range(60)]:
@@ -90,4 +80,4 @@ def test_errors_that_are_retried_show_at_once_in_bounded_space(client, child):
         if kind == "A":
             [first] = client.queue("jobs").retried_errors()
     assert (first.error, first.count, first.last_task_id) == ("A: try …", 3, task.id)
-    assert child.redis("HLEN", "conqueue#retried:jobs") == 50
+    assert len(child.store.errors("jobs", 1000, retried=True)) == 50

@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 
 from tests.store.driver import DEATH, Driver, payloads
@@ -6,22 +8,21 @@ from tests.support.waiting import wait_until
 HOUR_MS = 3_600_000
 
 
-@pytest.fixture(params=[{}, {"meta": {}}], ids=["plain", "own hash"])
+@pytest.fixture(params=[{}, {"meta": {}}], ids=["plain", "with options"])
 def add(request, client):
-    """Adds tasks whose key is their first letter, in each of the two stored forms."""
+    """Adds tasks whose key is their first letter, with no other option and with one."""
     return lambda *names: [client.add_task("jobs", n, key=n[0], **request.param) for n in names]
 
 
-def test_keys_take_turns_and_count_as_queued(client, child, add):
+def test_keys_take_turns_and_count_as_queued(client, child, add, harness):
     tasks = add("a1", "a2", "a3", "b1", "c1", "c2")
     assert (list(client.queue("jobs").tasks()), len(client.queue("jobs"))) == (tasks, 6)
-    assert client.list_lengths() == {"conqueue:jobs": 6}
     assert tasks[0].info().key == "a"
     batch = child.claim(9)
     assert payloads(batch) == ["a1", "b1", "c1", "a2", "c2", "a3"]
     child.succeed(batch)
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 def test_keyed_and_unkeyed_tasks_do_not_starve_each_other(client, child, add):
@@ -30,18 +31,14 @@ def test_keyed_and_unkeyed_tasks_do_not_starve_each_other(client, child, add):
     assert [payloads(child.claim())[0] for _ in range(4)] == [1, "a1", 2, "a2"]
 
 
-def test_any_text_is_a_key(client, child):
+def test_any_text_is_a_key(client, child, harness):
     for key in ["a b", "3 x\n\0\1", "ключ{}", "a"]:
         task = client.add_task("jobs", key, key=key)
         batch = child.claim()
-        assert (payloads(batch), batch.key_of(batch.entries[0]), task.info().key) == (
-            [key],
-            key,
-            key,
-        )
+        assert (payloads(batch), batch.details[0].key, task.info().key) == ([key], key, key)
         child.succeed(batch)
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 def test_a_key_runs_no_more_than_its_limit(child, other, add):
@@ -54,11 +51,11 @@ def test_a_key_runs_no_more_than_its_limit(child, other, add):
     assert payloads(other.claim(9)) == ["a3"]
 
 
-def test_slots_come_back_with_a_dead_lease(child, other, add):
+def test_slots_come_back_with_a_dead_lease(child, other, add, harness):
     child.limit(max_running_per_key=2)
     add("a1", "a2", "a3")
     child.claim(9)
-    other.reap(child)
+    other.reap(child, harness)
     assert (payloads(other.claim(9)), other.claim(9)) == (["a1", "a2"], None)
 
 
@@ -72,7 +69,7 @@ def test_an_ordered_key_waits_for_its_first_task(child, add, verb, ms):
     if ms:
         assert child.claim(9) is None
         assert second.info().waiting_for == "an earlier task of its ordered key"
-        child.upkeep(skip_ms=HOUR_MS)
+        child.catch_up(skip_ms=HOUR_MS)
     batch = child.claim(9)
     assert (payloads(batch), child.claim(9)) == (["a1"], None)
     child.succeed(batch)
@@ -89,8 +86,9 @@ def test_an_ordered_key_goes_on_when_its_first_task_is_cancelled(child, add):
 
 def test_a_rate_per_key_holds_back_that_key_alone(child, add):
     child.limit(rate_per_key=[2, HOUR_MS])
+    child.replace_child(serial=False)
     tasks = add("a1", "a2", "a3", "b1")
-    batch = child.claim(9, serial=False)
+    batch = child.claim(9)
     child.succeed(batch)
     assert (payloads(batch), child.claim(9)) == (["a1", "b1", "a2"], None)
     assert (tasks[0].info().key, tasks[2].info().waiting_for) == ("a", "the rate_per_key limit")
@@ -125,73 +123,105 @@ def test_later_for_a_whole_key_holds_back_new_tasks_too(child, add):
     late, _ = add("a3", "b1")
     assert payloads(child.claim(9)) == ["b1"]
     assert "Later(whole_key=True)" in late.info().waiting_for
-    child.upkeep(skip_ms=HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     assert sorted(payloads(child.claim(9))) == ["a1", "a2", "a3"]
 
 
-def test_a_purge_frees_keys(client, child, add):
+def test_a_purge_frees_keys(client, child, add, harness):
     child.limit(ordered=True)
     add("a1", "a2", "b1")
     child.settle(child.claim(), "retry", 60_000)
     assert client.queue("jobs").purge() == 3
-    child.upkeep(skip_ms=HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
-def test_permits_never_exceed_max_running_and_come_back_with_a_lease(client, child, other):
+def test_a_queue_never_exceeds_max_running_and_its_room_comes_back_with_a_lease(
+    client, child, other, harness
+):
     child.limit(max_running=3)
-    task = client.add_task("jobs", 1)
-    assert child.exchange(count=1).word == "limited"
-    assert (child.permit(2), other.permit(2), other.permit(2, running=1, used=1)) == (2, 1, 0)
-    assert task.info().waiting_for == "the max_running limit"
-    other.reap(child)
-    assert other.permit(9, running=1) == 2
+    child.replace_child(serial=False), other.replace_child(serial=False)
+    tasks = client.add_tasks("jobs", range(9))
+    assert (payloads(child.claim(2)), payloads(other.claim(2))) == ([0, 1], [2])
+    assert (other.claim(2), tasks[3].info().waiting_for) == (None, "the max_running limit")
+    other.reap(child, harness)
+    assert (payloads(other.claim(9)), other.claim(9)) == ([0, 1], None)
 
 
-def test_unused_permits_do_not_count_towards_a_rate(child, other):
+def test_an_outcome_makes_room_under_max_running(client, child, other):
+    child.limit(max_running=1)
+    client.add_tasks("jobs", range(2))
+    batch = child.claim()
+    assert other.claim() is None
+    child.succeed(batch)
+    assert payloads(other.claim()) == [1]
+
+
+def test_only_tasks_that_were_claimed_count_towards_a_rate(client, child, other):
     child.limit(rate=[5, HOUR_MS])
-    assert (child.permit(9), other.permit(1)) == (5, 0)
-    child.permit(used=2)
-    assert other.permit(9) == 3
-    other.release(DEATH)  # it may have used them
-    assert child.permit(9) == 0
+    child.replace_child(serial=False), other.replace_child(serial=False)
+    client.add_tasks("jobs", range(2))
+    child.succeed(child.claim(9))
+    client.add_tasks("jobs", range(9))
+    assert len(other.claim(9).tickets) == 3
+    other.replace_child(DEATH)
+    assert child.claim(9) is None
 
 
-def test_the_latest_worker_to_start_sets_the_limits(child, other, add):
+def test_a_serial_child_spends_a_queues_rate_only_on_what_it_starts(client, child):
+    child.limit(rate=[5, HOUR_MS])
+    client.add_tasks("jobs", range(9))
+    assert payloads(child.claim(9)) == [0]
+
+
+def test_the_latest_worker_to_start_sets_the_limits(child, other, add, harness):
     add("a1", "a2", "a3")
     child.limit(max_running_per_key=2)
-    other.limit(max_running_per_key=1, age_ms=60_000)
+    with harness.started_ago(60):
+        other.limit(max_running_per_key=1)
     assert payloads(other.claim(9)) == ["a1", "a2"]
 
 
 def test_a_worker_that_sets_no_limits_removes_them_only_once_their_owners_have_left(
-    app, child, other, add
+    app, add, harness, caplog
 ):
     add("a1", "a2", "a3")
-    child.limit(ordered=True, age_ms=2000)
-    other.limit(ordered=True, age_ms=1000)
+    owners = []
+    for seconds in (20, 10):
+        with harness.started_ago(seconds):
+            owners.append(Driver(app, f"owner{seconds}.1", limits={"jobs": {"ordered": True}}))
+    caplog.set_level(logging.INFO)
+    caplog.clear()
     plain = Driver(app, "plain.1")
-    for owner in (other, child):
-        assert not plain.upkeep(declare=plain.declaration()).limit_changes
+    for owner in reversed(owners):
+        plain.catch_up()
+        assert caplog.messages == []
         owner.leave()
-    [change] = plain.upkeep(declare=plain.declaration()).limit_changes
-    assert change == ("jobs", '{"ordered":true}', "{}")
+    plain.catch_up()
+    assert caplog.messages == [
+        "The limits of the queue jobs are now: none. They were: ordered True."
+    ]
     assert payloads(plain.claim(9)) == ["a1", "a2", "a3"]
 
 
-def test_limits_return_when_a_passing_worker_with_others_leaves(child, other, add):
+def test_limits_return_when_a_passing_worker_with_others_leaves(child, other, add, harness):
     add("a1", "a2", "a3")
-    child.limit(ordered=True, age_ms=1000)
+    with harness.started_ago(10):
+        child.limit(ordered=True)
     other.limit(max_running_per_key=3)
     other.leave()
-    child.upkeep(declare=child.declaration(age_ms=1000))
+    child.catch_up()
     assert payloads(child.claim(9)) == ["a1"]
 
 
-def test_limits_outlast_the_restart_of_their_only_owner_beside_an_older_worker(child, other, add):
+def test_limits_outlast_the_restart_of_their_only_owner_beside_an_older_worker(
+    app, child, add, harness
+):
     add("a1", "a2")
+    with harness.started_ago(60):
+        older = Driver(app, "older.1")
     child.limit(ordered=True)
     child.leave()
-    other.upkeep(declare=other.declaration(age_ms=60_000))
-    assert payloads(other.claim(9)) == ["a1"]
+    older.catch_up()
+    assert payloads(older.claim(9)) == ["a1"]

@@ -24,11 +24,13 @@ HOUR_MS = 3_600_000
         ({"depends_on": ["nobody"]}, TaskNotFound, "'nobody'"),
     ],
 )
-def test_a_bad_option_is_named_and_nothing_is_stored(client, child, options, error, complaint):
+def test_a_bad_option_is_named_and_nothing_is_stored(
+    client, child, harness, options, error, complaint
+):
     with pytest.raises(error, match=re.escape(complaint)):
         client.add_task("jobs", 1, **options)
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 def test_an_own_id_is_added_once_while_it_can_be_looked_up(client, child):
@@ -48,14 +50,14 @@ def test_delayed_tasks_keep_their_order_and_at_front_goes_ahead(client, child):
     assert abs(tasks[0].info().due_at - at) < timedelta(milliseconds=2)
     assert list(client.queue("jobs").tasks("scheduled")) == tasks
     assert payloads(child.claim(99)) == ["a", "b", "plain"]
-    child.upkeep(skip_ms=HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     assert payloads(child.claim(99)) == list(range(20))
 
 
 @pytest.mark.parametrize("options", [{}, {"delay": 600}])
 def test_a_task_that_has_not_started_expires(client, child, options):
     task = client.add_task("jobs", 1, expires=60, **options)
-    child.upkeep(skip_ms=HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     assert (task.status(), child.claim()) == ("expired", None)
 
 
@@ -63,7 +65,7 @@ def test_a_task_expires_at_its_claim_but_not_once_it_has_started(client, child):
     late = client.add_task("jobs", 1, expires=datetime.now(UTC) - timedelta(seconds=1))
     started = client.add_task("jobs", 2, expires=60)
     child.settle(child.claim(9), "retry", 120_000)
-    child.upkeep(skip_ms=HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     assert (late.status(), started.status()) == ("expired", "queued")
 
 
@@ -84,40 +86,41 @@ def test_a_unique_string_is_free_again_however_its_task_ends(client, child, endi
     elif ending == "purge":
         client.queue("jobs").purge()
     else:
-        child.upkeep(skip_ms=HOUR_MS)
+        child.catch_up(skip_ms=HOUR_MS)
     assert client.add_task("jobs", 3, unique="u") != task
 
 
 def test_an_id_that_is_added_again_after_a_cancel_runs_once_at_its_new_time(client, child):
     client.add_tasks("jobs", range(1100))
     task = client.add_task("jobs", "old", task_id="mine", result_ttl=0)
-    client.add_tasks("jobs", range(1100))  # so that its entry stays in the list
+    client.add_tasks("jobs", range(1100))  # so that it is far from both ends
     assert task.cancel()
     client.add_task("jobs", "new", task_id="mine", delay=600)
     while batch := child.claim(1000):
         assert not {"old", "new"} & set(payloads(batch))
-    child.upkeep(skip_ms=HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     assert payloads(child.claim(9)) == ["new"]
 
 
-def test_a_cancelled_task_stays_cancelled_whatever_its_child_reports(client, child):
+def test_a_cancelled_task_stays_cancelled_whatever_its_child_reports(client, child, harness):
     tasks = client.add_tasks("jobs", range(3))
     batch = child.claim(3)
     assert tasks[1].cancel() and not tasks[1].cancel()
-    assert child.upkeep().cancelled == {batch.entries[1].decode(): f"worker.1/{batch.claim}"}
+    child.catch_up()
+    assert child.upkeep.cancelled(child.lease) == {(batch.claim, tasks[1].id)}
     with pytest.raises(TaskFailed, match="was cancelled"):
         tasks[1].result()
     child.succeed(batch)
     assert [task.status() for task in tasks] == ["succeeded", "cancelled", "succeeded"]
     assert not tasks[0].cancel()
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
 def test_a_paused_queue_is_not_claimed_and_says_so(client, child):
     queue, task = client.queue("jobs"), client.add_task("jobs", 1)
     queue.pause()
-    assert (child.claim(), child.upkeep().work_left) == (None, False)
+    assert (child.claim(), child.catch_up().has_work) == (None, False)
     assert (queue.stats().paused, task.info().waiting_for) == (True, "its paused queue")
     queue.resume()
     assert payloads(child.claim()) == [1]
@@ -137,28 +140,27 @@ def test_failed_tasks_are_retried_singly_by_error_or_all_with_fresh_budgets(clie
     assert (details.attempt, details.failures) == (2, 0)
 
 
-def test_a_purge_leaves_only_what_runs(client, child):
+def test_a_purge_leaves_only_what_runs(client, child, harness):
     running, _ = client.add_tasks("jobs", [1, 2])
     batch = child.claim()
     child.settle(child.claim(), "fail")
     client.add_tasks("jobs", range(300))
     client.add_task("jobs", 3, depends_on=client.add_task("jobs", 4, delay=60, unique="u"))
-    child.redis("RPUSH", "conqueue:jobs", "raw")
+    harness.push_raw("jobs", "raw")
     assert client.queue("jobs").purge() == 304
     child.succeed(batch, "done")
     assert running.result() == "done"
-    child.upkeep(skip_ms=HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     child.leave()
-    assert child.leftovers() == []
+    assert harness.leftovers() == []
 
 
-def test_a_task_with_no_handler_fails_after_an_hour_with_no_attempt(client, child):
+def test_a_task_with_no_handler_fails_after_an_hour_with_no_attempt(client, child, harness):
     task = client.add_task("jobs", 1)
     child.settle(child.claim(), "unhandled")
     assert task.info().waiting_for == "a worker that has its handler"
-    since = int(child.redis("HGET", f"conqueue#task:{task.id}", "unhandled_since"))
-    child.redis("HSET", f"conqueue#task:{task.id}", "unhandled_since", since - HOUR_MS)
-    child.upkeep(skip_ms=HOUR_MS)
+    harness.backdate(task, "unhandled_since", HOUR_MS)
+    child.catch_up(skip_ms=HOUR_MS)
     child.settle(child.claim(), "unhandled")
     assert (task.status(), task.info().attempts) == ("failed", 0)
 

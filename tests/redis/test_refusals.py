@@ -5,7 +5,7 @@ import redis
 
 from conqueue import Conqueue, StoreError
 from conqueue.store.redis import access, scripts
-from tests.model.mishaps import commands_of, set_aside_publish
+from tests.redis.mishaps import commands_of, set_aside_publish
 from tests.store.driver import Driver, payloads
 from tests.support.redis_server import RedisServer
 from tests.support.settings import configuration
@@ -60,25 +60,30 @@ def test_a_script_that_fails_after_a_write_leaves_its_add_unsure(redis_server):
     assert raised.value.unsure == list(client.queue("jobs").task_ids())
 
 
-@pytest.mark.parametrize("options", [{}, {"meta": {}}], ids=["plain", "own hash"])
-def test_an_add_to_a_key_that_is_no_list_is_refused_and_changes_nothing(client, child, options):
-    child.redis("SET", "conqueue:jobs", "someone else's")
+@pytest.mark.parametrize("options", [{}, {"meta": {}}], ids=["plain", "with options"])
+def test_an_add_to_a_key_that_is_no_list_is_refused_and_changes_nothing(
+    client, child, harness, options
+):
+    harness.call("SET", "conqueue:jobs", "someone else's")
     with pytest.raises(StoreError, match="conqueue:jobs is not a list") as raised:
         client.add_task("jobs", 1, **options)
-    assert (raised.value.unsure, child.redis("GET", "conqueue:jobs")) == ([], b"someone else's")
+    assert (raised.value.unsure, harness.call("GET", "conqueue:jobs")) == ([], b"someone else's")
 
 
-def test_tasks_wait_while_their_lists_hold_something_else(client, child):
+def test_tasks_wait_while_their_lists_hold_something_else(client, child, harness):
     back, failing = client.add_tasks("jobs", ["back", "failing"])
     batch = child.claim(2)
     for name in ("conqueue:jobs", "conqueue:jobs:failed"):
-        child.redis("SET", name, "someone else's")
+        harness.call("SET", name, "someone else's")
     child.settle(batch, "hand_back", only=slice(1))
     child.settle(batch, "fail", only=slice(1, 2))
-    assert (child.claim(), child.upkeep().not_a_list) == (None, "conqueue:jobs")
+    assert child.claim() is None
+    child.catch_up()
+    [advice] = filter(None, child.troubles.values())
+    assert advice.kind == "advice" and "conqueue:jobs in Redis is not a list" in advice.message
     assert (back.status(), failing.status()) == ("scheduled", "failed")
 
-    assert child.redis("DEL", "conqueue:jobs", "conqueue:jobs:failed") == 2
-    child.upkeep(skip_ms=6000)
+    assert harness.call("DEL", "conqueue:jobs", "conqueue:jobs:failed") == 2
+    child.catch_up(skip_ms=6000)
     assert payloads(child.claim()) == ["back"]
     assert list(client.queue("jobs").tasks("failed")) == [failing]

@@ -1,0 +1,137 @@
+"""What tests/store and tests/model need of Redis that the store's contract does not give."""
+
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
+from uuid import uuid4
+
+import pytest
+from redis.exceptions import ConnectionError as Dropped
+
+from conqueue import Conqueue
+from conqueue.store.redis import keys
+from conqueue.store.redis.connection.link import Link
+from conqueue.store.redis.store import RedisStore
+from tests.redis.mishaps import Mishaps, intercepting
+from tests.store.driver import store_of
+
+real_redis = pytest.mark.parametrize("harness", ["redis"], indirect=True)
+
+
+def key(name, rest=""):
+    return f"conqueue{keys.KEYS[name]}{rest}"
+
+
+_PLACES = [
+    ("queued", "LRANGE", key("ready", "jobs"), 0, -1),
+    ("queued", "LRANGE", key("line", "jobs a"), 0, -1),
+    ("queued", "LRANGE", key("line", "jobs b"), 0, -1),
+    ("queued", "ZRANGE", key("suspects", "jobs"), 0, -1),
+    ("failed", "LRANGE", key("ready", "jobs" + keys.FAILED_SUFFIX), 0, -1),
+    ("scheduled", "ZRANGE", key("scheduled", "jobs"), 0, -1),
+    ("waiting", "ZRANGE", key("waiting", "jobs"), 0, -1),
+    ("running", "HVALS", key("claims")),
+]
+_READ_PLACES = "return {" + ", ".join(f"redis.call{place[1:]}" for place in _PLACES) + "}"
+
+
+class RedisHarness:
+    """Another store's harness has the same methods. `call` alone is for tests/redis."""
+
+    def __init__(self, server):
+        """With no server, it is for memory://."""
+        self.settings = {"REDIS_URL": server.url if server else f"memory://{uuid4()}"}
+        self._server = server
+        self._mishaps = None
+        if server:
+            self.call = server.call
+        else:
+            self.call = partial(Link(store_of(Conqueue(**self.settings)).topology).command, 0)
+
+    def expire_lease(self, lease):
+        """Make it run out now, long after any outage."""
+        self.call("DEL", key("death", lease.rpartition(".")[0]))
+        self.call("ZADD", key("leases"), 1, lease)
+        self.call("HSET", key("meta"), "quiet_until", 0)
+
+    @contextmanager
+    def started_ago(self, seconds):
+        """A worker that starts in the block counts as having started that much earlier."""
+        make = RedisStore.upkeep
+
+        def make_older(*arguments):
+            upkeep = make(*arguments)
+            upkeep._started_at -= seconds
+            return upkeep
+
+        with mock.patch.object(RedisStore, "upkeep", make_older):
+            yield
+
+    def backdate(self, task, moment, ms):
+        """`moment` is "ended", for a failed task, or "unhandled_since"."""
+        assert self.call("HEXISTS", key("task", task.id), moment)
+        self.call("HINCRBY", key("task", task.id), moment, -ms)
+
+    def kept_for_ms(self, task):
+        """Of a task that was cancelled or has expired."""
+        return self.call("PTTL", key("task", task.id))
+
+    def push_raw(self, queue, *items):
+        self.call("RPUSH", key("ready", queue), *items)
+
+    @contextmanager
+    def losing_a_reply(self, meanwhile=lambda: None):
+        """The block's first call takes effect, `meanwhile` runs, and the reply never comes."""
+        lost = []
+
+        def lose_the_first(script, run):
+            reply = run()
+            if lost or script in ("hello", "replicated"):  # which only prepare a connection
+                return reply
+            lost.append(script)
+            meanwhile()
+            raise Dropped("reset")
+
+        with intercepting(lose_the_first):
+            yield
+        assert lost
+
+    def leftovers(self):
+        """Keys, apart from the few that stay for good and those that expire by themselves."""
+        lasting = ("meta", "queues", "queue", "limited", "functions", "totals", "history")
+        names = [name.decode() for name in self.call("KEYS", "*") if self.call("PTTL", name) == -1]
+        return sorted(name for name in names if not name.startswith(tuple(map(key, lasting))))
+
+    # The rest is for the model, whose queue is "jobs" and whose keys are "a" and "b".
+
+    def start_afresh(self):
+        """Empty the store. Returns the settings of an app whose calls `mishaps` can reach."""
+        self._mishaps = self._mishaps or Mishaps(self._server)
+        self.call("FLUSHALL")
+        return {"REDIS_URL": self._mishaps.url}
+
+    def allow_wake_ups(self, allowed):
+        self._mishaps.allow_channels(allowed)
+
+    def mishaps(self, twice):
+        """In the block, calls are refused before they get through, and with `twice` repeated."""
+        return self._mishaps.around_scripts(twice, self.places)
+
+    def untried_mishaps(self):
+        return self._mishaps.untried()
+
+    def places(self):
+        """By id, the status of each place that holds the task."""
+        found = defaultdict(list)
+        replies = self.call("EVAL", _READ_PLACES, 0)  # in one call, since the model asks often
+        for (status, *_), items in zip(_PLACES, replies, strict=True):
+            for item in items:
+                for task_id in item.split(b"\x01")[1:]:
+                    found[task_id.decode()].append(status)
+        return dict(found)
+
+    def slots(self):
+        """By key, how many of its slots are taken."""
+        found = self.call("HGETALL", key("busy", "jobs"))
+        return dict(zip(map(bytes.decode, found[::2]), map(int, found[1::2]), strict=True))
