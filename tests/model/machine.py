@@ -1,75 +1,103 @@
-"""Drives the store's scripts in random order, with mishaps, and compares Redis with a model."""
+"""Drives a store through its contract in random order, with mishaps, beside a model of it."""
 
+import os
 import random
-from collections import Counter, defaultdict
+from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+from pytest import approx
 
 from conqueue import Conqueue, TaskNotFound
-from conqueue.lib.names import ENDINGS_SUFFIX
+from conqueue.lib.codec import dump
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.records import LISTED
-from conqueue.store.redis import claiming
-from conqueue.store.redis.layout import split_entries
-from conqueue.store.redis.reading import read_ending
+from conqueue.store.contract import Batch
 from tests.model.model import CRASH_RETRIES, Model, Task
-from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, payloads, successes
+from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, Hooked, ids, outcomes, successes
 from tests.support.settings import configuration
 
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 80))
 MINUTE_MS = 60_000
 LIMITS = [{}, {"max_running_per_key": 2}, {"ordered": True}, {"max_running": 3}]
 VERBS = ["succeed"] * 3 + ["retry", "later", "fail", "hand_back", "interrupt", "cancel", "crash"]
 twice, pick, children = st.booleans(), st.integers(0, 50), st.integers(0, 2)
 
 
+def run(harness, *, shrink=False):
+    seeded = settings(
+        max_examples=EXAMPLES,
+        stateful_step_count=25,
+        derandomize=True,
+        deadline=None,
+        phases=[Phase.generate, *[Phase.shrink] * shrink],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    run_state_machine_as_test(lambda: Machine(harness), settings=seeded)
+
+
 @dataclass(eq=False)
 class Claim:
     child: Driver
-    batch: claiming.Batch
+    lease: str
+    batch: Batch
     serial: bool
 
 
-class Store(RuleBasedStateMachine):
-    def __init__(self, server, mishaps):
+class Machine(RuleBasedStateMachine):
+    def __init__(self, harness):
         super().__init__()
-        self.redis = server.connection
-        self.redis.flushall()
-        self._mishaps = mishaps
-        self.app = Conqueue(configuration(REDIS_URL=mishaps.url, CRASH_RETRIES=CRASH_RETRIES))
+        self.harness, self.mishaps = harness, harness.mishaps
+        self.app = Conqueue(configuration(**harness.start_afresh(), CRASH_RETRIES=CRASH_RETRIES))
         self.client = self.app.client()
-        self.children = [Driver(self.app, f"worker{number}.1") for number in range(3)]
-        self.hooks = Driver(self.app, "hooks.1", ["jobs" + ENDINGS_SUFFIX])
         self.claims = []  # stale ones too
         self.results = 0
 
-    def mishaps(self, twice):
-        return self._mishaps.around_scripts(twice, self._find_tasks)
-
-    @initialize(limits=st.sampled_from(LIMITS), has_channels=st.booleans(), hooked=st.booleans())
-    def start_busy(self, limits, has_channels, hooked):
+    @initialize(
+        limits=st.sampled_from(LIMITS),
+        has_wake_ups=st.booleans(),
+        hooked=st.booleans(),
+        serial=st.booleans(),
+    )
+    def start_busy(self, limits, has_wake_ups, hooked, serial):
         """Hypothesis leaves out some rules in each run, so none may depend on another for work."""
-        self._mishaps.allow_channels(has_channels)
+        self.harness.allow_wake_ups(has_wake_ups)
         self.model = Model(limits)
-        self.hooked, self.endings = hooked, []
-        self.children[0].limit(**limits)
-        if hooked:
-            self.hooks.redis("ZREM", "conqueue#leases", "hooks")
-            self.hooks.upkeep(declare=self.hooks.declaration(queues=["jobs"], hooked=True))
+        self.children = [
+            Driver(self.app, "worker0.1", limits={"jobs": limits} if limits else {}),
+            Driver(self.app, "worker1.1", serial=False),
+            Driver(self.app, "worker2.1", serial=serial),
+        ]
+        self.hooks = Hooked(self.app, "hooks.1") if hooked else None
+        self.endings = []
+        self._add_unique()
         for key in ("a", None, "b"):
             self.add_plain(4, key, twice=False)
-        self.claim(0, 3, serial=True, reply_is_lost=False)
+        self.claim(0, 3, reply_is_lost=False)
 
     @rule(seed=st.integers(0, 2**32))
     def work(self, seed):
         """A few claims and settles, which are the commonest steps and have the most cases."""
         chance = random.Random(seed)
         for _ in range(3):
-            coins = [chance.random() < odds for odds in (0.5, 0.1, 0.5, 0.3)]
-            self.add_plain(1, chance.choice([None, "a", "b"]), twice=False)
-            self.claim(chance.randrange(3), chance.randint(1, 4), *coins[:2])
-            self.settle(chance.randrange(4), chance.choices([*VERBS, None, None], k=4), *coins[2:])
+            coins = [chance.random() < odds for odds in (0.1, 0.5, 0.3)]
+            if chance.random() < 0.25:
+                self._add_unique()
+            else:
+                self.add_plain(1, chance.choice([None, "a", "b"]), twice=False)
+            self.claim(chance.randrange(3), chance.randint(1, 4), coins[0])
+            self.settle(chance.randrange(4), chance.choices([*VERBS, None, None], k=4), *coins[1:])
 
     @rule(count=st.integers(1, 4), key=st.sampled_from([None, "a", "b"]), twice=twice)
     def add_plain(self, count, key, twice):
@@ -104,33 +132,19 @@ class Store(RuleBasedStateMachine):
                 Task(added.id, key, unique, timing == "delayed", expires, parents, allow_failure)
             )
 
-    @rule(child=children, count=st.integers(1, 4), serial=st.booleans(), reply_is_lost=twice)
-    def claim(self, child, count, serial, reply_is_lost):
+    @rule(child=children, count=st.integers(1, 4), reply_is_lost=twice)
+    def claim(self, child, count, reply_is_lost):
         child = self.children[child]
-        granted = self._permit(child, wanted=count) if "max_running" in self.model.limits else count
-        if not granted:
-            assert len(self.model.with_status("running")) >= 3 or self._permits_held() >= 3
-            return
-        inputs = {
-            "count": granted,
-            "serial": serial,
-            "permitted": "jobs",
-            "holding": self._holding(child),
-        }
-        if reply_is_lost:
-            with self.mishaps(True):
-                assert child.exchange(**inputs).word == "repeated"
-            child.exchange(holding=inputs["holding"])
-        elif batch := self._claim(child, inputs):
-            self.claims.append(claim := Claim(child, batch, serial))
-            for entry in batch.entries:
-                task = self.model.tasks[entry[1:].decode()]
+        with self.mishaps(reply_is_lost):
+            batch = child.claim(count)
+        if batch:
+            self.claims.append(claim := Claim(child, child.lease, batch, child.runner.serial))
+            for task in map(self.model.tasks.get, ids(batch)):
                 assert task in self.model.may_be_claimed()
-                assert len(batch.entries) <= (task.company or count)
+                assert len(batch.tickets) <= min(task.company or count, count)
                 self.model.start(task, claim)
-        elif self.model.may_be_claimed():
-            raise AssertionError("a task that could run was not claimed")
-        self._permit(child)
+        elif len(self.model.with_status("running")) < self.model.limits.get("max_running", 999):
+            assert not self.model.may_be_claimed(), "a task that could run was not claimed"
 
     @precondition(lambda self: self.claims)
     @rule(
@@ -141,35 +155,44 @@ class Store(RuleBasedStateMachine):
     )
     def settle(self, claim, verbs, by_supervisor, twice):
         claim = self.claims[-1 - claim % min(len(self.claims), 4)]
-        batch, report = claim.batch, Report(0, claim.batch.claim, TTL_MS)
+        batch, child = claim.batch, claim.child
+        report = Report(batch.claim, batch.queue, TTL_MS)
         self.results += 1
-        chosen = [(i, verb) for i, verb in enumerate(verbs[: len(batch.entries)]) if verb]
+        chosen = [(i, verb) for i, verb in enumerate(verbs[: len(batch.tickets)]) if verb]
         for index, verb in chosen:
-            if verb == "succeed":
-                success = successes(batch, self.results, slice(index, index + 1))
-                report.results += success.results
-                report.outcomes += success.outcomes
+            only = slice(index, index + 1)
+            if verb != "succeed":
+                report.outcomes += outcomes(batch, verb, MINUTE_MS, ERROR, only).outcomes
+            elif (self.results + index) % 4:
+                report.results += successes(batch, self.results, only).results
             else:
-                report.outcomes.append(Outcome(batch.entries[index], verb, MINUTE_MS, ERROR))
-        with self.mishaps(twice):
-            if by_supervisor:
-                claim.child.settle_as_supervisor(report)
-            else:
-                claim.child.exchange(report, holding=self._holding(claim.child))
+                report.outcomes += outcomes(batch, verb, TTL_MS, dump(self.results), only).outcomes
         for index, verb in chosen:
-            self.model.settle(
-                self.model.tasks[batch.entries[index][1:].decode()], claim, verb, self.results
-            )
-        self._permit(claim.child)
+            self.model.settle(self.model.tasks[ids(batch)[index]], claim, verb, self.results)
 
-    @rule(child=children, how=st.sampled_from(["reaped", "crashed", "stopped"]), twice=twice)
-    def lose_a_child(self, child, how, twice):
+        # A session may count its child's running tasks by their reports, of which each has one.
+        is_repeat = any((batch.claim, one) not in child.runner.held for one in report.ids())
+        would_miscount = is_repeat and "max_running" in self.model.limits
+        if by_supervisor or would_miscount or claim.lease != child.lease:
+            with self._beating(twice):
+                child.settle_as_supervisor(report, claim.lease)
+            self._report_stale_tasks(child)
+        else:
+            with self.mishaps(twice):
+                child.deliver(report)
+
+    @rule(
+        child=children,
+        how=st.sampled_from(["reaped", "crashed", "stopped"]),
+        serial=st.none() | st.booleans(),
+        twice=twice,
+    )
+    def lose_a_child(self, child, how, serial, twice):
         child, other = self.children[child], self.children[child - 1]
-        with self.mishaps(twice):
-            if how == "reaped":
-                other.reap(child)
-            else:
-                child.release(DEATH if how == "crashed" else None)
+        if how == "reaped":
+            with self._beating(twice):
+                other.catch_up()
+            self.harness.expire_lease(child.lease)
         held = {claim: self.model.held_by(claim) for claim in self.claims if claim.child is child}
         in_all = sum(map(len, held.values()))
         for claim, tasks in held.items():
@@ -179,19 +202,26 @@ class Store(RuleBasedStateMachine):
                 else:
                     company = len(tasks) if claim.serial else in_all
                     self.model.die(task, claim, company, how == "reaped", only=in_all == 1)
-        child.upkeep()  # it was only frozen, and carries on
+        with self._beating(twice):
+            if how == "reaped":
+                other.catch_up()
+            else:
+                child.replace_child(DEATH if how == "crashed" else None, serial=serial)
+        if how == "reaped":
+            child.catch_up()  # it was only frozen, and carries on
+        self._report_stale_tasks(child)
 
-    @rule(child=children, how=st.sampled_from(["reaped", "crashed"]), serial=st.booleans())
-    def die_again_and_again(self, child, how, serial):
+    @rule(child=children, how=st.sampled_from(["reaped", "crashed"]))
+    def die_again_and_again(self, child, how):
         for _ in range(3):
-            self.claim(child, 4, serial, reply_is_lost=False)
-            self.lose_a_child(child, how, twice=False)
+            self.claim(child, 4, reply_is_lost=False)
+            self.lose_a_child(child, how, serial=None, twice=False)
 
-    @rule(twice=twice)
-    def clear_suspects(self, twice):
-        with self.mishaps(twice):
-            self.children[0].link.run(0, "clear_suspects")
-        self.model.clear_suspects()
+    @precondition(lambda self: self.model.children_for_suspects())
+    @rule(child=children, twice=twice)
+    def find_the_one_at_fault(self, child, twice):
+        self.claim(child, 1, reply_is_lost=False)
+        self.settle(0, ["crash"], by_supervisor=True, twice=twice)
 
     @precondition(lambda self: self.model.tasks)
     @rule(task=pick, action=st.sampled_from(["cancel", "retry", "watch"]), twice=twice)
@@ -201,7 +231,8 @@ class Store(RuleBasedStateMachine):
         task = tasks[task % len(tasks)]
         with self.mishaps(twice):
             if action == "watch":
-                self.children[0].link.run(0, "look_up", id=task.id, skip={}, watcher="someone")
+                with self.children[0].store.watch(task.id, lambda: None):
+                    self.children[0].store.get(task.id, waiting=True)
             else:
                 assert getattr(self.client.handle(task.id), action)() == getattr(
                     self.model, action
@@ -209,11 +240,12 @@ class Store(RuleBasedStateMachine):
 
     @rule(expire=st.booleans(), twice=twice)
     def let_time_pass(self, expire, twice):
-        with self.mishaps(twice):
-            self.children[0].upkeep(skip_ms=2 * MINUTE_MS)
+        with self._beating(twice):
+            self.children[0].catch_up(skip_ms=2 * MINUTE_MS)
             self.model.promote()
-            if expire:
-                self.children[0].upkeep(skip_ms=180 * MINUTE_MS)
+        if expire:
+            with self.mishaps(twice):
+                self.children[0].catch_up(skip_ms=180 * MINUTE_MS)
                 for task in self.model.with_status("queued"):
                     if task.expires:
                         self.model.end(task, "expired")
@@ -229,15 +261,13 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def each_task_is_in_exactly_one_place(self):
-        assert self._find_tasks() == {t.id: [t.status] for t in self.model.with_status(*LISTED)}
+        assert self.harness.places() == {t.id: [t.status] for t in self.model.with_status(*LISTED)}
 
     @invariant()
     def each_ending_is_kept_once_if_there_is_a_hook(self):
-        while batch := self.hooks.claim(100):
-            infos = [read_ending(ending, 1000) for ending in payloads(batch)]
-            self.endings += [(info.id, info.status, info.result) for info in infos]
-            self.hooks.succeed(batch, ttl_ms=0)
-        assert Counter(self.endings) == Counter(self.model.endings if self.hooked else [])
+        if self.hooks:
+            self.endings += [(one.id, one.status, one.result) for one in self.hooks.endings()]
+            assert Counter(self.endings) == Counter(self.model.endings)
 
     @invariant()
     def the_counts_are_exact(self):
@@ -258,29 +288,29 @@ class Store(RuleBasedStateMachine):
 
     @invariant()
     def no_limit_is_exceeded_and_no_slot_is_astray(self):
-        busy = {
-            key.decode(): int(count)
-            for key, count in self.redis.hgetall("conqueue#busy:jobs").items()
-        }
-        assert Counter(busy) == Counter({key: self.model.slots(key) for key in "ab"})
+        expected = Counter({key: self.model.slots(key) for key in "ab"})
+        assert Counter(self.harness.slots()) == expected
         assert len(self.model.with_status("running")) <= self.model.limits.get("max_running", 999)
 
     def teardown(self):
         try:
-            if hasattr(self, "model"):
-                for child in self.children:
-                    child.release()
-                self.client.queue("jobs").purge()
-                self.hooks.leave()
-                self.children[0].limit()  # a deploy without the hook
-                while self.children[0].upkeep(skip_ms=180 * MINUTE_MS).next_timer_ms == 0:
-                    pass
+            if hasattr(self, "endings"):
                 for child in self.children:
                     child.leave()
-                assert self.children[0].leftovers() == []
+                self.client.queue("jobs").purge()
+                if not self.hooks:  # had any ending been kept, a hook would now find it
+                    self.hooks = Hooked(self.app, "hooks.1")
+                    assert self.hooks.endings() == []
+                self.hooks.leave()
+                last = Driver(self.app, "last.1")  # a deploy without the hook
+                last.finish_chores(skip_ms=180 * MINUTE_MS)
+                last.leave()
+                assert self.harness.leftovers() == []
         finally:
-            for closable in (self.client, *(child.link for child in (*self.children, self.hooks))):
-                closable.close()
+            self.client.close()
+
+    def _add_unique(self):
+        self.add_with_options(None, "u", "now", parents=[], allow_failure=False, twice=False)
 
     def _purge(self):
         self.client.queue("jobs").purge()
@@ -290,40 +320,30 @@ class Store(RuleBasedStateMachine):
             for task in self.model.with_status("purging"):
                 self.model.end(task, "purged")
 
-    def _claim(self, child, inputs):
-        with self.mishaps(twice=False):
-            return child.claim(**inputs)
+    @contextmanager
+    def _beating(self, twice):
+        """For a block with a beat, which clears suspects if one has been found at fault."""
+        with self.mishaps(twice):
+            yield
+        if not self.model.solved:
+            return
+        self.model.solved = False
+        (witness := self.children[0]).catch_up()
+        left = approx(witness.upkeep.suspects().get("jobs", 0))
+        # That news is only a hint, and may be lost with a reply.
+        if not twice or left != self.model.children_for_suspects():
+            self.model.clear_suspects()
+        assert left == self.model.children_for_suspects()
 
-    def _find_tasks(self):
-        places = defaultdict(list)
-        for place, entries in self._places():
-            for entry in entries:
-                places[entry.partition(b"\x01")[2].decode()].append(place)
-        return dict(places)
-
-    def _holding(self, child):
-        claims = [claim for claim in self.claims if claim.child is child]
-        return {
-            str(c.batch.claim): "".join(f"\x01{t.id}" for t in self.model.held_by(c))
-            for c in claims
-        }
-
-    def _permit(self, child, wanted=0):
-        running = sum(task.claim.child is child for task in self.model.with_status("running"))
-        with self.mishaps(twice=False):
-            return "max_running" in self.model.limits and child.permit(wanted, running)
-
-    def _permits_held(self):
-        return sum(
-            sum(map(int, held.split())) for held in self.redis.hvals("conqueue#permits:jobs")
-        )
-
-    def _places(self):
-        for name in ("conqueue:jobs", "conqueue#line:jobs a", "conqueue#line:jobs b"):
-            yield "queued", self.redis.lrange(name, 0, -1)
-        yield "queued", self.redis.zrange("conqueue#suspects:jobs", 0, -1)
-        yield "failed", self.redis.lrange("conqueue:jobs:failed", 0, -1)
-        for place in ("scheduled", "waiting"):
-            yield place, self.redis.zrange(f"conqueue#{place}:jobs", 0, -1)
-        for claim in self.redis.hvals("conqueue#claims"):
-            yield "running", split_entries(claim)
+    def _report_stale_tasks(self, child):
+        """They may count towards max_running until their child knows that they have stopped."""
+        if "max_running" not in self.model.limits:
+            return
+        for claim in (one for one in self.claims if one.lease == child.lease):
+            report = Report(claim.batch.claim, claim.batch.queue, TTL_MS)
+            for task in map(self.model.tasks.get, ids(claim.batch)):
+                if task.claim is not claim and (report.claim, task.id) in child.runner.held:
+                    report.outcomes.append(Outcome(task.id, "interrupt"))
+            if report.outcomes:
+                with self.mishaps(twice=False):
+                    child.deliver(report)

@@ -1,4 +1,4 @@
-"""What should become of each task, worked out without Redis."""
+"""What should become of each task, worked out without a store."""
 
 from dataclasses import dataclass, field
 
@@ -35,6 +35,7 @@ class Model:
         self.tasks = {}
         self.limits = limits
         self.endings = []  # each an id, a status and a result
+        self.solved = False  # a suspect has been found at fault since the last beat
         self._unique = {}
 
     def holder_of(self, key, unique):
@@ -72,6 +73,7 @@ class Model:
         task.claim = None
         task.expires &= verb == "hand_back"
         if verb == "crash":
+            self.solved |= bool(task.company and not task.crashes and not task.cancelled)
             task.crashes, task.company = task.crashes + 1, 1
         if task.cancelled or verb == "cancel":
             self.end(task, "cancelled")
@@ -97,6 +99,9 @@ class Model:
             task.company = -(-min(task.company or company, company) // (4 if claim.serial else 2))
             task.alone_in_its_worker |= whole_worker and (claim.serial or task.company == 1)
         return self.settle(task, claim, "interrupt")
+
+    def children_for_suspects(self):
+        return sum(1 / task.company for task in self.with_status("queued") if task.company)
 
     def clear_suspects(self):
         for task in self.with_status("queued"):

@@ -1,0 +1,44 @@
+"""The model catches scripts that were broken on purpose."""
+
+import pytest
+
+from conqueue.store.redis import access, scripts
+from tests.model.machine import EXAMPLES, run
+from tests.redis.harness import RedisHarness
+
+pytestmark = pytest.mark.timeout(400 + EXAMPLES)
+
+
+def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monkeypatch, request):
+    monkeypatch.setattr(access, "check_for", lambda source: "")
+    scripts.script.cache_clear()
+    request.addfinalizer(scripts.script.cache_clear)
+    with pytest.raises(AssertionError):
+        run(RedisHarness(redis_server))
+
+
+@pytest.mark.parametrize(
+    ("piece", "right", "wrong"),
+    [
+        ("settling", "if held[entry] then use(", "if true then use("),
+        ("take_keyed", "running >= running_cap(rules)", "running > running_cap(rules)"),
+        ("suspects", "(serial and 4 or 2)", "1"),
+        ("once", "tonumber(call) >= args.call", "tonumber(call) > args.call"),
+        ("finish", "  finish.free_unique(task)\n  finish.tell", "  finish.tell"),
+    ],
+    ids=[
+        "a stale owner settles",
+        "a limit is off by one",
+        "suspects are not narrowed",
+        "a repeat runs",
+        "a unique string leaks",
+    ],
+)
+def test_a_broken_script_is_caught(redis_server, monkeypatch, request, piece, right, wrong):
+    file = scripts.files()[piece]
+    assert right in file.text
+    monkeypatch.setitem(scripts.files(), piece, file._replace(text=file.text.replace(right, wrong)))
+    scripts.script.cache_clear()
+    request.addfinalizer(scripts.script.cache_clear)
+    with pytest.raises(AssertionError):
+        run(RedisHarness(redis_server))
