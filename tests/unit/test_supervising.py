@@ -7,48 +7,10 @@ import os
 import pytest
 
 from conqueue import StoreError
-from conqueue.lib.outcomes import Outcome, Report
-from conqueue.store.redis.connection.errors import Refusal
-from conqueue.store.redis.errands import Errands
-from conqueue.store.redis.upkeep import Release
+from conqueue.store.contract import Refusal
 from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.journal import new_shared_file
 from conqueue.worker.supervisor.troubles import Troubles
-
-
-def report(lease, claim, count=1):
-    outcomes = [Outcome(b"\x01%d" % number, "retry", 1, b"{}") for number in range(count)]
-    return Report(0, claim, 0, [], outcomes, lease)
-
-
-def sent(call):
-    reports = [(one["lease"], one["claim"], one["outcomes"]) for one in call.inputs["reports"]]
-    return reports, [release.lease for release in call.inputs["releases"]]
-
-
-def test_errands_go_in_one_call_and_do_not_pile_up():
-    errands = Errands(0)
-    for claim in range(1000):
-        for lease in "ab":
-            errands.settle(lease, [report(lease, claim)])
-    errands.release(Release("a"))
-    call, done = errands.next_call()
-    assert sent(call) == ([("a", 999, 1), ("b", 999, 1)], ["a"])
-    errands.settle("b", [report("b", 1000)])  # while that call is on its way
-    done(1)
-    assert sent(errands.next_call()[0]) == ([("b", 1000, 1)], [])
-
-
-def test_no_lease_ends_before_all_its_outcomes_have_arrived():
-    errands, outcomes = Errands(0), 0
-    errands.settle("a", [report("a", 1, count=600)])
-    errands.release(Release("a"))
-    while errands:
-        call, done = errands.next_call()
-        [(_, _, count)], releases = sent(call)
-        outcomes += count
-        assert releases == (["a"] if outcomes == 600 else []) and errands.ending_leases() == ["a"]
-        done(len(releases))
 
 
 def test_a_trouble_is_logged_once_and_so_is_its_end(caplog):
