@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -9,12 +10,13 @@ from hypothesis import strategies as st
 
 from conqueue import Conqueue, ConqueueError, retry_after_seconds
 from conqueue.lib.http_tasks import read_allowed_hosts, read_url
-from conqueue.lib.outcomes import MARK
+from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.payloads import read_raw
 from conqueue.lib.queues import read_rate
 from conqueue.lib.timing import read_timing
-from conqueue.store.redis.reports import pack
-from conqueue.worker.journal import read_log
+from conqueue.worker.journal import Journal, read_log
+from tests.store.driver import Driver
+from tests.support.redis_server import RedisServer
 from tests.support.settings import configuration
 
 pytestmark = pytest.mark.timeout(60 + int(os.environ.get("FUZZ_EXAMPLES", 0)) // 20)
@@ -24,7 +26,6 @@ seeded = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-ENTRY = MARK.decode() + "0" * 28
 
 
 @st.composite
@@ -105,16 +106,43 @@ def test_retry_after(header):
     assert 0 <= (retry_after_seconds(header) or 0) <= 86_400
 
 
-LOG = (
-    f'#[0,7,500,"jobs","\\u0001{"0" * 28}\\u0001b"]\n'
-    f"{ENTRY}1700000000000null\n"
-    'retry\t\x01b\t5\t{"type":"E","message":""}\n'
-)
+@pytest.fixture(scope="module")
+def claimed(tmp_path_factory):
+    """A worker, and a batch that its child holds."""
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        app = Conqueue(REDIS_URL=server.url)
+        app.client().add_tasks("jobs", range(2))
+        child = Driver(app, "worker.1")
+        yield child, child.claim(2)
+
+
+def log_of(batch):
+    journal = Journal()
+    journal.clear()
+    journal.write_heading(Report(batch.claim, batch.queue, 500), batch.joined_ids)
+    journal.write_line(batch.tickets[0] + b"null\n")
+    journal.write_outcome(Outcome("b", "retry", 5, b'{"type":"E","message":""}'))
+    return journal.last_words() + "\n"
+
+
+def settle(child, report):
+    child.upkeep.settle(child.lease, [report])
+    child.upkeep.catch_up()
 
 
 @seeded
-@given(as_bytes(mangled(LOG)), st.integers(-2, 3))
-def test_the_journal(log, position):
-    for snapshot in read_log(log, position):
-        [header], _ = pack([snapshot.report])
-        assert header["outcomes"] == len(snapshot.report.outcomes)
+@given(data=st.data(), position=st.integers(-2, 3))
+def test_the_journal(claimed, data, position):
+    child, batch = claimed
+    for snapshot in read_log(data.draw(as_bytes(mangled(log_of(batch)))), position):
+        assert snapshot.current not in snapshot.report.ids()
+        snapshot.report.claim = batch.claim
+        settle(child, snapshot.report)
+
+
+@pytest.mark.xfail(strict=True, reason="The Redis upkeep takes a claim apart without a check.")
+@pytest.mark.parametrize("claim", ["", "scribbled", "0/x", "0"])
+def test_a_claim_that_was_scribbled_on_in_the_journal_is_ignored(claim):
+    child = Driver(Conqueue(REDIS_URL=f"memory://{uuid4()}"), "worker.1")
+    settle(child, Report(claim, "jobs", 500, [], [Outcome("b", "hand_back")]))
+    assert not child.upkeep.has_unsent_outcomes
