@@ -83,7 +83,7 @@ class Machine(RuleBasedStateMachine):
         self.endings = []
         self._add_unique()
         for key in ("a", None, "b"):
-            self.add_plain(4, key, twice=False)
+            self.add_records(4, key, twice=False)
         self.claim(0, 3, reply_is_lost=False)
 
     @rule(seed=st.integers(0, 2**32))
@@ -95,7 +95,7 @@ class Machine(RuleBasedStateMachine):
             if chance.random() < 0.25:
                 self._add_unique()
             else:
-                self.add_plain(1, chance.choice([None, "a", "b"]), twice=False)
+                self.add_records(1, chance.choice([None, "a", "b"]), twice=False)
             self.claim(chance.randrange(3), chance.randint(1, 4), coins[0])
             self.settle(chance.randrange(4), chance.choices([*VERBS, None, None], k=4), *coins[1:])
 

@@ -99,7 +99,16 @@ class RedisHarness:
 
     def leftovers(self):
         """Keys, apart from the few that stay for good and those that expire by themselves."""
-        lasting = ("meta", "queues", "queue", "limited", "functions", "totals", "history")
+        lasting = (
+            "meta",
+            "queues",
+            "queue",
+            "limited",
+            "functions",
+            "totals",
+            "tallies",
+            "history",
+        )
         names = [name.decode() for name in self.call("KEYS", "*") if self.call("PTTL", name) == -1]
         return sorted(name for name in names if not name.startswith(tuple(map(key, lasting))))
 

@@ -15,7 +15,7 @@ from conqueue.store.redis.connection.route import Route
 
 USER = "worker"
 MODELLED = (
-    *("add_plain", "add", "exchange", "settle", "upkeep"),
+    *("add_records", "add", "exchange", "settle", "upkeep"),
     *("cancel", "retry", "sweep", "clear_suspects"),
 )
 

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.timeout(400 + EXAMPLES)
 
 
 def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monkeypatch, request):
-    monkeypatch.setattr(access, "check_for", lambda source: "")
+    monkeypatch.setattr(access, "check_for", lambda source, always=False: "")
     scripts.script.cache_clear()
     request.addfinalizer(scripts.script.cache_clear)
     with pytest.raises(AssertionError):
@@ -24,7 +24,8 @@ def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monke
         ("take_keyed", "running >= running_cap(rules)", "running > running_cap(rules)"),
         ("suspects", "(serial and 4 or 2)", "1"),
         ("once", "tonumber(call) >= args.call", "tonumber(call) > args.call"),
-        ("finish", "  finish.free_unique(task)\n  finish.tell", "  finish.tell"),
+        ("finish", "  finish.free_unique(task)\n  watchers.tell", "  watchers.tell"),
+        ("sifting", "if own[1] then", "if false then"),
     ],
     ids=[
         "a stale owner settles",
@@ -32,6 +33,7 @@ def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monke
         "suspects are not narrowed",
         "a repeat runs",
         "a unique string leaks",
+        "a record's unique string leaks",
     ],
 )
 def test_a_broken_script_is_caught(redis_server, monkeypatch, request, piece, right, wrong):

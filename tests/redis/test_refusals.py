@@ -1,5 +1,7 @@
 """Whatever Redis refuses, no script stops between two writes."""
 
+import json
+
 import pytest
 import redis
 
@@ -22,11 +24,12 @@ def test_every_script_that_writes_first_checks_each_of_its_commands(redis_server
     with redis.Redis("127.0.0.1", redis_server.port, username="app", password="pw") as user:
         for name in scripts.names():
             commands = set_aside_publish(commands_of(name, redis_server))
+            first = json.dumps({"one_for_one": True, "reports": [{"claim": ""}], "wants": [["q"]]})
             assert set(commands) <= access.COMMANDS.keys(), name
             for command in commands if writes & set(commands) else ():
                 redis_server.call("ACL", "SETUSER", "app", "+@all", f"-{command}")
                 with pytest.raises(redis.exceptions.NoPermissionError, match=f"needs {command} "):
-                    user.eval(scripts.script(name).source, 1, "conqueue#meta", "{}")
+                    user.eval(scripts.script(name).source, 1, "conqueue#meta", first)
     assert redis_server.call("DBSIZE") == 0
 
 

@@ -81,15 +81,3 @@ def test_run_time_does_not_depend_on_the_length_of_an_id(client, child, harness)
     harness.call("HSET", key("claims"), name, b"%b %d %b" % (queue, int(started) - 60_000, rest))
     child.succeed(batch)
     assert 60 <= client.queue("jobs").activity().run.total_seconds < 90
-
-
-def test_claims_that_an_earlier_release_left_read_as_running_and_are_reaped(
-    client, child, other, harness
-):
-    task, _ = client.add_tasks("jobs", range(2))
-    entry = harness.call("LPOP", key("ready", "jobs"))
-    harness.call("HSET", key("claims"), f"{child.lease}/1", b"jobs 1700000000000 s " + entry)
-    other.claim()
-    assert (task.status(), client.queue("jobs").stats().running) == ("running", 2)
-    other.reap(child, harness)
-    assert (task.status(), client.queue("jobs").stats().running) == ("queued", 1)

@@ -35,7 +35,7 @@ def test_a_task_keeps_its_id_when_its_shard_is_passed_over(cluster, monkeypatch)
     app = app_that_notes(cluster, before)
 
     def refuse_in_the_named_shard(link, shard, name, /, *arguments, **inputs):
-        if name == "add_plain" and shard == int(before[0][:2], 16):
+        if name == "add_records" and shard == int(before[0][:2], 16):
             raise Full("It is full.")
         return run(link, shard, name, *arguments, **inputs)
 

@@ -46,7 +46,8 @@ class Child:
 
 @pytest.fixture
 def child(monkeypatch):
-    monkeypatch.setattr(sizing, "CLOSE_AFTER_NS", 60 * 10**9)
+    monkeypatch.setattr(sizing, "_LEAST_NS", 60 * 10**9)
+    monkeypatch.setattr(sizing, "_MOST_NS", 60 * 10**9)
     return Child()
 
 

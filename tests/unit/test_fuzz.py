@@ -140,7 +140,6 @@ def test_the_journal(claimed, data, position):
         settle(child, snapshot.report)
 
 
-@pytest.mark.xfail(strict=True, reason="The Redis upkeep takes a claim apart without a check.")
 @pytest.mark.parametrize("claim", ["", "scribbled", "0/x", "0"])
 def test_a_claim_that_was_scribbled_on_in_the_journal_is_ignored(claim):
     child = Driver(Conqueue(REDIS_URL=f"memory://{uuid4()}"), "worker.1")
