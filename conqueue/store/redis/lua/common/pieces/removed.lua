@@ -25,7 +25,8 @@ function removed.take_out(task)
       return redis.call("LREM", list, direction, task.entry)
     end
   end
-  if (lists.call("LLEN", list) or 0) > 2000 then
+  -- A worker of format 1 would drop the entry and leave its count.
+  if (lists.call("LLEN", list) or 0) > 2000 and not records.are_format_1() then
     count_removed(removed.counts_of(task.queue, task.key), task.entry, 1)
   end
 end
