@@ -64,11 +64,11 @@ function adding.store(spec, id, data, parents)
     options = spec.options, meta = spec.meta, unique = spec.unique, expires = expires and string.format("%d", expires),
     front = spec.at_front and "1", keep_payload = spec.keep_payload and "1",
   }
+  if is_early == nil then is_early = records.are_format_1() end
   if expires then
     redis.call("HSET", key.queue .. spec.queue, "expiring", 1)
-    timers.set_deadline("expire " .. id, expires)
+    timers[is_early and "set" or "set_deadline"]("expire " .. id, expires)
   end
-  if is_early == nil then is_early = records.are_format_1() end
   local needs_hash = is_early or spec.parent_count or #data > MAX_RECORD_BYTES or (spec.own_id and is_ambiguous(id))
   if needs_hash or not store_record(spec, id, data, notes, due) then store_hash(spec, id, data, notes, due, parents) end
   return id, true

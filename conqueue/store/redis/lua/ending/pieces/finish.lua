@@ -27,6 +27,7 @@ end
 function finish.stop_expiry(task)
   if not task.expires then return end
   redis.call("ZREM", key.deadlines, "expire " .. task.id)
+  redis.call("ZREM", key.timers, "expire " .. task.id) -- where format 1 has it
   tasks.unset(task, "expires")
 end
 
