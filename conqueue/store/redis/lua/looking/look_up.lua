@@ -34,7 +34,13 @@ if not task or task.ended then return fields end
 
 if args.watcher and not task.cancelled then
   redis.call("HDEL", key.meta, "") -- see even_when_full.lua
-  use("watchers").add(task.queue, entry, args.watcher)
+  if not records.are_format_1() then
+    use("watchers").add(task.queue, entry, args.watcher)
+  else -- its workers look for watchers in the task's own hash
+    local hash = use("tasks").load_to_change(args.id).hash
+    local known = redis.call("HGET", hash, "watchers") or ""
+    if not known:find(args.watcher, 1, true) then redis.call("HSET", hash, "watchers", known .. " " .. args.watcher) end
+  end
 end
 local claim = (task.status == "queued" or task.status == "running") and holders.of(entry)
 if claim then
