@@ -3,11 +3,13 @@
 -- Turns are counted and not timed, because Redis's clock can step back.
 -- A keyed task holds one of its key's slots from its claim until it ends or waits again.
 --use wake
-local last_turns = {}
+local last_turns, now_us = {}, time[1] * 1000000 + time[2]
 
 function lanes.next_turn(queue)
-  local last = last_turns[queue] or redis.call("ZRANGE", key.turns .. queue, "-1", "-1", "WITHSCORES")[2]
-  last_turns[queue] = math.max(0, last or 0) + 1
+  -- Format 1 timed them, and its workers pass over a turn that lies in the future.
+  local last = last_turns[queue]
+    or math.min(now_us, redis.call("ZRANGE", key.turns .. queue, "-1", "-1", "WITHSCORES")[2] or 0)
+  last_turns[queue] = math.max(0, last) + 1
   return string.format("%d", last_turns[queue])
 end
 
@@ -30,7 +32,7 @@ function lanes.offer_turn(queue, task_key)
   wake.for_tasks(queue, 1)
 end
 
-local joined_at = time[1] * 1000000 + time[2]
+local joined_at = now_us
 
 -- With `first_turn`, its key also goes ahead of the others.
 function lanes.join(queue, task_key, entry, at_front, first_turn)
