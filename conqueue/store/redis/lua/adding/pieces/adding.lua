@@ -10,6 +10,13 @@ local function is_ambiguous(id)
     or redis.call("HEXISTS", key.removed, MARK .. id) == 1 or redis.call("HEXISTS", key.meta, "counts_removed") == 0
 end
 
+-- A client of format 1 that has stayed connected removes a record without freeing its unique string.
+local function is_unfinished(id)
+  if redis.call("HEXISTS", key.tasks, MARK .. id) == 1 then return true end
+  local found = redis.call("HMGET", key.task .. id, "status", "ended", "cancelled")
+  return found[1] and not found[2] and not found[3]
+end
+
 local function store_record(spec, id, data, notes, due)
   local queue, entry = spec.queue, MARK .. id
   if due > now then
@@ -54,7 +61,8 @@ function adding.store(spec, id, data, parents)
     local field = records.unique_field(spec.queue, spec.key, spec.unique)
     local holder = redis.call("HGET", key.unique, field)
     -- A running task may pass its string on to its successor.
-    if holder and not (holder == spec.added_by and use("holders").of(MARK .. holder)) then return holder end
+    local passes_on = holder and holder == spec.added_by and use("holders").of(MARK .. holder)
+    if holder and not passes_on and is_unfinished(holder) then return holder end
     redis.call("HSET", key.unique, field, id)
   end
 

@@ -60,7 +60,7 @@ local function promote_one(queue, entry, record)
     return 0.25
   end
   local task = tasks.load_to_change(entry:sub(2))
-  if task then -- unless someone deleted its key by hand
+  if task and task.ticket then -- unless someone deleted its key by hand, or a client of format 1 cancelled it
     enqueue.unschedule(task)
     enqueue.now(task, task.front)
   end

@@ -22,11 +22,23 @@ local function read_fields(task, names)
   end
 end
 
+-- A client of format 1 that has stayed connected takes a record's notes for part of its payload when
+-- it moves the record to a hash.
+local function recover_notes(task)
+  local stored = task.kind ~= "r" and redis.call("HGET", task.hash, "data")
+  if not (stored and stored:find("\t", 1, true)) then return end
+  local fields, data = records.read_as_task(records.make(task.added, task.kind, task.queue, stored, task.key), task.entry)
+  tasks.unset(task, "slot")
+  redis.call("HSET", task.hash, "data", data)
+  for name, value in pairs(fields) do tasks.save(task, name, value) end
+end
+
 -- The task's state, without its payload; nil if it has no hash of its own.
 function tasks.load(id)
   local task = {id = id, entry = MARK .. id, hash = key.task .. id}
   read_fields(task, COMMON)
   if task.rare then read_fields(task, RARE) end
+  if task.rare and task.status == "queued" and not task.queued then recover_notes(task) end
   return task.queue and task
 end
 
