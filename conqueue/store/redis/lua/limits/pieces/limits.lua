@@ -53,7 +53,7 @@ function limits.free_permits(queue)
     local own_running, own_reserved = held:match("(%d+) (%d+)")
     running, reserved = running + own_running, reserved + own_reserved
   end
-  local free = rules.slots or (rules.max_running or 1e9) - running - reserved
+  local free = (rules.slots or rules.max_running or 1e9) - running - reserved -- format 1 has permits on a single Redis too
   if not rules.rate then return free, "max_running" end
   local room, opens_at = limits.rate_room(key.rate .. queue, rules.rate)
   if free <= room - reserved then return free, "max_running" end
