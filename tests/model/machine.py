@@ -83,7 +83,7 @@ class Machine(RuleBasedStateMachine):
         self.endings = []
         self._add_unique()
         for key in ("a", None, "b"):
-            self.add_records(4, key, twice=False)
+            self.add_plain(4, key, twice=False)
         self.claim(0, 3, reply_is_lost=False)
 
     @rule(seed=st.integers(0, 2**32))
@@ -95,7 +95,7 @@ class Machine(RuleBasedStateMachine):
             if chance.random() < 0.25:
                 self._add_unique()
             else:
-                self.add_records(1, chance.choice([None, "a", "b"]), twice=False)
+                self.add_plain(1, chance.choice([None, "a", "b"]), twice=False)
             self.claim(chance.randrange(3), chance.randint(1, 4), coins[0])
             self.settle(chance.randrange(4), chance.choices([*VERBS, None, None], k=4), *coins[1:])
 
@@ -217,9 +217,10 @@ class Machine(RuleBasedStateMachine):
             self.claim(child, 4, reply_is_lost=False)
             self.lose_a_child(child, how, serial=None, twice=False)
 
-    @precondition(lambda self: self.model.children_for_suspects())
     @rule(child=children, twice=twice)
     def find_the_one_at_fault(self, child, twice):
+        if not self.model.children_for_suspects():
+            return  # as a precondition, the store's free choices would change what is drawn
         self.claim(child, 1, reply_is_lost=False)
         self.settle(0, ["crash"], by_supervisor=True, twice=twice)
 
@@ -330,9 +331,7 @@ class Machine(RuleBasedStateMachine):
         self.model.solved = False
         (witness := self.children[0]).catch_up()
         left = approx(witness.upkeep.suspects().get("jobs", 0))
-        # That news is only a hint, and may be lost with a reply.
-        if not twice or left != self.model.children_for_suspects():
-            self.model.clear_suspects()
+        self.model.clear_suspects()
         assert left == self.model.children_for_suspects()
 
     def _report_stale_tasks(self, child):

@@ -89,8 +89,8 @@ class Mishaps:
         calls = Counter()
 
         def disturb(script, run):
-            before = places()
             for _ in range(3):
+                before = places()  # one that is not refused takes effect
                 if command := self._refuse_next(script, run):
                     assert places() == before, f"{script} stopped half-way for want of {command}"
             calls[script] += 1

@@ -60,7 +60,7 @@ class Findings(msgspec.Struct, frozen=True):
     outboxes: Sequence[int] = ()  # the shards for which this one has messages
     cancelled: Mapping[str, str] = {}  # entries, with the claims that hold them
     suspects: Mapping[str, float] = {}  # by queue, how many children they would fill
-    solved: int | None = None  # how many searches among suspects have found a task at fault
+    solved: bool = False  # whether a search among suspects has found a task at fault
     limit_changes: Sequence[tuple[str, str, str]] = ()  # a queue, and its old and new JSON
     not_a_list: str | None = None  # a queue's key that holds something else
     more_old_failures: bool = False  # whether those queues have more for FAILED_TTL to delete
@@ -327,7 +327,7 @@ class RedisUpkeep(Upkeep):
         self.has_reached_store = True
         if not shard.errands.ending_leases():  # which upkeep leaves out
             shard.renewed_at = started
-        for other in self._shards if shard.found.solved not in (None, found.solved) else ():
+        for other in self._shards if found.solved else ():
             other.must_clear_suspects = True
         # The worker whose limits had won may be the one that has left, even in this very call.
         shard.must_declare = found.departures != shard.found.departures

@@ -2,6 +2,7 @@
 -- Each is cleared only once: with many bad tasks, the search must not start afresh for each.
 -- Replies 1 if there may be more, else 0.
 --use even_when_full, enqueue, suspects, tasks
+redis.call("HDEL", key.meta, "solved") -- here and not in upkeep.lua, whose reply may be lost
 local cleared, looks = 0, 2000
 for _, queue in ipairs(redis.call("SMEMBERS", key.suspected)) do
   for _, entry in ipairs(redis.call("ZRANGE", key.suspects .. queue, 0, looks, "REV")) do

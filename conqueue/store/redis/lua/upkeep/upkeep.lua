@@ -196,7 +196,7 @@ for i, target in ipairs(outboxes) do outboxes[i] = tonumber(target) end
 local departures, solved, is_swept = unpack(redis.call("HMGET", key.meta, "departures", "solved", "counts_removed"))
 if not is_swept then use("upgrade").note_swept_queues() end
 return cjson.encode({
-  granted = granted, departures = number(departures), solved = number(solved),
+  granted = granted, departures = number(departures), solved = solved and true,
   limit_changes = declare.limit_changes[1] and declare.limit_changes, not_a_list = lists.not_a_list,
   next_tick_ms = next_tick and math.max(0, next_tick - now), next_timer_ms = next_timer_ms,
   outboxes = outboxes[1] and outboxes, cancelled = find_cancelled(), suspects = count_suspects(),

@@ -130,7 +130,7 @@ end
 function OUTCOMES.crash(task, claim, _, error_json)
   if task.verdict then return OUTCOMES.confirm(task) end
   if task.company and not task.crashes then -- a search has found it: see clear_suspects.lua
-    redis.call("HINCRBY", key.meta, "solved", 1)
+    redis.call("HSET", key.meta, "solved", 1)
   end
   tasks.save(task, "company", 1)
   if endings.is_hidden_queue(task.queue) then

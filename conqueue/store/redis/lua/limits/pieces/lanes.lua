@@ -6,9 +6,9 @@
 local last_turns, now_us = {}, time[1] * 1000000 + time[2]
 
 function lanes.next_turn(queue)
+  local last = last_turns[queue] or number(redis.call("ZRANGE", key.turns .. queue, "-1", "-1", "WITHSCORES")[2])
   -- Format 1 timed them, and its workers pass over a turn that lies in the future.
-  local last = last_turns[queue]
-    or math.min(now_us, redis.call("ZRANGE", key.turns .. queue, "-1", "-1", "WITHSCORES")[2] or 0)
+  if not last_turns[queue] and last > now_us and use("records").are_format_1() then last = now_us end
   last_turns[queue] = math.max(0, last) + 1
   return string.format("%d", last_turns[queue])
 end
