@@ -5,9 +5,9 @@ import sys
 from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
-from conqueue.client.backend import Backend
 from conqueue.client.client import Client
 from conqueue.client.function import TaskDecorator, TaskFunction
+from conqueue.client.task import Backend
 from conqueue.lib import advice, values
 from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import ConfigError
@@ -90,7 +90,7 @@ class Conqueue:
         name: str | None = None,
         **options: Any,
     ) -> Any:
-        """Make a function a task, with `enqueue`. `name` replaces "module.function" in Redis."""
+        """Make a function a task, with `enqueue`. `name` replaces "module.function" as stored."""
         values.check_names(
             "option", options, ["queue", "name", *TaskFunctionOptions.__annotations__]
         )
@@ -120,7 +120,7 @@ class Conqueue:
 
     def on(self, event: Event) -> Callable[[Hook], Hook]:
         """Run a function in a child: as it starts or stops, or when a task has failed or ended."""
-        values.check_names("event", [event], self.registry.hooks)
+        values.check_names("event", [event], list(self.registry.hooks))
 
         def decorate(hook: Hook) -> Hook:
             self.registry.hooks[event].append(for_event(event, hook))
@@ -141,7 +141,7 @@ class Conqueue:
     def task_finder(self, finder: Finder) -> Finder:
         """Have workers ask `finder(name)` for a function that they do not know, or None.
 
-        The name comes from Redis, so the finder decides what may be imported and called.
+        The name comes from the store, so the finder decides what may be imported and called.
         """
         self.registry.finders.append(finder)
         return finder

@@ -1,17 +1,46 @@
 """Turns a function, a name or a job, with its arguments, into a payload."""
 
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self, Unpack
 
 from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, PayloadError
+from conqueue.lib.names import check_queue_name
+from conqueue.lib.options import TaskOptions, merge_options, read_options
 from conqueue.lib.payloads import CHECKED, Job, job_type
-from conqueue.lib.registry import check_not_generator, function_name
+from conqueue.lib.registry import Definition, check_not_generator, function_name
 from conqueue.lib.sizes import quoted
 from conqueue.lib.typed.parameters import signature_of
 from conqueue.lib.typed.signature import Signature
+
+
+class Target:
+    """A decorated function, as the client sees it: what to call, where, and with which options."""
+
+    def __init__(self, name: str, definition: Definition) -> None:
+        self.name = name
+        self.queue = definition.queue
+        self.definition = definition
+        self.add_options = definition.add_options
+
+    def options(self, *, queue: str | None = None, **options: Unpack[TaskOptions]) -> Self:
+        """A copy that adds its tasks with these options."""
+        changed = self.__copy__()
+        changed.queue = self.queue if queue is None else check_queue_name(queue)
+        changed.add_options = merge_options(self.add_options, options)
+        if isinstance(parents := options.get("depends_on"), Iterable) and not isinstance(
+            parents, str | bytes | bytearray
+        ):
+            changed.add_options["depends_on"] = list(parents)  # it may be a generator
+        read_options(changed.add_options)
+        return changed
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
 
 def call_payload(
@@ -21,7 +50,7 @@ def call_payload(
     kwargs: Mapping[str, Any],
     max_bytes: int,
 ) -> bytes:
-    if not isinstance(args, list | tuple) or not isinstance(kwargs, Mapping):
+    if not isinstance(args, (tuple, list)) or not isinstance(kwargs, (dict, Mapping)):
         raise PayloadError("args is a list and kwargs is a dict, as in args=[url].")
     if signature:
         args, kwargs = signature.arguments_to_json(args, kwargs, max_bytes)

@@ -1,4 +1,9 @@
-"""The producer's side."""
+"""The producer's side: adds tasks, hands out handles, and asks the store about queues and workers.
+
+The application calls it on any thread, and awaited.py on a thread for each call. Every kind of add
+encodes its payloads and then goes through `_add`, which checks the options, runs the around_add
+hooks and calls the store.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,10 +14,8 @@ from typing import Any, Unpack
 import msgspec
 
 from conqueue.client import calls
-from conqueue.client.backend import Backend
-from conqueue.client.function import TaskFunction
 from conqueue.client.queue import Queue
-from conqueue.client.task import AddFacts, Task
+from conqueue.client.task import AddFacts, Backend, Task
 from conqueue.lib import codec, http_tasks
 from conqueue.lib.exceptions import ConfigError, PayloadError, ScheduleNotFound
 from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
@@ -32,7 +35,7 @@ from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, UnreadList,
 from conqueue.lib.registry import Definition
 from conqueue.lib.running import running
 from conqueue.lib.schedules import ScheduleOptions, read_schedule
-from conqueue.lib.typed.signature import Arguments, Signature
+from conqueue.lib.typed.signature import Signature
 from conqueue.store.contract import Added, Store
 
 
@@ -72,9 +75,8 @@ class Client:
         **options: Unpack[TaskOptions],
     ) -> Task[Any]:
         """Call a function in a worker. Given its dotted name, the producer need not have it."""
-        if isinstance(function, TaskFunction):
-            changed = function.options(queue=queue, **options)
-            return self._add_calls(changed, [(args, kwargs or {})])[0]
+        if isinstance(function, calls.Target):
+            return self._add_call_of(function.options(queue=queue, **options), args, kwargs or {})
         name, signature = calls.identify(function)
         known = self._registry.functions.get(name)
         if known and not isinstance(function, str):
@@ -147,23 +149,6 @@ class Client:
         """False if there was none. One that is in code returns when a worker with it starts."""
         return self._store.remove_schedule(name)
 
-    def _add_calls(
-        self,
-        function: TaskFunction[..., Any, Any],
-        arguments: Iterable[Arguments],
-        *,
-        bulk: bool = False,
-    ) -> list[Task[Any]]:
-        """What a decorated function's `enqueue` and `enqueue_many` come to."""
-        definition, options = function.definition, function.add_options
-        if bulk:
-            _check_bulk(options)
-        payloads = [
-            calls.call_payload(function.name, definition.signature, args, kwargs, self._max_bytes)
-            for args, kwargs in arguments
-        ]
-        return self._add(function.queue, CALL, payloads, options, definition)
-
     def get_task(self, task_id: Label | HasId) -> Task[Any]:
         """Raises TaskNotFound if the id is unknown or its result is no longer kept."""
         task: Task[Any] = Task(id_of(task_id), self._backend)
@@ -171,7 +156,7 @@ class Client:
         return task
 
     def handle(self, task_id: Label) -> Task[Any]:
-        """Like `get_task`, without asking Redis whether the task exists."""
+        """Like `get_task`, without asking the store whether the task exists."""
         return Task(id_of(task_id), self._backend)
 
     def queue(self, name: str) -> Queue:
@@ -195,7 +180,7 @@ class Client:
         return self._store.list_lengths()
 
     def unread_lists(self) -> list[UnreadList]:
-        """On a Cluster, the raw pushes that lack a shard's hash tag. It scans the keyspace."""
+        """The raw pushes that are where no worker looks. It searches the whole store."""
         return self._store.unread_lists()
 
     def close(self) -> None:
@@ -219,6 +204,19 @@ class Client:
                 "may reach in that setting, or with --allow-host."
             )
 
+    def _add_call_of(
+        self, target: calls.Target, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Task[Any]:
+        known = target.definition
+        payload = calls.call_payload(target.name, known.signature, args, kwargs, self._max_bytes)
+        return self._add(target.queue, CALL, [payload], target.add_options, known)[0]
+
+    def _add_calls_of(self, target: calls.Target, each: Iterable[Sequence[Any]]) -> list[Task[Any]]:
+        _check_bulk(target.add_options)
+        name, known, max_bytes = target.name, target.definition, self._max_bytes
+        payloads = [calls.call_payload(name, known.signature, args, {}, max_bytes) for args in each]
+        return self._add(target.queue, CALL, payloads, target.add_options, known)
+
     def _add(
         self,
         queue: str,
@@ -239,19 +237,22 @@ class Client:
             options.fields["added_by"] = find_task().id
         if options and options.parents and self._backend.has_ended_hook:
             options.fields["hooked"] = True  # a parent that has failed ends the task at once
+        store = self._backend.store
         if self._registry.around_add:
             ids, are_new, added_ms = self._add_within_hooks(queue, kind, payloads, options)
         else:
-            ids, are_new, added_ms = self._store.add(queue, kind, payloads, options)
+            ids, are_new, added_ms = store.add(queue, kind, payloads, options)
 
         if kind == DATA:
             definition = self._registry.handlers.get(queue)
-        result_ttl = self._store.settings.policy_of(queue).result_ttl
+        result_ttl = store.settings.policy_of(queue).result_ttl
         if definition:
             result_ttl = definition.overrides.get("result_ttl", result_ttl)
         if options:
             result_ttl = options.overrides.get("result_ttl", result_ttl)
         facts = AddFacts(result_ttl > 0, signature, added_ms)
+        if len(ids) == 1:  # the commonest add, for which `map` is slow to set up
+            return [Task(ids[0], self._backend, are_new[0], facts)]
         return list(map(Task, ids, repeat(self._backend), are_new, repeat(facts)))
 
     def _add_within_hooks(

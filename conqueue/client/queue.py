@@ -1,10 +1,9 @@
 """A handle on one queue."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
-from conqueue.client.backend import Backend
-from conqueue.client.task import Task
+from conqueue.client.task import Backend, Task
 from conqueue.lib import values
 from conqueue.lib.history import Activity
 from conqueue.lib.names import check_queue_name
@@ -26,8 +25,7 @@ class Queue:
 
     def task_ids(self, status: Status = "queued") -> Iterator[str]:
         """Ids in queue order, read in pages as you iterate."""
-        listed = cast(Status, values.choice("status", status, *LISTED))
-        return self._backend.store.task_ids(self.name, listed)
+        return self._backend.store.task_ids(self.name, values.choice("status", status, *LISTED))
 
     def tasks(self, status: Status = "queued") -> Iterator[Task[Any]]:
         return (Task(task_id, self._backend) for task_id in self.task_ids(status))
@@ -49,15 +47,14 @@ class Queue:
         group: str | None = None,
     ) -> list[TaskInfo]:
         """Tasks to show in a list. Each one's `data` is only the start of its JSON, as text."""
-        listed = cast(Status, values.choice("status", status, *LISTED))
+        listed = values.choice("status", status, *LISTED)
         offset, count = values.whole("offset", offset), values.whole("count", count, 1, 250)
         return self._backend.store.page(self.name, listed, group, offset, count)
 
     def failures(self, limit: int = 100) -> list[FailureGroup]:
         """The failed tasks grouped by error, the group that grew last first."""
-        return self._backend.store.errors(
-            self.name, values.whole("limit", limit, 1, 1000), retried=False
-        )
+        limit = values.whole("limit", limit, 1, 1000)
+        return self._backend.store.errors(self.name, limit, retried=False)
 
     def retried_errors(self) -> list[FailureGroup]:
         """Up to 50 errors of the last hour after which a task was retried. `count` is attempts."""
@@ -74,12 +71,9 @@ class Queue:
 
     def purge(self, status: Status | None = None) -> int:
         """Delete the tasks in one status, or all that are not running. Returns how many."""
-        chosen = (
-            _PURGED if status is None else [cast(Status, values.choice("status", status, *_PURGED))]
-        )
-        return self._backend.store.purge(
-            self.name, chosen, None, hooked=self._backend.has_ended_hook
-        )
+        chosen = _PURGED if status is None else [values.choice("status", status, *_PURGED)]
+        hooked = self._backend.has_ended_hook
+        return self._backend.store.purge(self.name, chosen, None, hooked=hooked)
 
     def pause(self) -> None:
         """No worker claims from this queue until `resume`. Running tasks finish, and adds work."""

@@ -7,14 +7,17 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import timedelta
-from typing import Any, Generic, NamedTuple, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
-from conqueue.client.backend import Backend
+from msgspec import Struct
+
 from conqueue.lib import advice, values
 from conqueue.lib.exceptions import PayloadError, StoreError, TaskFailed, TaskNotFound
 from conqueue.lib.records import ENDED, Status, TaskInfo
+from conqueue.lib.registry import Registry
 from conqueue.lib.running import running, while_waiting
 from conqueue.lib.typed.signature import Signature
+from conqueue.store.contract import Store
 
 R_co = TypeVar("R_co", covariant=True)
 # Waiters are woken. This is only for a message that was lost.
@@ -22,7 +25,18 @@ _SAFETY_SECONDS = 2.0
 _SUSPICIOUS_SECONDS = 3
 
 
-class AddFacts(NamedTuple):
+class Backend(Struct, eq=False):
+    """What an app's client and all of its handles share, so that they follow a `reconfigure`."""
+
+    store: Store
+    registry: Registry
+
+    @property
+    def has_ended_hook(self) -> bool:
+        return bool(self.registry.hooks["task_ended"])
+
+
+class AddFacts(Struct, frozen=True):
     """What only the add knew, for all of its handles."""
 
     keeps_result: bool = True

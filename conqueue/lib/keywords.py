@@ -52,7 +52,7 @@ def with_keywords(config: Config, keywords: Mapping[str, object]) -> Config:
     """A configuration in which the keywords win. `config` itself stays as it is."""
     if not keywords:
         return config
-    values.check_names("setting", keywords, filter(str.isupper, vars(BaseConfig)))
+    values.check_names("setting", keywords, SettingKeywords.__annotations__)
     if not issubclass(config if isinstance(config, type) else type(config), BaseConfig):
         raise ConfigError(f"Conqueue() takes a subclass of BaseConfig, not {type(config)}.")
     if _names_a_server(keywords.get("REDIS_SERVER_INFO")):

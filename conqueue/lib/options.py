@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 from typing import Any, Protocol
 from uuid import UUID
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
 from conqueue.lib import codec, values
 from conqueue.lib.exceptions import ConfigError, PayloadError
-from conqueue.lib.policy import PolicyOptions, read_overrides
+from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
 
 MAX_ID_CHARACTERS = 256
 MAX_LABEL_CHARACTERS = 4096
@@ -45,14 +45,14 @@ class TaskOptions(BulkOptions, total=False):
     unique: Label | None
 
 
-OPTION_NAMES = tuple(TaskOptions.__annotations__)
+OPTION_NAMES = TaskOptions.__annotations__.keys()
 
 
-class Options(Struct, frozen=True, kw_only=True):
-    """`fields` are for the store. `_read_field` has most of them, in ms and in JSON."""
+class Options(Struct, frozen=True):
+    """`fields` are for the store. `read_options` names them, in ms and in JSON."""
 
-    fields: dict[str, Any] = field(default_factory=dict)
-    overrides: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, Any] = {}
+    overrides: dict[str, Any] = {}
     task_id: str | None = None
     parents: tuple[str, ...] = ()
 
@@ -65,25 +65,38 @@ def read_options(given: Mapping[str, Any]) -> Options | None:
             "QUEUES."
         )
     values.check_names("option", given, OPTION_NAMES)
-    given = {name: value for name, value in given.items() if value is not None}
-    if "delay" in given and "at" in given:
+    if given.get("delay") is not None and given.get("at") is not None:
         raise ConfigError("Give either delay or at, not both.")
-    if given.get("allow_failure") and "depends_on" not in given:
+    if given.get("allow_failure") and given.get("depends_on") is None:
         raise ConfigError("allow_failure is about the tasks in depends_on; give those too.")
 
-    overrides = read_overrides(given)
+    overrides = {} if POLICY_READERS.keys().isdisjoint(given) else read_overrides(given)
     fields: dict[str, Any] = {"options": codec.dump(overrides).decode()} if overrides else {}
+    task_id: str | None = None
+    parents: tuple[str, ...] = ()
     for name, value in given.items():
-        fields.update(_read_field(name, value))
-    if parents := _parents(given.get("depends_on", ())):
-        fields["parent_count"] = len(parents)
-    options = Options(
-        fields=fields,
-        overrides=overrides,
-        task_id=_task_id(given["task_id"]) if "task_id" in given else None,
-        parents=parents,
-    )
-    return options if fields else None
+        if value is None or name in overrides:
+            continue
+        match name:
+            case "meta":
+                fields[name] = encode_meta(value)
+            case "key" | "unique":
+                fields[name] = _label(name, value)
+            case "at_front" | "allow_failure" | "keep_payload" if values.flag(name, value):
+                fields[name] = True
+            case "delay" if delay_ms := values.milliseconds(values.seconds(name, value)):
+                fields["delay_ms"] = delay_ms
+            case "at":
+                fields["at_ms"] = _epoch_ms(name, value)
+            case "expires" if isinstance(value, datetime):
+                fields["expires_at_ms"] = _epoch_ms(name, value)
+            case "expires":
+                fields["expires_in_ms"] = values.milliseconds(values.positive_seconds(name, value))
+            case "task_id":
+                fields["own_id"], task_id = True, _task_id(value)
+            case "depends_on" if parents := _parents(value):
+                fields["parent_count"] = len(parents)
+    return Options(fields, overrides, task_id, parents) if fields else None
 
 
 def merge_options(usual: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,7 +111,7 @@ def with_meta(options: Options | None, meta: Mapping[str, Any]) -> Options:
 
 
 def encode_meta(meta: object) -> str:
-    if not isinstance(meta, Mapping):
+    if not isinstance(meta, (dict, Mapping)):  # the first is far quicker to check
         values.refuse("meta", meta, "a dict, such as {'user': 7}")
     try:
         return codec.encode(dict(meta), MAX_META_BYTES, "meta").decode()
@@ -112,28 +125,6 @@ def id_of(task: Label | HasId) -> str:
     """Ids have no white space at their ends, so one that was read from a file works too."""
     given = getattr(task, "id", task)
     return (_as_text(given) or str(given)).strip().encode(errors="replace").decode()
-
-
-def _read_field(name: str, value: Any) -> dict[str, Any]:
-    match name:
-        case "delay":
-            delay_ms = values.milliseconds(values.seconds(name, value))
-            return {"delay_ms": delay_ms} if delay_ms else {}
-        case "at":
-            return {"at_ms": _epoch_ms(name, value)}
-        case "expires" if isinstance(value, datetime):
-            return {"expires_at_ms": _epoch_ms(name, value)}
-        case "expires":
-            return {"expires_in_ms": values.milliseconds(values.positive_seconds(name, value))}
-        case "at_front" | "allow_failure" | "keep_payload":
-            return {name: True} if values.flag(name, value) else {}
-        case "key" | "unique":
-            return {name: _label(name, value)}
-        case "task_id":
-            return {"own_id": True}
-        case "meta":
-            return {name: encode_meta(value)}
-    return {}
 
 
 def _epoch_ms(name: str, value: object) -> int:

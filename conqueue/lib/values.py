@@ -4,12 +4,13 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar, cast
 
 from conqueue.lib import advice
 from conqueue.lib.exceptions import ConfigError, PayloadError, QueueNameError
 from conqueue.lib.sizes import quoted
 
+Word = TypeVar("Word", bound=str)
 # Times pass through Lua, which keeps 14 digits: a century in milliseconds leaves room.
 LONGEST_SECONDS = 100 * 365 * 86400
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -56,10 +57,10 @@ def flag(name: str, value: object) -> bool:
     return _FLAGS[word]
 
 
-def choice(name: str, value: object, *choices: str) -> str:
+def choice(name: str, value: object, *choices: Word) -> Word:
     if (word := str(value).strip().lower()) not in choices:
         refuse(name, value, " or ".join(map(repr, choices)))
-    return word
+    return cast(Word, word)
 
 
 def words(name: str, value: object, example: str) -> tuple[str, ...]:
@@ -105,9 +106,8 @@ def milliseconds(duration_seconds: float) -> int:
     return math.ceil(duration_seconds * 1000)
 
 
-def check_names(what: str, given: Iterable[str], known: Iterable[str]) -> None:
+def check_names(what: str, given: Iterable[str], known: Collection[str]) -> None:
     """Refuse a name that is not known, with the one that was meant if that is clear."""
-    known = list(known)
     for name in given:
         if name not in known:
             raise ConfigError(
@@ -126,7 +126,7 @@ def edits(one: str, other: str) -> int:
     return row[-1]
 
 
-def _hint(what: str, name: str, known: list[str]) -> str:
+def _hint(what: str, name: str, known: Collection[str]) -> str:
     nearest = min(known, key=lambda other: edits(name.lower(), other.lower()))
     if name.lower() != nearest.lower() and (ours := advice.for_name(what, name)):
         return f"; {ours}."
@@ -141,7 +141,7 @@ def _is_slip(typed: str, meant: str) -> bool:
 
 
 def _number(value: object) -> float | None:
-    if isinstance(value, bool) or not isinstance(value, int | float | str):
+    if isinstance(value, bool) or not isinstance(value, (int, float, str)):
         return None
     try:
         number = float(value)
