@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
 from conqueue.client.client import Client
@@ -28,6 +28,7 @@ from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.typed.signature import Signature
 from conqueue.store import open_store
 from conqueue.worker.worker import Worker
+from conqueue.worker.workload import Workload
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -69,7 +70,7 @@ class Conqueue:
 
     def worker(self, queues: Iterable[str] | None = None) -> Worker:
         """`queues` is in order of priority; by default, every one that has a handler."""
-        return Worker(self, queues)
+        return Worker(self.registry, self._workload, queues)
 
     @overload
     def task(
@@ -152,6 +153,44 @@ class Conqueue:
 
         return make_web(self)
 
+    def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
+        """Change settings, also for the clients and tasks that this app has already made."""
+        changed = with_keywords(self.config if config is None else config, settings)
+        before, self._backend.store = self._backend.store, open_store(read_settings(changed))
+        before.close()
+        self.config = changed
+
+    def _workload(
+        self, handlers: dict[str, Definition], queues: Sequence[str], sharing: frozenset[str] | None
+    ) -> Workload:
+        """What a worker would run. It imports TASK_MODULES.
+
+        If `sharing` is None, the queue of every function follows `queues`, and they take turns.
+        """
+        from conqueue.worker.catalog import find_definitions
+        from conqueue.worker.child import endings
+
+        registry, store = self.registry, self._backend.store
+        found = find_definitions(self.settings.task_modules)
+        built_in, built_in_hooks = self._built_in_tasks()
+        for name, definition in (*found.items(), *built_in.items()):
+            registry.check_name(name, definition.function)
+        registry.found = found
+        if sharing is None:
+            every = (*registry.functions.values(), *found.values(), *built_in.values())
+            queues = list(dict.fromkeys([*queues, *(one.queue for one in every)]))
+            sharing = frozenset(queues)
+        return Workload(
+            store=store,
+            queues=tuple(queues),
+            handlers=handlers | endings.handlers(registry, queues, store),
+            functions={**found, **built_in, **registry.functions},
+            registry=registry,
+            failure_hooks=[*built_in_hooks, *registry.hooks["task_failed"]],
+            client=self._client,
+            sharing=sharing.difference(handlers),
+        )
+
     def _built_in_tasks(self) -> tuple[dict[str, Definition], list[Callable[..., object]]]:
         """The functions and task_failed hooks that the settings add to every worker."""
         if not self.settings.http.allowed_hosts:
@@ -159,17 +198,7 @@ class Conqueue:
         from conqueue.http.tasks import HttpTasks
 
         tasks = HttpTasks(self.settings, self._client)
-        definitions = tasks.definitions()
-        for name, definition in definitions.items():
-            self.registry.check_name(name, definition.function)
-        return definitions, [tasks.on_failure]
-
-    def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
-        """Change settings, also for the clients and tasks that this app has already made."""
-        changed = with_keywords(self.config if config is None else config, settings)
-        before, self._backend.store = self._backend.store, open_store(read_settings(changed))
-        before.close()
-        self.config = changed
+        return tasks.definitions(), [tasks.on_failure]
 
     def _read_schedule(self, name: str, signature: Signature, given: dict[str, Any]) -> Schedule:
         try:

@@ -122,6 +122,11 @@ class Task(Generic[R_co]):
         return f"Task({self.id!r})"
 
 
+def added_at_ms(task: Task[Any]) -> int:
+    """For adapters: when the add that made this handle was stored, or 0 if that is not known."""
+    return task._facts.at_ms
+
+
 class Wait:
     """One wait for a result: everything but the sleeping."""
 

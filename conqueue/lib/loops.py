@@ -8,8 +8,8 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Coroutine
+from contextlib import suppress
 from contextvars import Context, ContextVar, Token, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
@@ -38,7 +38,7 @@ def at_home() -> Loop:
 @functools.cache
 def _producers_loop() -> Loop:
     """For plain adds. It lasts, since a hook may keep its connections from one to the next."""
-    return _start_on_a_thread()[0]
+    return ThreadLoop()
 
 
 def _forget_loops() -> None:
@@ -68,31 +68,6 @@ def the_running_one() -> Loop:
     import asyncio
 
     return SharedLoop(asyncio.get_running_loop(), threading.current_thread())
-
-
-@contextmanager
-def on_a_thread() -> Iterator[Loop]:
-    """A new loop, for a thread that cannot turn one because it has one running."""
-    loop, stop = _start_on_a_thread()
-    try:
-        yield loop
-    finally:
-        stop()
-
-
-def _start_on_a_thread() -> tuple[Loop, Callable[[], None]]:
-    import asyncio
-
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, name="conqueue-loop", daemon=True)
-    thread.start()
-
-    def stop() -> None:
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
-
-    return SharedLoop(loop, thread), stop
 
 
 def is_running_here() -> bool:
@@ -193,6 +168,23 @@ class SharedLoop:
         if error:
             raise error
         return value
+
+
+class ThreadLoop(SharedLoop):
+    """A new loop on a thread of its own, as for a thread that has one running already."""
+
+    def __init__(self) -> None:
+        import asyncio
+
+        loop = asyncio.new_event_loop()
+        self._own = threading.Thread(target=loop.run_forever, name="conqueue-loop", daemon=True)
+        self._own.start()
+        super().__init__(loop, self._own)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._own.join()
+        self._loop.close()
 
 
 def _refuse(awaitable: Awaitable[Any]) -> NoReturn:

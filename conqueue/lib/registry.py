@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, get_args
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event
@@ -25,9 +25,9 @@ class Definition(Struct, frozen=True):
 
     function: Callable[..., Any]
     queue: str
-    overrides: Mapping[str, Any] = field(default_factory=dict)
+    overrides: Mapping[str, Any] = {}
     signature: Signature | None = None
-    add_options: Mapping[str, Any] = field(default_factory=dict)
+    add_options: Mapping[str, Any] = {}
 
 
 class Registry:
@@ -46,19 +46,8 @@ class Registry:
         self.around_hooks: list[Callable[[], AbstractContextManager[object]]] = []
         # For error trackers: called with (task, error) before each failed attempt is logged.
         self.failure_watchers: list[Callable[[Any, BaseException], None]] = []
-        self._found: dict[str, Definition] = {}
+        self.found: dict[str, Definition] = {}  # in TASK_MODULES, once a worker has looked
         self._runs: dict[str, Run | None] = {}  # what registered each of `functions`
-
-    @property
-    def found(self) -> dict[str, Definition]:
-        """What is in TASK_MODULES, once a worker has looked."""
-        return self._found
-
-    @found.setter
-    def found(self, found: dict[str, Definition]) -> None:
-        for name, definition in found.items():
-            self.check_name(name, definition.function)
-        self._found = found
 
     def find(self, name: str | None) -> Definition | None:
         return self.functions.get(name or "") or self.found.get(name or "")
@@ -99,7 +88,7 @@ class Registry:
                         f"{name!r} is a task already, with other options, and a worker could "
                         "follow only one set. Give each its own name= in @app.task."
                     )
-        elif (found := self._found.get(name)) and not is_same_def(found.function, function):
+        elif (found := self.found.get(name)) and not is_same_def(found.function, function):
             raise name_clash(name, found.function, function)
         self.functions[name], self._runs[name] = definition, run
         if schedule:

@@ -11,7 +11,6 @@ from conqueue.lib.importing import check_can_run_tasks
 
 if TYPE_CHECKING:
     from conqueue.testing.draining import Drain
-    from conqueue.worker.workload import Workload
 
 
 @contextmanager
@@ -37,7 +36,7 @@ def drain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) 
     job = _prepare(app, allow_failure, max_added)
     # In an async test, this call blocks the test's own loop. Django's ORM needs this thread free.
     is_taken = loops.is_running_here() or "to_thread" in app.extensions
-    with loops.on_a_thread() if is_taken else closing(loops.OwnLoop()) as loop:
+    with closing(loops.ThreadLoop() if is_taken else loops.OwnLoop()) as loop:
         return job.run(loop)
 
 
@@ -57,13 +56,4 @@ def _prepare(app: Conqueue, allow_failure: bool, max_added: int) -> "Drain":
     check_can_run_tasks("drain()")
     from conqueue.testing.draining import Drain
 
-    return Drain(lambda: _workload(app), max_added=max_added, allow_failure=allow_failure)
-
-
-def _workload(app: Conqueue) -> "Workload":
-    own = app.worker()
-    own._adopt_handlers()
-    stored = [queue.name for queue in app.client().queues()]
-    worker = app.worker([*own._workload().queues, *stored])
-    worker._adopt_handlers()
-    return worker._workload()
+    return Drain(app, max_added=max_added, allow_failure=allow_failure)

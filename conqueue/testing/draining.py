@@ -1,4 +1,9 @@
-"""Runs everything that is stored, on the calling thread, with the clock pushed ahead."""
+"""Runs everything that is stored, one task at a time, with the clock pushed ahead.
+
+`drain` calls it on the test's thread, and `adrain` on another. That one thread plays both parts of
+a worker: it runs a child's session and runner, and a round of upkeep whenever nothing is ready. A
+handler that waits for a result comes back in here, so that the other task runs meanwhile.
+"""
 
 import logging
 import os
@@ -9,6 +14,7 @@ from contextvars import Context, copy_context
 
 from msgspec.structs import replace
 
+from conqueue.conqueue import Conqueue
 from conqueue.lib import codec, loops
 from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError, TaskFailed
 from conqueue.lib.names import holds_endings
@@ -35,10 +41,8 @@ class _Endless(BaseException):
 class Drain(Host):
     """Setting `stopping` ends it after the task that is running."""
 
-    def __init__(
-        self, make_workload: Callable[[], Workload], *, max_added: int, allow_failure: bool
-    ) -> None:
-        workload = make_workload()
+    def __init__(self, app: Conqueue, *, max_added: int, allow_failure: bool) -> None:
+        workload = _whole_workload(app)
         if not workload.store.in_process:
             raise ConfigError(
                 f"drain() would run delayed tasks early in {workload.store.title}. "
@@ -46,7 +50,7 @@ class Drain(Host):
             )
         super().__init__()
         stored = sum(s.queued + s.scheduled + s.waiting for s in workload.client.stats())
-        self._workload, self._make_workload = workload, make_workload
+        self._app, self._workload = app, workload
         self._allow_failure = allow_failure
         self._guard = _Guard(stored + max_added)
         self._errors: dict[str, BaseException] = {}  # each task's last, in the order they came
@@ -93,7 +97,7 @@ class Drain(Host):
         self._serve(workload := self._workload, is_done, is_first=not self._waiting)
         # Its tasks may have added others to a queue that nothing had named before.
         while not (self.stopping or is_done()) and _has_other_queues(workload):
-            self._workload = workload = self._make_workload()
+            self._workload = workload = _whole_workload(self._app)
             self._serve(workload, is_done, is_first=False)
 
     def _serve(self, workload: Workload, is_done: Callable[[], bool], *, is_first: bool) -> None:
@@ -202,6 +206,14 @@ class _Guard:
         self._stuck_rounds += 1
         if self._stuck_rounds > 1000:
             raise _Endless("tasks are ready, but cannot be claimed")
+
+
+def _whole_workload(app: Conqueue) -> Workload:
+    """With every handler, and every queue that the code names or the store has."""
+    worker = app.worker()
+    worker._adopt_handlers()
+    worker._choose([*worker._workload().queues, *(queue.name for queue in app.client().queues())])
+    return worker._workload()
 
 
 def _has_other_queues(workload: Workload) -> bool:

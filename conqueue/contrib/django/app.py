@@ -11,6 +11,19 @@ from conqueue.contrib.django.connections import as_in_a_request
 from conqueue.contrib.django.finding import import_tasks_modules
 from conqueue.contrib.django.running import Runner
 from conqueue.lib import loops
+from conqueue.worker.workload import Workload
+
+
+class DjangoWorker(Worker):
+    """conqueue_worker chooses its queues late, since they depend on what the code names."""
+
+    def survey(self) -> Workload:
+        """Take over every handler, and return what that would have it run."""
+        self._adopt_handlers()
+        return self._workload()
+
+    def choose(self, queues: Iterable[str], *, sharing: Iterable[str] = ()) -> None:
+        self._choose(queues, sharing)
 
 
 class DjangoApp(Conqueue):
@@ -34,10 +47,10 @@ class DjangoApp(Conqueue):
         """Then tasks run on a test's own connection, which is not ours to close."""
         return self._backend.store.in_process
 
-    def worker(self, queues: Iterable[str] | None = None) -> Worker:
+    def worker(self, queues: Iterable[str] | None = None) -> DjangoWorker:
         """It first imports each installed app's `tasks`, for the schedules and hooks there."""
         import_tasks_modules()
-        return super().worker(queues)
+        return DjangoWorker(self.registry, self._workload, queues)
 
     def _tidy_connections(self) -> Iterator[None]:
         with self._connections():

@@ -14,6 +14,7 @@ from django.tasks.signals import task_enqueued
 from django.utils import timezone
 
 from conqueue import ConfigError, ConqueueError, TaskNotFound
+from conqueue.client.task import added_at_ms
 from conqueue.contrib.django.app import DjangoApp
 from conqueue.contrib.django.finding import find_task, is_allowed
 from conqueue.contrib.django.queues import warn_if_unserved
@@ -69,7 +70,7 @@ class Backend(BaseTaskBackend):
         added = self.app.client().add_call(task.queue_name, call, **_options_of(task, options))
         if not self.queues:
             warn_if_unserved(self.app, task.queue_name)
-        added_ms = added._facts.at_ms
+        added_ms = added_at_ms(added)
         result = new_result(
             task, added.id, call, self.alias, moment(added_ms) if added_ms else None
         )

@@ -16,7 +16,7 @@ log = logging.getLogger("conqueue")
 
 
 def find_task(name: str, task_modules: Collection[str]) -> Task | None:
-    """`name` may come from Redis, and so from anyone who can write there."""
+    """`name` may come from the store, and so from anyone who can write there."""
     path, _, attribute = name.rpartition(".")
     if not is_allowed(path, task_modules):
         return None

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any, cast
 
 from django.tasks import DEFAULT_TASK_QUEUE_NAME
 
-from conqueue import Conqueue, StoreError, Task, TaskNotFound, Worker
+from conqueue import Conqueue, StoreError, Task, TaskNotFound
 from conqueue.contrib.django.app import DjangoApp
 from conqueue.contrib.django.finding import find_task, imported_tasks
 from conqueue.lib.records import LISTED
@@ -17,28 +16,15 @@ from conqueue.worker.workload import Workload
 log = logging.getLogger("conqueue")
 
 
-def queues_in_use(app: DjangoApp, *, any_is_valid: bool) -> list[str]:
+def queues_in_use(app: DjangoApp, workload: Workload, *, any_is_valid: bool) -> list[str]:
     """Those that the code names and, if QUEUES is empty, those that `using` has made."""
-    worker = app.worker()
-    worker._adopt_handlers()
     found = [DEFAULT_TASK_QUEUE_NAME] if any_is_valid else []
-    found += [*worker._workload().queues, *_scheduled(app)]
+    found += [*workload.queues, *_scheduled(app)]
     if any_is_valid:
         tasks = imported_tasks(app.settings.task_modules)
         found += sorted(task.queue_name for task in tasks if task.backend == app.alias)
         found += list(_holding_our_tasks(app, found))
     return list(dict.fromkeys(found))
-
-
-class PartlyOrderedWorker(Worker):
-    """QUEUES is in order of priority. The other queues have none, and take turns with its last."""
-
-    def __init__(self, app: DjangoApp, named: Sequence[str], others: Sequence[str]) -> None:
-        super().__init__(app, [*named, *others])
-        self._sharing = frozenset([*named, *others]).difference(named[:-1])
-
-    def _workload(self) -> Workload:
-        return replace(super()._workload(), sharing=self._sharing.difference(self._handlers))
 
 
 def warn_if_unserved(app: Conqueue, queue: str) -> None:

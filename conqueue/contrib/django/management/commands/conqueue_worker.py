@@ -20,7 +20,7 @@ from conqueue.contrib.django import Backend
 from conqueue.contrib.django.app import DjangoApp
 from conqueue.contrib.django.connections import close_before_fork
 from conqueue.contrib.django.finding import is_third_party
-from conqueue.contrib.django.queues import PartlyOrderedWorker, queues_in_use
+from conqueue.contrib.django.queues import queues_in_use
 
 _UNDER_RELOADER = "CONQUEUE_UNDER_RELOADER"
 _OWN_HELP = {"reference": "In place of --backend: a module that holds that backend's app."}
@@ -59,13 +59,17 @@ def _work(backend: Backend, given: dict[str, Any]) -> None:
     flags = ("modules", "processes", "concurrency", "hosts")
     apply_flags(app, **{name: given[name] for name in flags})
 
+    worker = app.worker()
+    workload = worker.survey()
     chosen, named = given["queues"], backend.named_queues or list(backend.queues)
-    known = list(dict.fromkeys([*named, *queues_in_use(app, any_is_valid=not named)]))
+    known = list(dict.fromkeys([*named, *queues_in_use(app, workload, any_is_valid=not named)]))
     if named and (unknown := [queue for queue in chosen if queue not in known]):
         raise CommandError(f"{unknown[0]!r} is not in the backend's QUEUES: {', '.join(known)}.")
-    worker = app.worker(chosen) if chosen else PartlyOrderedWorker(app, named, known)
-    worker._adopt_handlers()
-    if worker._workload().has_pool:
+    if chosen:
+        worker.choose(chosen)
+    else:  # QUEUES is in order of priority. The others have none, and take turns with its last.
+        worker.choose(known, sharing=set(known).difference(named[:-1]))
+    if workload.has_pool:
         close_before_fork()
     worker.listen_tasks(burst=given["burst"])
 
