@@ -12,6 +12,7 @@ from conqueue.lib import advice, values
 from conqueue.lib.config import BaseConfig
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event, for_event
+from conqueue.lib.importing import pickled_or_none
 from conqueue.lib.keywords import Config, SettingKeywords, with_keywords
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import read_options
@@ -215,18 +216,13 @@ class Conqueue:
             for name, value in list(getattr(module, "__dict__", {}).items())
             if value is self
         )
-        config = _pickled(self.config)  # without it, the child's own copy makes the same settings
+        config = pickled_or_none(self.config)
+        if config and len(config) > _MAX_CONFIG_BYTES:
+            config = None
+        # Without it, the child's own copy makes the same settings, unless they have changed.
         if config is None and self.config is not self._first_config:
             raise pickle.PicklingError("The app's changed settings cannot be sent to a child.")
         return _find_app, (list(references), config, self.registry.summary())
-
-
-def _pickled(config: Config) -> bytes | None:
-    try:
-        pickled = pickle.dumps(config)
-    except Exception:  # pickle passes on whatever the user's objects raise
-        return None
-    return pickled if len(pickled) <= _MAX_CONFIG_BYTES else None
 
 
 def _find_app(references: list[str], config: bytes | None, summary: object) -> Conqueue:

@@ -1,6 +1,7 @@
 """Imports that can go wrong: users' modules, the package's extras, and what needs Unix."""
 
 import importlib
+import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +46,14 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"This needs {error.name}, from conqueue's {extra!r} extra.{python} "
             f"In your clone of conqueue, run: pip install '.[{extra}]'"
         ) from None
+
+
+def pickled_or_none(value: object) -> bytes | None:
+    """For a fresh child, which imports whatever the pickle refers to."""
+    try:
+        return pickle.dumps(value)
+    except Exception:  # pickle passes on whatever the user's objects raise
+        return None
 
 
 def check_can_run_tasks(what: str) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar
 
 from conqueue.lib import advice
 from conqueue.lib.exceptions import ConfigError, PayloadError, QueueNameError
@@ -60,7 +60,7 @@ def flag(name: str, value: object) -> bool:
 def choice(name: str, value: object, *choices: Word) -> Word:
     if (word := str(value).strip().lower()) not in choices:
         refuse(name, value, " or ".join(map(repr, choices)))
-    return cast(Word, word)
+    return choices[choices.index(word)]
 
 
 def words(name: str, value: object, example: str) -> tuple[str, ...]:

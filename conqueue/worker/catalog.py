@@ -1,7 +1,7 @@
 """Finds the functions and jobs that TASK_MODULES allows.
 
-Only what is found here, or decorated, can be called by name. Nothing that Redis holds is ever
-imported or looked up as an attribute: write access to Redis must not mean `os.system`.
+Only what is found here, or decorated, can be called by name. Nothing that the store holds is
+ever imported or looked up as an attribute: write access to the store must not mean `os.system`.
 """
 
 import inspect

@@ -2,8 +2,8 @@
 
 Such a child first runs the script under the name `__mp_main__`, as multiprocessing does, so that
 whatever is under the `__main__` guard is skipped. If that includes listen_tasks(), it rebuilds the
-worker from a recipe: its parts, pickled by reference. If they cannot be found that way, the only
-route to them is through the guard, so the script runs as `__main__`.
+worker from its parts, pickled by reference. If they cannot be found that way, the only route to
+them is through the guard, so the script runs as `__main__`.
 """
 
 import importlib.util
@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from conqueue.lib.exceptions import ConfigError
-from conqueue.lib.importing import needs_extra
+from conqueue.lib.importing import needs_extra, pickled_or_none
 from conqueue.lib.names import STARTING_CHILD
 from conqueue.worker import signals
 from conqueue.worker.child.main import Wiring, die_with_supervisor, leave_last_words, run_child
@@ -34,7 +34,7 @@ _BOOT = "from conqueue.worker.fresh import boot; boot()"
 
 
 class FreshStarter:
-    def __init__(self, make_workload: Callable[[], Workload], *, gevent: bool) -> None:
+    def __init__(self, rebuild: Callable[[], Workload], *, gevent: bool) -> None:
         main = sys.modules["__main__"]
         spec, path = getattr(main, "__spec__", None), getattr(main, "__file__", "")
         if not os.path.isfile(path):
@@ -46,12 +46,13 @@ class FreshStarter:
             with needs_extra("gevent"):
                 importlib.import_module("gevent")
         self._boot = f"{_PATCH}; {_BOOT}" if gevent else _BOOT
+        pickled = pickled_or_none(rebuild)
         self._script = {
             "module": spec and spec.name,
             "path": os.path.abspath(path),
             "argv": sys.argv,
             "name": "__mp_main__",
-            "recipe": _recipe(make_workload),
+            "rebuild": pickled and pickled.hex(),
         }
 
     def __call__(self, wiring: Wiring, foreign: Sequence[int]) -> "subprocess.Popen[bytes]":
@@ -76,14 +77,10 @@ def boot() -> NoReturn:
         _run_script(orders)
         if orders["name"] == "__main__":
             raise ConfigError("The script ended in a fresh child without calling listen_tasks().")
-        become_child(_cook(orders)())
+        become_child(_unpickle_or_restart(orders)())
     except BaseException:
         leave_last_words(Journal(wiring.journal))
         os._exit(1)
-
-
-def is_fresh_child() -> bool:
-    return STARTING_CHILD in os.environ
 
 
 def become_child(workload: Workload) -> NoReturn:
@@ -92,17 +89,10 @@ def become_child(workload: Workload) -> NoReturn:
         run_child(workload, msgspec.convert(orders["wiring"], Wiring))
 
 
-def _recipe(make_workload: Callable[[], Workload]) -> str | None:
-    try:
-        return pickle.dumps(make_workload).hex()
-    except Exception:  # pickle passes on whatever the user's objects raise
-        return None
-
-
-def _cook(orders: dict[str, Any]) -> Any:
+def _unpickle_or_restart(orders: dict[str, Any]) -> Any:
     with suppress(AttributeError, ImportError):
-        if orders["recipe"]:
-            return pickle.loads(bytes.fromhex(orders["recipe"]))
+        if orders["rebuild"]:
+            return pickle.loads(bytes.fromhex(orders["rebuild"]))
     os.environ[STARTING_CHILD] = json.dumps({**orders, "name": "__main__"})
     with signals.held_back():
         return os.execv(sys.executable, sys.orig_argv)

@@ -1,4 +1,8 @@
-"""A worker that runs handlers in the calling process, with a thread in the supervisor's place."""
+"""A worker that runs handlers in the calling process, with a thread in the supervisor's place.
+
+launch.py starts it when there is no pool. The calling thread runs a child's loop. The monitor
+thread watches its journal, and interrupts a task with a signal, which reaches only the main thread.
+"""
 
 import io
 import os
@@ -11,8 +15,6 @@ from conqueue.lib.exceptions import WorkerError
 from conqueue.worker import signals
 from conqueue.worker.child.loop import Child
 from conqueue.worker.journal import Journal
-from conqueue.worker.logs.collector import Collector
-from conqueue.worker.supervisor.heartbeat import Heartbeat
 from conqueue.worker.supervisor.lifetime import Lifetime
 from conqueue.worker.supervisor.monitor import CHECK_SECONDS, Monitor
 from conqueue.worker.workload import Workload
@@ -20,14 +22,12 @@ from conqueue.worker.workload import Workload
 
 class InlineWorker:
     def __init__(self, workload: Workload, *, burst: bool) -> None:
-        self._journal = Journal()
-        self._collector = Collector()
-        self._log = self._collector.log
-        self._heartbeat = Heartbeat(workload.store, workload.spec(), self._log, burst=burst)
-        self._lifetime = Lifetime(workload, self._heartbeat, self._log, burst=burst)
-        self._monitor = Monitor(self._journal, self._heartbeat, self._log, self._interrupt)
-        self._heartbeat.upkeep.grant(self._monitor.lease, os.getpid())
-        self._child = Child(workload, self._monitor.lease, self._journal, None, burst=burst)
+        journal = Journal()
+        self._lifetime = Lifetime(workload, burst=burst)
+        heartbeat = self._lifetime.heartbeat
+        self._monitor = Monitor(journal, heartbeat, self._lifetime.log, self._interrupt)
+        heartbeat.upkeep.grant(self._monitor.lease, os.getpid())
+        self._child = Child(workload, self._monitor.lease, journal, None, burst=burst)
         self._on_main_thread = threading.current_thread() is threading.main_thread()
         self._bell_inode = os.fstat(self._child.bell.descriptor).st_ino
         self._done = threading.Event()
@@ -38,7 +38,7 @@ class InlineWorker:
         watcher = threading.Thread(target=self._watch, name="conqueue-monitor", daemon=True)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)
-        with signals.handling(handlers | {signals.INTERRUPT: self._on_interrupt}):
+        with signals.handling(handlers | {signals.INTERRUPT: lambda _: self._child.interrupt()}):
             self._lifetime.announce("handlers run in this process")
             watcher.start()
             try:
@@ -50,10 +50,8 @@ class InlineWorker:
                 watcher.join()
                 self._error = self._lost_descriptors() or self._error  # which explains the rest
                 self._monitor.bury(0, killed_by_us=True)
-                self._heartbeat.close()
+                self._lifetime.close()
                 self._child.bell.close()
-                self._log.info("Worker stopped")
-                self._collector.close()
         if self._error:
             raise self._error
         self._lifetime.raise_if_given_up()
@@ -93,6 +91,3 @@ class InlineWorker:
     def _on_stop(self, number: int) -> None:
         self._child.stop()
         self._lifetime.note_signal(number)
-
-    def _on_interrupt(self, number: int) -> None:
-        self._child.interrupt()

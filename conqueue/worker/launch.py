@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from conqueue.lib.names import STARTING_CHILD
 from conqueue.worker import fresh
 from conqueue.worker.inline import InlineWorker
 from conqueue.worker.logs import defaults
@@ -19,7 +20,7 @@ from conqueue.worker.workload import Workload
 def launch(workload: Workload, rebuild: Callable[[], Workload], *, burst: bool) -> None:
     """`rebuild` is for a fresh child, which may have to build the workload from a pickle."""
     settings = workload.settings
-    if fresh.is_fresh_child():
+    if STARTING_CHILD in os.environ:
         fresh.become_child(workload)
     with defaults.applied():
         if not workload.has_pool:

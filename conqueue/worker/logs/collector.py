@@ -1,7 +1,8 @@
 """The supervisor's logging: it reads its children's pipes, and writes their lines and its own.
 
-Everything passes through multiprocessing-logging's handler, whose thread is the only one that
-waits for a stream or a file.
+The worker's lifetime makes it, and any thread may use its `log`. A thread of its own reads the
+pipes. Everything then passes through multiprocessing-logging's handler, whose thread is the only
+one that waits for a stream or a file.
 """
 
 import atexit

@@ -9,12 +9,10 @@ from contextlib import contextmanager, suppress
 from conqueue.lib.text import printable
 
 log = logging.getLogger("conqueue")
+_FORMAT = "%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s"
 
 
 class _PlainFormatter(logging.Formatter):
-    def __init__(self) -> None:
-        super().__init__("%(asctime)s %(levelname)s %(name)s[%(process)d] %(message)s")
-
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record))
 
@@ -26,7 +24,7 @@ def applied() -> Iterator[None]:
     if log.level == logging.NOTSET and not log.hasHandlers():
         log.setLevel(logging.INFO)
     before, logging.lastResort = logging.lastResort, logging.StreamHandler()
-    logging.lastResort.setFormatter(_PlainFormatter())
+    logging.lastResort.setFormatter(_PlainFormatter(_FORMAT))
     try:
         yield
     finally:

@@ -1,4 +1,8 @@
-"""A child's logging: its own handlers, with the supervisor in place of their streams and files."""
+"""A child's logging: its own handlers, with the supervisor in place of their streams and files.
+
+child/main.py makes one before any hook or task runs. From then on, whichever thread logs a record
+also formats it and writes the line to the pipe, before its call returns.
+"""
 
 import io
 import logging

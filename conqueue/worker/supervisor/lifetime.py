@@ -1,12 +1,17 @@
-"""Decides when a worker stops: on a signal, at the end of a burst, or on a fatal error."""
+"""What a worker has from its start to its stop, with or without a pool: its log and its heartbeat.
 
-import logging
+It also decides when to stop: on a signal, at the end of a burst, or on a fatal error. The
+supervisor's main loop calls it or, with no pool, worker/inline.py's monitor thread. Signal
+handlers call only `note_signal`.
+"""
+
 import math
 import signal
 import time
 from collections.abc import Sequence
 
 from conqueue.lib.exceptions import StoreError
+from conqueue.worker.logs.collector import Collector
 from conqueue.worker.supervisor.heartbeat import Heartbeat
 from conqueue.worker.supervisor.monitor import Monitor
 from conqueue.worker.workload import Workload
@@ -18,49 +23,45 @@ _BURST_OUTAGE_SECONDS = 15  # once it has reached its store: long enough for a r
 
 
 class Lifetime:
-    def __init__(
-        self, workload: Workload, heartbeat: Heartbeat, log: logging.Logger, *, burst: bool
-    ) -> None:
+    def __init__(self, workload: Workload, *, burst: bool) -> None:
+        self.burst = burst
+        self.collector = Collector()
+        self.log = self.collector.log
+        self.heartbeat = Heartbeat(workload.store, workload.spec(), self.log, burst=burst)
         self._workload = workload
-        self._heartbeat = heartbeat
-        self._log = log
-        self._burst = burst
         self._grace = workload.settings.shutdown_grace
         self._signalled_at = math.inf
         self._idle_rounds: list[int | None] = []
         self._idle_since = 0.0
         self._gave_up: StoreError | None = None
-        self.hurried = False
+        self._hurried = False
 
     def announce(self, pool: str) -> None:
         queues, store = ", ".join(self._workload.queues), self._workload.store.title
-        self._log.info("Worker started: queues %s; %s; %s", queues, pool, store)
+        self.log.info("Worker started: queues %s; %s; %s", queues, pool, store)
 
     def announce_stop(self) -> None:
         if self._signalled_at < math.inf:
             message = "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now."
-            self._log.info(message, self._grace)
-            if self._heartbeat.troubles.lasting(0):
-                self._log.info("Finished tasks wait that long for Redis to take their outcomes")
+            self.log.info(message, self._grace)
+            if self.heartbeat.troubles.lasting(0):
+                self.log.info("Finished tasks wait that long for Redis to take their outcomes")
 
     def note_signal(self, number: int) -> None:
         """Safe in a signal handler."""
         now = time.monotonic()
         if number == signal.SIGINT and now > self._signalled_at + _SAME_KEYPRESS_SECONDS:
-            self.hurried = True
+            self._hurried = True
         self._signalled_at = min(self._signalled_at, now)
 
     def is_over(self, monitors: Sequence[Monitor], pool_size: int) -> bool:
-        if self._heartbeat.fatal_error:
-            raise self._heartbeat.fatal_error
-        if self._signalled_at < math.inf or not self._burst:
+        if self.heartbeat.fatal_error:
+            raise self.heartbeat.fatal_error
+        if self._signalled_at < math.inf or not self.burst:
             return self._signalled_at < math.inf
-        patience = (
-            _BURST_OUTAGE_SECONDS
-            if self._heartbeat.upkeep.has_reached_store
-            else _FIRST_TRY_SECONDS
-        )
-        if error := self._heartbeat.troubles.lasting(patience):
+        has_reached_store = self.heartbeat.upkeep.has_reached_store
+        patience = _BURST_OUTAGE_SECONDS if has_reached_store else _FIRST_TRY_SECONDS
+        if error := self.heartbeat.troubles.lasting(patience):
             self._gave_up, self._signalled_at = error, time.monotonic()
             return True
         return len(monitors) == pool_size and self._burst_is_over(monitors)
@@ -70,15 +71,20 @@ class Lifetime:
             raise StoreError(f"The burst gave up. {self._gave_up}")
 
     def grace_is_over(self) -> bool:
-        over = self.hurried or time.monotonic() > self._signalled_at + self._grace
-        if over and self._heartbeat.troubles.lasting(0):
-            self._log.warning(
+        over = self._hurried or time.monotonic() > self._signalled_at + self._grace
+        if over and self.heartbeat.troubles.lasting(0):
+            self.log.warning(
                 "Stopping without Redis: tasks that are running, or whose outcomes it lacks, will "
                 "run again when this worker's lease has run out"
             )
         elif over:
-            self._log.warning("Handing back the tasks that are still running")
+            self.log.warning("Handing back the tasks that are still running")
         return over
+
+    def close(self) -> None:
+        self.heartbeat.close()
+        self.log.info("Worker stopped")
+        self.collector.close()
 
     def _burst_is_over(self, monitors: Sequence[Monitor]) -> bool:
         """Every child was idle before, during and after a round of upkeep that found nothing."""
@@ -86,5 +92,5 @@ class Lifetime:
         if None in rounds or rounds != self._idle_rounds:
             self._idle_rounds, self._idle_since = rounds, time.monotonic()
             return False
-        quiet = self._heartbeat.upkeep.found_nothing_since(self._idle_since)
+        quiet = self.heartbeat.upkeep.found_nothing_since(self._idle_since)
         return quiet and rounds == [monitor.idle_round for monitor in monitors]

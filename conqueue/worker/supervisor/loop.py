@@ -1,5 +1,8 @@
 """The worker's main process. It runs no handler: it keeps the pool full, and watches it.
 
+launch.py runs it, on the thread that called listen_tasks(). It never waits for the store or for a
+log's stream: the heartbeat and the collector have threads for those.
+
 Beside the pool's own children there are two kinds, each bounded in number. A *retiring* child takes
 no more tasks, and finishes those that it has. An *examiner* runs only suspects, so that their
 crashes hit no other task; it ends when there are none. Serial children need no examiners.
@@ -18,8 +21,6 @@ from conqueue.lib.exceptions import WorkerError
 from conqueue.worker import libraries, signals
 from conqueue.worker.journal import KILL_AFTER_NS, new_shared_file
 from conqueue.worker.logs import defaults
-from conqueue.worker.logs.collector import Collector
-from conqueue.worker.supervisor.heartbeat import Heartbeat
 from conqueue.worker.supervisor.lifetime import Lifetime
 from conqueue.worker.supervisor.monitor import CHECK_SECONDS
 from conqueue.worker.supervisor.process import ChildProcess, Starter
@@ -36,7 +37,6 @@ class Supervisor:
         self._workload = workload
         self._start = start
         self._size = size
-        self._burst = burst
         self._children: list[ChildProcess] = []
         self._failed_starts = 0
         self._start_at = 0.0
@@ -44,10 +44,8 @@ class Supervisor:
         self._crowd_file = new_shared_file()
         self._queues = frozenset(workload.queues)
         defaults.flush_streams()  # or each child would inherit what the script has printed
-        self._collector = Collector()
-        self._log = self._collector.log
-        self._heartbeat = Heartbeat(workload.store, workload.spec(), self._log, burst=burst)
-        self._lifetime = Lifetime(workload, self._heartbeat, self._log, burst=burst)
+        self._lifetime = Lifetime(workload, burst=burst)
+        self._log, self._heartbeat = self._lifetime.log, self._lifetime.heartbeat
 
     def run(self) -> None:
         handlers = dict.fromkeys([*signals.stopping(), signal.SIGCHLD], self._note)
@@ -80,7 +78,7 @@ class Supervisor:
             else:
                 child.kill()
         self._lifetime.announce_stop()
-        # Leaving with outcomes that Redis lacks would make their tasks run again.
+        # Leaving with outcomes that the store lacks would make their tasks run again.
         while self._children or self._heartbeat.upkeep.has_unsent_outcomes:
             if self._lifetime.grace_is_over() or self._heartbeat.fatal_error:
                 return self._interrupt_tasks()
@@ -100,9 +98,7 @@ class Supervisor:
         for child in self._children:
             child.wait_for_exit(seconds=2)
             child.bury()
-        self._heartbeat.close()
-        self._log.info("Worker stopped")
-        self._collector.close()
+        self._lifetime.close()
         self._bell.close()
         os.close(self._crowd_file)
 
@@ -144,13 +140,7 @@ class Supervisor:
                     return
                 try:
                     child = ChildProcess(
-                        self._start,
-                        self._heartbeat,
-                        self._collector,
-                        self._children,
-                        crowd_file=self._crowd_file,
-                        burst=self._burst,
-                        suspects_of=suspects_of,
+                        self._start, self._lifetime, self._children, self._crowd_file, suspects_of
                     )
                     self._children.append(child)
                 except OSError as error:

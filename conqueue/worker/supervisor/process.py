@@ -1,36 +1,28 @@
-"""One child process, as its supervisor holds it."""
+"""One child process, as its supervisor holds it: its pid, journal and pipes, from start to burial.
+
+Only the supervisor's main loop calls it. A child is forked here, or started afresh by
+worker/fresh.py. Either way it leads a process group, which is killed with it.
+"""
 
 import os
 import select
 import signal
+import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from logging.handlers import QueueListener
 from multiprocessing import context, popen_fork
-from typing import Protocol
 
 from conqueue.worker import libraries, signals
 from conqueue.worker.child.main import Wiring, die_with_supervisor, run_child
 from conqueue.worker.journal import Journal, new_shared_file
-from conqueue.worker.logs.collector import Collector
 from conqueue.worker.logs.outputs import listener_on
 from conqueue.worker.logs.relay import unlock_streams
-from conqueue.worker.supervisor.heartbeat import Heartbeat
+from conqueue.worker.supervisor.lifetime import Lifetime
 from conqueue.worker.supervisor.monitor import Monitor, ending
 from conqueue.worker.workload import Workload
-
-
-class Started(Protocol):
-    pid: int
-
-    def poll(self) -> int | None: ...
-
-
-# Takes the child's wiring, and the supervisor's descriptors, which the child must not keep.
-Starter = Callable[[Wiring, Sequence[int]], Started]
 
 
 class _Fork(popen_fork.Popen):
@@ -41,54 +33,48 @@ class _Fork(popen_fork.Popen):
         self._launch(process)  # type: ignore[attr-defined]
 
 
-class _ForkedProcess(context.ForkProcess):
+class Forked(context.ForkProcess):
+    """It starts as it is made. It is not daemonic, so that handlers may start processes."""
+
     _Popen = _Fork  # type: ignore[assignment]
+    pid: int
 
-
-class Forked:
     def __init__(self, workload: Workload, wiring: Wiring, foreign: Sequence[int]) -> None:
-        listeners = list(filter(None, map(listener_on, threading.enumerate())))
-        # Not daemonic, so that handlers may start processes.
-        self._process = _ForkedProcess(
-            target=self._run, args=(workload, wiring, foreign, listeners), name="conqueue-child"
-        )
-        self._process.start()
-        self.pid = self._process.pid or 0
+        super().__init__(name="conqueue-child")
+        self._workload, self._wiring, self._foreign = workload, wiring, foreign
+        self._listeners = list(filter(None, map(listener_on, threading.enumerate())))
+        self.start()
         with suppress(OSError):
             os.setpgid(self.pid, self.pid)  # as the child does: either may come first
 
     def poll(self) -> int | None:
-        return self._process.exitcode
+        return self.exitcode
 
-    @staticmethod
-    def _run(
-        workload: Workload,
-        wiring: Wiring,
-        foreign: Sequence[int],
-        listeners: Sequence[QueueListener],
-    ) -> None:
+    def run(self) -> None:
         os.setpgid(0, 0)
         signals.restore_defaults()
-        for descriptor in foreign:
+        for descriptor in self._foreign:
             os.close(descriptor)
-        die_with_supervisor(wiring.lifeline)
+        die_with_supervisor(self._wiring.lifeline)
         unlock_streams()
         libraries.reseed_after_a_fork()
-        run_child(workload, wiring, listeners)
+        run_child(self._workload, self._wiring, self._listeners)
+
+
+# Takes the child's wiring, and the supervisor's descriptors, which the child must not keep.
+Starter = Callable[[Wiring, Sequence[int]], Forked | subprocess.Popen[bytes]]
 
 
 class ChildProcess:
     def __init__(
         self,
         start: Starter,
-        heartbeat: Heartbeat,
-        collector: Collector,
+        lifetime: Lifetime,
         siblings: Sequence["ChildProcess"],
-        *,
         crowd_file: int,
-        burst: bool,
         suspects_of: Sequence[str],
     ) -> None:
+        heartbeat, collector, burst = lifetime.heartbeat, lifetime.collector, lifetime.burst
         self.is_examiner = bool(suspects_of)
         journal_file = new_shared_file()
         lifeline, self._lifeline = os.pipe()

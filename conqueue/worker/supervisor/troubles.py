@@ -1,4 +1,8 @@
-"""Logs what is wrong between a worker and its store: once, however many children meet it."""
+"""Logs what is wrong between a worker and its store: once, however many children meet it.
+
+The heartbeat's threads note how the upkeep's calls went, and each monitor what its child has
+written in its journal. The lifetime asks what has lasted, to end a burst and to explain a stop.
+"""
 
 import logging
 import math
