@@ -4,17 +4,18 @@ from typing import Any
 
 _TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
 _TIME = {"type": "string", "format": "date-time"}
+_LABEL = {"anyOf": [_TEXT, {"type": "integer"}]}
 _OPTIONS = {
-    "task_id": _TEXT,
+    "task_id": _LABEL,
     "delay": _NUMBER,
     "at": _TIME,
     "expires": {"anyOf": [_NUMBER, _TIME]},
     "at_front": _FLAG,
     "keep_payload": _FLAG,
-    "unique": _TEXT,
-    "key": _TEXT,
+    "unique": _LABEL,
+    "key": _LABEL,
     "meta": {"type": "object"},
-    "depends_on": {"type": "array", "items": _TEXT},
+    "depends_on": {"type": "array", "items": _LABEL},
     "allow_failure": _FLAG,
     "retries": {"type": "integer"},
     "backoff": {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2},
