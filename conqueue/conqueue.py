@@ -9,11 +9,10 @@ from conqueue.client.client import Client
 from conqueue.client.function import TaskDecorator, TaskFunction
 from conqueue.client.task import Backend
 from conqueue.lib import advice, values
-from conqueue.lib.config import BaseConfig
+from conqueue.lib.config import BaseConfig, Config, SettingKeywords, with_keywords
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event, for_event
 from conqueue.lib.importing import pickled_or_none
-from conqueue.lib.keywords import Config, SettingKeywords, with_keywords
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import read_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides

@@ -33,13 +33,9 @@ def current_run() -> Run | None:
     return Run(frame.f_code, frame.f_globals) if frame else None
 
 
-def is_same_run(before: Run | None, now: Run | None) -> bool:
-    return bool(before and now and before.code is now.code and before.scope is now.scope)
-
-
 def is_run_again(before: Run | None, now: Run | None, function: Callable[..., Any]) -> bool:
     """Whether `now`, which registers `function`, takes the place of `before`."""
-    if not before or not now or is_same_run(before, now):
+    if not before or not now or (before.code is now.code and before.scope is now.scope):
         return False
     if before.file and now.file:
         return before.file == now.file

@@ -86,12 +86,8 @@ def _read_work(given: Mapping[str, Any]) -> tuple[str | None, int, Any, dict[str
     if "type" in work and work <= {"type", "params"}:
         if not isinstance(given["type"], str) or not isinstance(given.get("params", {}), dict):
             raise ConfigError("type is a function's or job's name, and params is a dict.")
-        return (
-            DEFAULT_QUEUE,
-            CALL,
-            {"type": given["type"], "params": given.get("params", {})},
-            {},
-        )
+        call = {"type": given["type"], "params": given.get("params", {})}
+        return DEFAULT_QUEUE, CALL, call, {}
     if work <= {"data"} and "queue" in given:
         return None, DATA, given.get("data"), {}
     raise ConfigError("Give queue and data; or type and params; or url, params and callback.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from conqueue.lib import values
-from conqueue.lib.config import BaseConfig
+from conqueue.lib.config import BaseConfig, Config, check_is_config, is_only_a_login
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.http_tasks import HttpSettings, read_allowed_hosts, read_signing_key
 from conqueue.lib.policy import Policy
@@ -56,10 +56,9 @@ class Settings:
         return self.queues[queue].policy if queue in self.queues else self.policy
 
 
-def read_settings(config: type[BaseConfig] | BaseConfig) -> Settings:
+def read_settings(config: Config) -> Settings:
     """Raises ConfigError for a wrong value or a misspelt name."""
-    if not issubclass(config if isinstance(config, type) else type(config), BaseConfig):
-        raise ConfigError(f"Conqueue() takes a subclass of BaseConfig, not {type(config)}.")
+    check_is_config(config)
     _check_spelling(config)
 
     def read(name: str, reader: Callable[..., T], *bounds: object) -> T:
@@ -121,11 +120,10 @@ def _check_spelling(config: object) -> None:
                 raise ConfigError(f"{shown} is not a setting; did you mean {setting}?")
 
 
-def _redis_url(config: type[BaseConfig] | BaseConfig) -> str | None:
+def _redis_url(config: Config) -> str | None:
     url = config.REDIS_URL
     info = config.REDIS_SERVER_INFO
-    only_a_login = isinstance(info, Mapping) and list(info) == ["credential_provider"]
-    if url is None and (info is BaseConfig.REDIS_SERVER_INFO or only_a_login):
+    if url is None and (info is BaseConfig.REDIS_SERVER_INFO or is_only_a_login(info)):
         url = os.environ.get("CONQUEUE_REDIS_URL") or None
     if url is not None and not isinstance(url, str):
         values.refuse("The type of REDIS_URL", type(url), "a string, such as 'redis://host:6379/0'")

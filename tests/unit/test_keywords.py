@@ -7,7 +7,7 @@ from typing import get_type_hints
 import pytest
 
 from conqueue import BaseConfig, ConfigError, Conqueue
-from conqueue.lib.keywords import SettingKeywords
+from conqueue.lib.config import SettingKeywords
 from conqueue.testing import drain, in_memory
 
 NOWHERE = "unix:///nowhere"
