@@ -2,17 +2,17 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
 
-from conqueue.client.backend import Backend
 from conqueue.client.client import Client
 from conqueue.client.function import TaskDecorator, TaskFunction
+from conqueue.client.task import Backend
 from conqueue.lib import advice, values
-from conqueue.lib.config import BaseConfig
+from conqueue.lib.config import BaseConfig, Config, SettingKeywords, with_keywords
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event, for_event
-from conqueue.lib.keywords import Config, SettingKeywords, with_keywords
+from conqueue.lib.importing import pickled_or_none
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
 from conqueue.lib.options import read_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides
@@ -28,6 +28,7 @@ from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.typed.signature import Signature
 from conqueue.store import open_store
 from conqueue.worker.worker import Worker
+from conqueue.worker.workload import Workload
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -69,7 +70,7 @@ class Conqueue:
 
     def worker(self, queues: Iterable[str] | None = None) -> Worker:
         """`queues` is in order of priority; by default, every one that has a handler."""
-        return Worker(self, queues)
+        return Worker(self.registry, self._workload, queues)
 
     @overload
     def task(
@@ -90,7 +91,7 @@ class Conqueue:
         name: str | None = None,
         **options: Any,
     ) -> Any:
-        """Make a function a task, with `enqueue`. `name` replaces "module.function" in Redis."""
+        """Make a function a task, with `enqueue`. `name` replaces "module.function" as stored."""
         values.check_names(
             "option", options, ["queue", "name", *TaskFunctionOptions.__annotations__]
         )
@@ -120,7 +121,7 @@ class Conqueue:
 
     def on(self, event: Event) -> Callable[[Hook], Hook]:
         """Run a function in a child: as it starts or stops, or when a task has failed or ended."""
-        values.check_names("event", [event], self.registry.hooks)
+        values.check_names("event", [event], list(self.registry.hooks))
 
         def decorate(hook: Hook) -> Hook:
             self.registry.hooks[event].append(for_event(event, hook))
@@ -141,7 +142,7 @@ class Conqueue:
     def task_finder(self, finder: Finder) -> Finder:
         """Have workers ask `finder(name)` for a function that they do not know, or None.
 
-        The name comes from Redis, so the finder decides what may be imported and called.
+        The name comes from the store, so the finder decides what may be imported and called.
         """
         self.registry.finders.append(finder)
         return finder
@@ -152,6 +153,44 @@ class Conqueue:
 
         return make_web(self)
 
+    def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
+        """Change settings, also for the clients and tasks that this app has already made."""
+        changed = with_keywords(self.config if config is None else config, settings)
+        before, self._backend.store = self._backend.store, open_store(read_settings(changed))
+        before.close()
+        self.config = changed
+
+    def _workload(
+        self, handlers: dict[str, Definition], queues: Sequence[str], sharing: frozenset[str] | None
+    ) -> Workload:
+        """What a worker would run. It imports TASK_MODULES.
+
+        If `sharing` is None, the queue of every function follows `queues`, and they take turns.
+        """
+        from conqueue.worker.catalog import find_definitions
+        from conqueue.worker.child import endings
+
+        registry, store = self.registry, self._backend.store
+        found = find_definitions(self.settings.task_modules)
+        built_in, built_in_hooks = self._built_in_tasks()
+        for name, definition in (*found.items(), *built_in.items()):
+            registry.check_name(name, definition.function)
+        registry.found = found
+        if sharing is None:
+            every = (*registry.functions.values(), *found.values(), *built_in.values())
+            queues = list(dict.fromkeys([*queues, *(one.queue for one in every)]))
+            sharing = frozenset(queues)
+        return Workload(
+            store=store,
+            queues=tuple(queues),
+            handlers=handlers | endings.handlers(registry, queues, store),
+            functions={**found, **built_in, **registry.functions},
+            registry=registry,
+            failure_hooks=[*built_in_hooks, *registry.hooks["task_failed"]],
+            client=self._client,
+            sharing=sharing.difference(handlers),
+        )
+
     def _built_in_tasks(self) -> tuple[dict[str, Definition], list[Callable[..., object]]]:
         """The functions and task_failed hooks that the settings add to every worker."""
         if not self.settings.http.allowed_hosts:
@@ -159,17 +198,7 @@ class Conqueue:
         from conqueue.http.tasks import HttpTasks
 
         tasks = HttpTasks(self.settings, self._client)
-        definitions = tasks.definitions()
-        for name, definition in definitions.items():
-            self.registry.check_name(name, definition.function)
-        return definitions, [tasks.on_failure]
-
-    def reconfigure(self, config: Config | None = None, /, **settings: object) -> None:
-        """Change settings, also for the clients and tasks that this app has already made."""
-        changed = with_keywords(self.config if config is None else config, settings)
-        before, self._backend.store = self._backend.store, open_store(read_settings(changed))
-        before.close()
-        self.config = changed
+        return tasks.definitions(), [tasks.on_failure]
 
     def _read_schedule(self, name: str, signature: Signature, given: dict[str, Any]) -> Schedule:
         try:
@@ -186,18 +215,13 @@ class Conqueue:
             for name, value in list(getattr(module, "__dict__", {}).items())
             if value is self
         )
-        config = _pickled(self.config)  # without it, the child's own copy makes the same settings
+        config = pickled_or_none(self.config)
+        if config and len(config) > _MAX_CONFIG_BYTES:
+            config = None
+        # Without it, the child's own copy makes the same settings, unless they have changed.
         if config is None and self.config is not self._first_config:
             raise pickle.PicklingError("The app's changed settings cannot be sent to a child.")
         return _find_app, (list(references), config, self.registry.summary())
-
-
-def _pickled(config: Config) -> bytes | None:
-    try:
-        pickled = pickle.dumps(config)
-    except Exception:  # pickle passes on whatever the user's objects raise
-        return None
-    return pickled if len(pickled) <= _MAX_CONFIG_BYTES else None
 
 
 def _find_app(references: list[str], config: bytes | None, summary: object) -> Conqueue:
