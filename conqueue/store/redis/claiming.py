@@ -9,11 +9,13 @@ from msgspec import Struct
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
 from conqueue.store.contract import Batch
-from conqueue.store.redis import layout
+from conqueue.store.redis import keys, layout
 from conqueue.store.redis.connection.link import Call, Link
 from conqueue.store.redis.connection.route import Parking
 from conqueue.store.redis.connection.servers import Argument
 from conqueue.store.redis.reports import Header, pack
+
+_BLOB_MS = 30_000  # until the script gives it its results' lifetime
 
 
 class Reply(Enum):
@@ -44,11 +46,15 @@ def exchange(
     parking: Parking | None,
     inputs: dict[str, Any],
 ) -> Answer:
-    headers, arguments = pack(reports)
+    # A call that follows one that went wrong has all in it: Redis may have refused a blob.
+    blobs: dict[str, bytes] = {}
+    headers, arguments = pack(reports, blobs if inputs["holding"] is None else None)
+    start = link.topology.bases[shard] + keys.KEYS["blob"]
+    first = [("SET", start + name, blob, "PX", _BLOB_MS) for name, blob in blobs.items()]
     inputs.update(reports=headers or None, stem=layout.adoption_stem(shard))
     if len(headers) == 1 and _is_one_for_one(headers[0], arguments, inputs):
         inputs["one_for_one"] = True
-    word, *rest = link.run(shard, "exchange", *arguments, parking=parking, **inputs)
+    word, *rest = link.run(shard, "exchange", *arguments, parking=parking, first=first, **inputs)
     if word != b"claimed":
         return Answer(Reply(word), rest[0].decode() if rest else "", None, *rest[1:])
     queue, claim = rest[0].decode(), f"{shard}/{inputs['lease']}/{inputs['call']}/{int(rest[1])}"

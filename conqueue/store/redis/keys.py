@@ -19,6 +19,7 @@ KEYS: Final = {
     "task": "#task:",
     "results": "#results:",
     "result": "#result:",
+    "blob": "#blob:",
     "watchers": "#watchers:",
     "sent": "#sent:",
     "reserved": "#reserved:",

@@ -11,6 +11,7 @@ notes    a JSON object of texts: the options of the add, under the names of a ha
 ticket   entry <4> time added, any notes, and with keep_payload <tab> kind payload; then <4>.
          <5> before the notes says that an index has the task: its key, unique string or deadline.
 bucket   sections, each "<2>EXPIRES STARTED ENDED QUEUE WORKER" on a line, and then result lines
+blob     the long result lines of one batch. In its bucket each has "entry <6>BLOB START END".
 apart    a result line with a key of its own, after the line "TTL STARTED QUEUE WORKER"
 
 A result line of format 1 has the entry, the time added, the result, and any <3> key.

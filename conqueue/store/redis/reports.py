@@ -4,9 +4,11 @@ The session calls it for every exchange, and the upkeep for what a supervisor re
 Redis has one thread, so whatever can be worked out about a line is worked out here.
 """
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from operator import itemgetter
 
 from conqueue.lib.outcomes import Report
@@ -18,6 +20,9 @@ from conqueue.store.redis.connection.servers import Argument
 # but that also costs Redis about as much time as twelve lines.
 _MAX_WEIGHT, _LINE_WEIGHT, _OUTCOME_WEIGHT = 3000, 2, 12
 _MAX_BYTES = 1024 * 1024 + 64 * 1024  # a little over what a journal holds
+
+# Lua hashes every byte that it is given, so this many long lines are better stored without it.
+_LEAST_BLOB_LINES = 8
 
 _HEAD = itemgetter(slice(layout.ENTRY_BYTES + 1))
 _HEX = b"0123456789abcdef"
@@ -58,27 +63,30 @@ def portion(reports: Sequence[Report]) -> tuple[list[Report], list[Report]]:
     return list(reports), []
 
 
-def pack(reports: Sequence[Report]) -> tuple[list[Header], list[Argument]]:
-    """Headers, and the arguments in the order in which the script reads them."""
+def pack(
+    reports: Sequence[Report], blobs: dict[str, bytes] | None = None
+) -> tuple[list[Header], list[Argument]]:
+    """Headers, and the arguments in the order in which the script reads them.
+
+    Given `blobs`, it may leave long lines there by name, for the caller to store before the call.
+    """
     headers: list[Header] = []
     arguments: list[Argument] = []
     for report in reports:
         others: list[Argument] = []
-        unstarted = ""
-        if report.outcomes:
-            by_ttl: dict[int, list[bytes]] = defaultdict(list)
-            for task_id, verb, ms, body in report.outcomes:
-                if verb == "succeed":
-                    by_ttl[ms].append(body + b"\n")
-                elif verb == "hand_back":
-                    unstarted += f"\1{task_id}"
-                else:
-                    others += (f"\1{task_id}", verb, ms, body)
-            headers += [_pack_lines(report, own, ms, "", arguments) for ms, own in by_ttl.items()]
+        unstarted, by_ttl = "", defaultdict[int, list[bytes]](list)
+        for task_id, verb, ms, body in report.outcomes:
+            if verb == "succeed":
+                by_ttl[ms].append(body + b"\n")
+            elif verb == "hand_back":
+                unstarted += f"\1{task_id}"
+            else:
+                others += (f"\1{task_id}", verb, ms, body)
+        for ttl_ms, lines in by_ttl.items():
+            headers.append(_pack_lines(report, lines, ttl_ms, "", arguments, blobs))
         if report.results or others or unstarted:
-            headers.append(
-                _pack_lines(report, report.results, report.result_ttl_ms, unstarted, arguments)
-            )
+            lines, ttl_ms = report.results, report.result_ttl_ms
+            headers.append(_pack_lines(report, lines, ttl_ms, unstarted, arguments, blobs))
         if others:
             headers[-1]["outcomes"] = len(others)
             arguments += others
@@ -92,17 +100,20 @@ def settling(shard: int, settled: Sequence[Report], **inputs: object) -> Call:
 
 
 def _pack_lines(
-    report: Report, lines: list[bytes], ttl_ms: int, unstarted: str, arguments: list[Argument]
+    report: Report,
+    lines: list[bytes],
+    ttl_ms: int,
+    unstarted: str,
+    arguments: list[Argument],
+    blobs: dict[str, bytes] | None,
 ) -> Header:
     _, name, started = layout.read_claim(report.claim)
     header: Header = {"claim": name, "ttl_ms": ttl_ms, "count": len(lines), "buckets": 0}
     heads = b"".join(map(_HEAD, lines))
-    if _are_generated(heads, len(lines)):
+    if are_generated := _are_generated(heads, len(lines)):
         entries = heads.replace(b"\4", b"")
-        is_short = max(map(len, lines), default=0) <= layout.MAX_BUCKET_LINE_BYTES
     else:
-        entries = b"".join([line[: line.index(4)] for line in lines])
-        header["uneven"], is_short = True, False
+        entries, header["uneven"] = b"".join([line[: line.index(4)] for line in lines]), True
     arguments += (entries, unstarted)
     if not lines:
         return header
@@ -110,23 +121,33 @@ def _pack_lines(
     # One task's wait stands for its batch's in the histogram.
     ready = _READY.match(lines[len(lines) // 2])
     header["ready_ms"] = int(ready[2] or ready[1]) if ready else 0
-    short, apart = (lines, []) if is_short else _sort_out(lines)
-    buckets = _buckets(
-        short, entries if is_short else b"".join([one[: layout.ENTRY_BYTES] for one in short])
-    )
+    joined, apart = b"".join(lines), list[bytes]()
+    if are_generated and max(map(len, lines)) <= layout.MAX_BUCKET_LINE_BYTES:
+        buckets = _buckets(lines, entries)
+    elif are_generated and blobs is not None and len(lines) >= _LEAST_BLOB_LINES:
+        header["blob"] = blob = os.urandom(6).hex()
+        blobs[blob] = joined
+        buckets = _buckets(_pointers(blob, lines), entries)
+    else:
+        short, apart = _sort_out(lines)
+        buckets = _buckets(short, b"".join([one[: layout.ENTRY_BYTES] for one in short]))
     header["buckets"] = len(buckets)
     arguments += buckets
     if apart:
         header["apart"] = 2 * len(apart)
-        worker = name.rpartition(".")[0]
-        start = f"{ttl_ms} {started} {report.queue} {worker}\n".encode()
+        start = f"{ttl_ms} {started} {report.queue} {name.rpartition('.')[0]}\n".encode()
         for line in apart:
             arguments += (line[1 : line.index(4)], start + line)
-    if any(5 in text for text in (*buckets, *apart)):
+    if 5 in joined:
         header["indexed"] = True
         found = filter(None, map(_INDEXED.match, lines))
         arguments.append(b"".join([one[1] + one[2] for one in found]))
     return header
+
+
+def _pointers(blob: str, lines: list[bytes]) -> list[bytes]:
+    form, ends = b"%%.29b\6%b %%d %%d\n" % blob.encode(), list(accumulate(map(len, lines)))
+    return [form % one for one in zip(lines, [0, *ends], ends, strict=False)]
 
 
 def _are_generated(heads: bytes, count: int) -> bool:

@@ -77,6 +77,7 @@ class Link:
         *arguments: Argument,
         wait_ms: int = 0,
         parking: Parking | None = None,
+        first: Sequence[Command] = (),
         **inputs: object,
     ) -> Any:
         """Run a script, as `Call` describes.
@@ -87,6 +88,8 @@ class Link:
             arguments = self._with_inputs(inputs, arguments)
         if parking:
             return self._persist(shard, Route.evaluate_when_rung, name, arguments, parking)
+        if first:
+            return self._persist(shard, Route.evaluate_after, name, arguments, first)
         if wait_ms:
             return self._persist(shard, Route.evaluate_safely, name, arguments, wait_ms)
         return self._persist(shard, Route.evaluate, name, arguments)

@@ -58,6 +58,15 @@ class Route:
         except NoScriptError:
             return self._ask(self.command(name, arguments, with_source=True))
 
+    def evaluate_after(self, name: str, arguments: Command, first: Sequence[Command]) -> Any:
+        """Send commands ahead of the script. It must check for itself that they took effect."""
+        *_, reply = _pipeline(self, [*first, self.command(name, arguments)])
+        if isinstance(reply, NoScriptError):
+            return self.evaluate(name, arguments)
+        if isinstance(reply, ResponseError):
+            raise reply
+        return reply
+
     def evaluate_when_rung(self, name: str, arguments: Command, parking: Parking) -> Any:
         """Send the script now, to run when the doorbell rings: that saves a round trip then."""
         wait = (b"BLPOP", parking.doorbell, parking.seconds)

@@ -1,5 +1,5 @@
 -- Finds the result line of a task that succeeded as a record. settling.lua stored it in its bucket
--- or, if it is long or has a user's own id, apart. layout.py describes both.
+-- or, if it is long or has a user's own id, in a blob or apart. layout.py describes them.
 
 -- Returns the fields that a hash of its own would have, with `line` for the rest; and when it expires.
 local function as_fields(line, expires, started, ended, queue, worker)
@@ -7,6 +7,12 @@ local function as_fields(line, expires, started, ended, queue, worker)
     "queue", queue, "status", "succeeded", "attempts", "1", "line", line,
     "started", started, "ended", ended, "worker", worker,
   }, tonumber(expires)
+end
+
+-- A line in a bucket may only point to a blob. Returns the whole line, or "" if that is gone.
+function results.follow(line)
+  local blob, start, ends = line:match("^\6(%x+) (%d+) (%d+)", ENTRY_BYTES + 1)
+  return blob and redis.call("GETRANGE", key.blob .. blob, start, ends - 1) or line
 end
 
 local function find_in_bucket(entry)
@@ -18,7 +24,8 @@ local function find_in_bucket(entry)
     section, following = following, bucket:find("\2", following + 1, true)
   end
   if tonumber(bucket:match("^\2(%d+)", section)) <= now then return nil end
-  local line = bucket:sub(at + ENTRY_BYTES, bucket:find("\n", at, true) - 1)
+  local line = results.follow(bucket:sub(at, (bucket:find("\n", at, true)))):sub(ENTRY_BYTES + 1, -2)
+  if line == "" then return nil end
   return as_fields(line, bucket:match("^\2(%d+) (%d+) (%d+) (%S+) (%S+)", section))
 end
 

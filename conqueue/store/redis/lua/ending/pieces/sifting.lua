@@ -22,6 +22,7 @@ end
 
 -- What follows a line's ticket.
 local function result_in(line)
+  line = use("results").follow(line)
   return line:sub(line:find("\4", line:find("\4", 1, true) + 1, true) + 1, -2)
 end
 
