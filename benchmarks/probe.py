@@ -9,6 +9,8 @@ import mmap
 import os
 import threading
 import time
+from bisect import bisect_left
+from operator import not_
 from pathlib import Path
 
 PAYLOAD_BYTES = 50
@@ -99,10 +101,8 @@ class Marks:
                     view = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 self.slots[path] = memoryview(view).cast("d")
                 self.used[path] = 0
-            slots, used = self.slots[path], self.used[path]
-            while used < SLOTS and slots[used]:
-                used += 1
-            self.used[path] = used
+            # By halves: a look at every slot would take CPU from the drain that it watches.
+            self.used[path] = bisect_left(self.slots[path], True, self.used[path], key=not_)
         return sum(self.used.values())
 
     def wait(self, target, timeout=40, interval=0.02):

@@ -122,7 +122,7 @@ def _pack_lines(
     ready = _READY.match(lines[len(lines) // 2])
     header["ready_ms"] = int(ready[2] or ready[1]) if ready else 0
     joined, apart = b"".join(lines), list[bytes]()
-    if are_generated and max(map(len, lines)) <= layout.MAX_BUCKET_LINE_BYTES:
+    if are_generated and len(joined) <= len(lines) * layout.MAX_BUCKET_LINE_BYTES:
         buckets = _buckets(lines, entries)
     elif are_generated and blobs is not None and len(lines) >= _LEAST_BLOB_LINES:
         header["blob"] = blob = os.urandom(6).hex()

@@ -92,6 +92,7 @@ class SerialRunner:
         ran = 0
         if not self._host.stopping:
             ran = copy_context().run(self._run_until_closed, batch, report)
+        ended_at = words[END]
         if (last := self._attempts.latest) and last.stop_reason:
             self._host.offshoots.end(last.task())
         for ticket in batch.tickets[ran:]:
@@ -104,7 +105,7 @@ class SerialRunner:
         self._recycling.is_too_large()
         if self._batches:
             elapsed_ns = time.monotonic_ns() - words[STARTED_AT]
-            line_bytes = sum(map(len, report.results)) // max(len(report.results), 1)
+            line_bytes = (ended_at - len(batch.joined_ids)) // max(ran, 1)
             task_bytes = max(len(batch.payloads[0]), line_bytes)
             self._sizes.note_batch(batch.queue, ran, elapsed_ns, task_bytes)
         self._reports.append(report)
