@@ -53,6 +53,8 @@ class Report(Struct):
     result_ttl_ms: int
     results: list[bytes] = field(default_factory=list)  # lines of up to MAX_LINE_BYTES, of that TTL
     outcomes: list[Outcome] = field(default_factory=list)
+    # The batch's own, if `results` has a line for each of its tasks, in order. It saves work.
+    joined_ids: bytes = b""
 
     @property
     def count(self) -> int:

@@ -9,9 +9,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
-from operator import itemgetter
 
-from conqueue.lib.outcomes import Report
+from conqueue.lib.outcomes import MARK, Report
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import Call
 from conqueue.store.redis.connection.servers import Argument
@@ -24,7 +23,6 @@ _MAX_BYTES = 1024 * 1024 + 64 * 1024  # a little over what a journal holds
 # Lua hashes every byte that it is given, so this many long lines are better stored without it.
 _LEAST_BLOB_LINES = 8
 
-_HEAD = itemgetter(slice(layout.ENTRY_BYTES + 1))
 _HEX = b"0123456789abcdef"
 # Neighbouring entries of one bucket. It finds them faster than a loop over the lines could.
 _REST = b".{%d}" % (layout.ENTRY_BYTES - layout.BUCKET_BYTES)
@@ -68,7 +66,8 @@ def pack(
 ) -> tuple[list[Header], list[Argument]]:
     """Headers, and the arguments in the order in which the script reads them.
 
-    Given `blobs`, it may leave long lines there by name, for the caller to store before the call.
+    Given `blobs`, it takes two short cuts that exchange.lua may refuse. It leaves long lines there
+    by name, for the caller to store before the call, and does not list a whole claim's entries.
     """
     headers: list[Header] = []
     arguments: list[Argument] = []
@@ -109,12 +108,13 @@ def _pack_lines(
 ) -> Header:
     _, name, started = layout.read_claim(report.claim)
     header: Header = {"claim": name, "ttl_ms": ttl_ms, "count": len(lines), "buckets": 0}
-    heads = b"".join(map(_HEAD, lines))
-    if are_generated := _are_generated(heads, len(lines)):
-        entries = heads.replace(b"\4", b"")
-    else:
-        entries, header["uneven"] = b"".join([line[: line.index(4)] for line in lines]), True
-    arguments += (entries, unstarted)
+    whole = report.joined_ids if lines is report.results else b""
+    entries = whole or b"".join([line[: line.index(4)] for line in lines])
+    if not (are_generated := _are_generated(entries, len(lines))):
+        header["uneven"] = True
+    if whole and are_generated and blobs is not None and len(lines) > 1:
+        header["whole"] = True  # Redis has the entries already
+    arguments += (b"" if "whole" in header else entries, unstarted)
     if not lines:
         return header
 
@@ -150,10 +150,13 @@ def _pointers(blob: str, lines: list[bytes]) -> list[bytes]:
     return [form % one for one in zip(lines, [0, *ends], ends, strict=False)]
 
 
-def _are_generated(heads: bytes, count: int) -> bool:
-    """Whether the ids at the start of that many lines all name a bucket."""
-    are_even = heads[layout.ENTRY_BYTES :: layout.ENTRY_BYTES + 1] == b"\4" * count
-    return are_even and heads.translate(None, _HEX) == b"\1\4" * count
+def _are_generated(entries: bytes, count: int) -> bool:
+    """Whether that many entries all name a bucket."""
+    are_even = (
+        len(entries) == count * layout.ENTRY_BYTES
+        and entries[:: layout.ENTRY_BYTES] == MARK * count
+    )
+    return are_even and len(entries.translate(None, _HEX)) == count
 
 
 def _sort_out(lines: list[bytes]) -> tuple[list[bytes], list[bytes]]:
@@ -161,7 +164,9 @@ def _sort_out(lines: list[bytes]) -> tuple[list[bytes], list[bytes]]:
     short: list[bytes] = []
     apart: list[bytes] = []
     for line in lines:
-        fits = len(line) <= layout.MAX_BUCKET_LINE_BYTES and _are_generated(_HEAD(line), 1)
+        fits = len(line) <= layout.MAX_BUCKET_LINE_BYTES and _are_generated(
+            line[: line.index(4)], 1
+        )
         (short if fits else apart).append(line)
     return short, apart
 

@@ -108,6 +108,8 @@ class SerialRunner:
             line_bytes = (ended_at - len(batch.joined_ids)) // max(ran, 1)
             task_bytes = max(len(batch.payloads[0]), line_bytes)
             self._sizes.note_batch(batch.queue, ran, elapsed_ns, task_bytes)
+        if len(report.results) == len(batch.tickets):
+            report.joined_ids = batch.joined_ids
         self._reports.append(report)
 
     def collect(self) -> list[Report]:

@@ -17,14 +17,16 @@
 --   {"crowded", queue, crowd}  a suspect needs a place in a crowd of that size
 --   {"unleased"}               the outcomes are recorded, but the lease is not live
 --   {"full"}                   Redis has no room for the outcomes, and nothing was done
---   {"repeated"}               nothing was done: this call or a later one has run, or it lacks `holding` or a blob
+--   {"repeated"}               nothing was done: this call or a later one has run, or it must say more (reports.py)
 --first one_for_one
 --use claims, queues
 local last_call = tonumber(redis.call("HGET", key.calls, args.lease)) -- nil if the lease is not live
 local has_strays = last_call and last_call ~= args.answered
 if args.call <= (last_call or 0) or (has_strays and not args.holding) then return {"repeated"} end
 for _, report in ipairs(args.reports or {}) do
-  if report.blob and redis.call("EXISTS", key.blob .. report.blob) == 0 then return {"repeated"} end
+  report.held = claims.get(report.claim)
+  local has_shrunk = report.whole and report.held and #report.held.entries ~= report.count * ENTRY_BYTES
+  if has_shrunk or (report.blob and redis.call("EXISTS", key.blob .. report.blob) == 0) then return {"repeated"} end
 end
 
 -- The first write also tells whether Redis is full.

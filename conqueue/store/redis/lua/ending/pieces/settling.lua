@@ -77,13 +77,14 @@ end
 function settling.record(must_fit, anyway)
   for _, report in ipairs(args.reports) do
     report.joined, report.unstarted, report.buckets = next_argument(), next_argument(), next_arguments(report.buckets)
+    if report.whole and report.held then report.joined = report.held.entries end
     if report.apart then report.apart = next_arguments(report.apart) end
     if report.indexed then report.indexed = next_argument() end
     if report.outcomes then report.outcomes = next_arguments(report.outcomes) end
   end
   if must_fit and not use("overdraft").allows(args.reports, anyway) then return false end
   for _, report in ipairs(args.reports) do
-    local claim = claims.get(report.claim)
+    local claim = #args.reports == 1 and report.held or claims.get(report.claim)
     if claim and report.joined == claim.entries then
       local entries = entries_in(report)
       claim.run_ms = claim.flags:find("s", 1, true) and (now - claim.started) / #entries
