@@ -4,10 +4,11 @@ import re
 
 import pytest
 
+from conqueue.lib.codec import dump
 from conqueue.store.redis import claiming
 from tests.redis.harness import key, real_redis
 from tests.redis.mishaps import noting_calls
-from tests.store.driver import Driver, ids, outcomes, payloads, successes
+from tests.store.driver import TTL_MS, Driver, ids, outcomes, payloads, successes
 
 OPTIONS = {
     "none": {},
@@ -117,7 +118,7 @@ def one_for_one(child, batch, result):
 @real_redis
 @pytest.mark.parametrize("result", [1, "x" * 1000], ids=["short", "1 KB"])
 @pytest.mark.parametrize(
-    "twist", ["none", "own ids", "watcher", "progress", "key", "paused", "raw", "limit"]
+    "twist", ["none", "own ids", "watcher", "progress", "key", "paused", "raw", "limit", "rate"]
 )
 def test_the_short_way_for_one_task_leaves_what_the_long_way_does(
     app, client, harness, monkeypatch, twist, result
@@ -125,9 +126,8 @@ def test_the_short_way_for_one_task_leaves_what_the_long_way_does(
     def run():
         harness.call("FLUSHALL")
         client.close()
-        child = Driver(
-            app, "worker.1", limits={"jobs": {"max_running": 1}} if twist == "limit" else {}
-        )
+        limits = {"limit": {"max_running": 1}, "rate": {"rate": [1, 60_000]}}.get(twist, {})
+        child = Driver(app, "worker.1", limits={"jobs": limits})
         own = twist == "own ids"
         tasks = [client.add_task("jobs", n, task_id=f"id {n}" if own else None) for n in range(3)]
         batch = child.claim()
@@ -174,3 +174,33 @@ def test_a_child_with_slow_tasks_takes_the_short_way_and_is_counted_exactly(clie
     assert calls["evalsha"] == 250 and calls["hmget"] < 260  # the long way has two in each
     assert harness.call("LLEN", key("tallies", "jobs")) < 100
     assert client.queue("jobs").activity().outcomes["succeeded"] == 250
+
+
+@real_redis
+@pytest.mark.parametrize("twist", ["none", "a hash", "refused", "rescued"])
+def test_a_batch_of_long_results_is_stored_whole_whatever_became_of_its_short_cuts(
+    client, child, harness, monkeypatch, twist
+):
+    tasks = client.add_tasks("jobs", range(20), meta={"a": 1}, key="k")
+    batch = child.claim(20)
+    values = {task_id: f"{task_id} " * 50 for task_id in ids(batch)}
+    report = successes(batch)
+    report.results = [
+        t + dump(v) + b"\n" for t, v in zip(batch.tickets, values.values(), strict=True)
+    ]
+    report.joined_ids = batch.joined_ids
+    match twist:
+        case "a hash":
+            child.store.save(batch.claim, tasks[3].id, "progress", b"[1,2]")
+        case "refused":
+            monkeypatch.setattr(claiming, "_BLOB_MS", 0)  # which SET does not take
+        case "rescued":
+            child.settle_as_supervisor(report.with_only(report.results[:5], []))
+    child.deliver(report)
+    assert {task.id: task.result() for task in tasks} == values
+    assert {task.info().meta["a"] for task in tasks} == {1}
+    assert client.queue("jobs").activity().outcomes["succeeded"] == 20
+    lifetimes = [harness.call("PTTL", name) for name in harness.call("KEYS", key("blob", "*"))]
+    assert any(ms > TTL_MS - 10_000 for ms in lifetimes) == (twist in ("none", "a hash"))
+    child.leave()
+    assert harness.leftovers() == []

@@ -50,24 +50,25 @@ def exchange(
     blobs: dict[str, bytes] = {}
     headers, arguments = pack(reports, blobs if inputs["holding"] is None else None)
     start = link.topology.bases[shard] + keys.KEYS["blob"]
-    first = [("SET", start + name, blob, "PX", _BLOB_MS) for name, blob in blobs.items()]
+    ahead = [("SET", start + name, blob, "PX", _BLOB_MS) for name, blob in blobs.items()]
     inputs.update(reports=headers or None, stem=layout.adoption_stem(shard))
     if len(headers) == 1 and _is_one_for_one(headers[0], arguments, inputs):
         inputs["one_for_one"] = True
-    word, *rest = link.run(shard, "exchange", *arguments, parking=parking, first=first, **inputs)
+    word, *rest = link.run(shard, "exchange", *arguments, parking=parking, ahead=ahead, **inputs)
     if word != b"claimed":
         return Answer(Reply(word), rest[0].decode() if rest else "", None, *rest[1:])
-    queue, claim = rest[0].decode(), f"{shard}/{inputs['lease']}/{inputs['call']}/{int(rest[1])}"
-    return Answer(Reply.CLAIMED, queue, layout.read_batch(queue, claim, *rest[2:]))
+    name, started, _, joined = rest[0].split(b" ", 3)
+    queue, claim = name.decode(), f"{shard}/{inputs['lease']}/{inputs['call']}/{int(started)}"
+    return Answer(Reply.CLAIMED, queue, layout.read_batch(queue, claim, joined, rest[1]))
 
 
 def _is_one_for_one(header: Header, arguments: list[Argument], inputs: Mapping[str, Any]) -> bool:
-    """Whether a serial child has one plain success, and first wants one task of a named queue."""
-    is_plain = header["count"] == 1 and not (
+    """Whether a serial child has one simple success, and first wants one task of a named queue."""
+    is_simple = header["count"] == 1 and not (
         arguments[1] or {"indexed", "outcomes"} & header.keys()
     )
     is_busy = inputs["serial"] and not (inputs["takes"] or inputs["slept_on"] or inputs["parked"])
-    return bool(is_plain and is_busy and inputs["wants"] and inputs["wants"][0][1:] == (1,))
+    return bool(is_simple and is_busy and inputs["wants"] and inputs["wants"][0][1:] == (1,))
 
 
 def survey(

@@ -137,7 +137,7 @@ def workers(links: Links) -> list[WorkerInfo]:
         for claim in map(codec.decode, claims):
             if holds_endings(claim["queue"]):
                 continue
-            ids = claim["entries"].split(MARK.decode())[1:]
+            ids = claim["text"].split(MARK.decode())[1:]
             seconds = (now - int(claim["started"])) / 1000
             running[claim["lease"]].append(
                 Holding(queue=claim["queue"], task_ids=ids, seconds=seconds)

@@ -64,6 +64,9 @@ class RedisSession(Session):
         self._uploads = Uploads(topology, child.ring)
         self._permits = Permits(child.lease)
         self._limited: set[str] = set()
+        # Redis would give a serial child no more of these, and asking for one is cheaper.
+        limits = worker.limits.items() if child.runner.serial else ()
+        self._singly = {queue for queue, own in limits if "max_running" in own}
         self._failures: Counter[object] = Counter()  # in a row: by shard, and for permits
         self._abandoned: list[object] = []
         self._connect()
@@ -218,7 +221,7 @@ class RedisSession(Session):
     def _wants(self, names: Sequence[str], room: Room) -> list[Want]:
         room, roster = room.at_most(self._order.max_batch), self._names.roster
         return [
-            (name, room.of(name))
+            (name, 1 if name in self._singly else room.of(name))
             if name[0] != "*"
             else (name, room.usual, room.by_queue, list(self._limited))
             if roster and name == roster.name

@@ -77,7 +77,7 @@ class Link:
         *arguments: Argument,
         wait_ms: int = 0,
         parking: Parking | None = None,
-        first: Sequence[Command] = (),
+        ahead: Sequence[Command] = (),
         **inputs: object,
     ) -> Any:
         """Run a script, as `Call` describes.
@@ -88,8 +88,8 @@ class Link:
             arguments = self._with_inputs(inputs, arguments)
         if parking:
             return self._persist(shard, Route.evaluate_when_rung, name, arguments, parking)
-        if first:
-            return self._persist(shard, Route.evaluate_after, name, arguments, first)
+        if ahead:
+            return self._persist(shard, Route.evaluate_after, name, arguments, ahead)
         if wait_ms:
             return self._persist(shard, Route.evaluate_safely, name, arguments, wait_ms)
         return self._persist(shard, Route.evaluate, name, arguments)

@@ -58,9 +58,9 @@ class Route:
         except NoScriptError:
             return self._ask(self.command(name, arguments, with_source=True))
 
-    def evaluate_after(self, name: str, arguments: Command, first: Sequence[Command]) -> Any:
+    def evaluate_after(self, name: str, arguments: Command, ahead: Sequence[Command]) -> Any:
         """Send commands ahead of the script. It must check for itself that they took effect."""
-        *_, reply = _pipeline(self, [*first, self.command(name, arguments)])
+        *_, reply = _pipeline(self, [*ahead, self.command(name, arguments)])
         if isinstance(reply, NoScriptError):
             return self.evaluate(name, arguments)
         if isinstance(reply, ResponseError):

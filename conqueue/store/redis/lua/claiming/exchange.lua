@@ -11,7 +11,7 @@
 --   awake         if it wants no wake-ups; slept_on, what it no longer needs them for
 --   parked        if it was sent ahead, to run at the next wake-up
 --   one_for_one   if that piece may be able to do it all
--- Replies {"claimed", queue, the time, entries, records}, {"empty"}, or:
+-- Replies {"claimed", the claim as claims.lua stores it, records}, {"empty"}, or:
 --   {"again", queue}           it only cleared stale entries or blocked keys
 --   {"limited", queue}         on a Cluster: the queue has tasks, and a limit that needs permits
 --   {"crowded", queue, crowd}  a suspect needs a place in a crowd of that size
@@ -25,7 +25,7 @@ local has_strays = last_call and last_call ~= args.answered
 if args.call <= (last_call or 0) or (has_strays and not args.holding) then return {"repeated"} end
 for _, report in ipairs(args.reports or {}) do
   report.held = claims.get(report.claim)
-  local has_shrunk = report.whole and report.held and #report.held.entries ~= report.count * ENTRY_BYTES
+  local has_shrunk = report.whole and report.held and #report.held.text - report.held.at + 1 ~= report.count * ENTRY_BYTES
   if has_shrunk or (report.blob and redis.call("EXISTS", key.blob .. report.blob) == 0) then return {"repeated"} end
 end
 
@@ -71,11 +71,11 @@ local function try_queue(queue, room, roster)
     if batch.crowd and not args.crowded_out then return {"crowded", queue, batch.crowd} end
     return batch.looked and {"again", queue}
   end
-  local entries = claims.open(args.lease .. "/" .. call, batch)
+  local text = claims.open(args.lease .. "/" .. call, batch)
   if roster then use("rosters").charge_share(roster, queue, #batch.entries) end
   if rules.rate and not tag then use("limits").log_claims(key.rate .. queue, rules.rate, #batch.entries) end
   if args.slept_on then use("sleepers").leave(batch) end
-  return {"claimed", queue, NOW, entries, batch.records}
+  return {"claimed", text, batch.records}
 end
 
 if args.reports and not use("settling").record(is_full, args.stopping) then return {"full"} end

@@ -3,7 +3,7 @@
 --use holders, lists, queues, records
 local running, counted = {}, not records.are_format_1()
 for _, claim in ipairs(counted and {} or holders.find("")) do
-  local _, count = claim.entries:gsub(MARK, MARK)
+  local _, count = claim.text:gsub(MARK, MARK)
   running[claim.queue] = (running[claim.queue] or 0) + count
 end
 

@@ -65,7 +65,7 @@ function PLACES.running()
   local entries = {}
   for _, claim in ipairs(holders.find("")) do
     if claim.queue == queue then
-      for entry in claim.entries:gmatch(ENTRY) do entries[#entries + 1] = entry end
+      for entry in claim.text:gmatch(ENTRY) do entries[#entries + 1] = entry end
     end
   end
   if not args.exact then args.count = #entries end

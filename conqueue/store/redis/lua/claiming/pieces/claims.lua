@@ -33,18 +33,17 @@ local function index(name, entries)
   redis.call("HSET", key.claimed, unpack(fields))
 end
 
--- Returns its entries, joined.
+-- Returns what it holds. Lua hashes each string that it makes, so the entries are joined only once.
 function claims.open(name, batch)
-  local entries = batch.entries[2] and table.concat(batch.entries) or batch.entries[1]
-  local is_searched = args.quick and #batch.entries > MAX_INDEXED_BATCH
-  if is_searched then redis.call("SADD", key.batches, name) else index(name, batch.entries) end
-  add_running(batch.queue, #batch.entries)
-  redis.call(
-    "HSET", key.claims, name,
-    batch.queue .. " " .. NOW .. (args.serial and " s" or " ") .. (batch.has_keys and "k" or "")
-      .. (args.parked and not batch.has_suspects and "p" or "") .. (is_searched and "b " or "i ") .. entries
-  )
-  return entries
+  local entries = batch.entries
+  local is_searched = args.quick and #entries > MAX_INDEXED_BATCH
+  if is_searched then redis.call("SADD", key.batches, name) else index(name, entries) end
+  add_running(batch.queue, #entries)
+  entries[0] = batch.queue .. " " .. NOW .. (args.serial and " s" or " ") .. (batch.has_keys and "k" or "")
+    .. (args.parked and not batch.has_suspects and "p" or "") .. (is_searched and "b " or "i ")
+  local text = table.concat(entries, "", 0, #entries)
+  redis.call("HSET", key.claims, name, text)
+  return text
 end
 
 -- Takes the entries in the list `gone` out of a claim. The list `kept` has any others.
@@ -70,6 +69,6 @@ function claims.get(name)
   local lease, worker, call = name:match("^((.*)%.%d+)/(%d+)$")
   return {
     name = name, lease = lease, number = call, worker = worker,
-    queue = queue, started = started, flags = flags, entries = text:sub(rest),
+    queue = queue, started = started, flags = flags, text = text, at = rest, -- its entries start there
   }
 end

@@ -12,7 +12,7 @@ function holders.find(start)
 end
 
 function holders.holds(claim, entry)
-  return claim and (claim.entries:sub(-#entry) == entry or claim.entries:find(entry .. MARK, 1, true))
+  return claim and (claim.text:sub(-#entry) == entry or claim.text:find(entry .. MARK, 1, true))
 end
 
 function holders.of(entry)

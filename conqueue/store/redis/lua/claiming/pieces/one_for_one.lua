@@ -10,8 +10,10 @@ local its_queue, started, held = (record and claim or ""):match("^(%S+) (%d+) si
 if its_queue ~= queue or held ~= ended or redis.call("HEXISTS", key.tasks, ended) == 0 then return end
 if tonumber(redis.call("HGET", key.calls, args.lease)) ~= args.answered or args.call <= args.answered then return end
 if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.suspects .. queue, key.watchers .. queue) > 0 then return end
-local rules = redis.call("HMGET", key.queue .. queue, "limits", "paused", "hooked", "expiring")
-if (rules[1] and rules[1] ~= "{}") or rules[2] or rules[3] or rules[4] then return end
+local rules = redis.call("HMGET", key.queue .. queue, "limits", "paused", "hooked", "expiring", "running")
+local limits = cjson.decode(rules[1] or "{}") -- under max_running, the next task takes the last one's slot
+if limits.rate or rules[2] or rules[3] or rules[4] then return end
+if limits.max_running and (tag or number(rules[5]) > limits.max_running) then return end
 
 -- It stops here if Redis is full, or if the tallies are due to be added up.
 local call, ttl_ms = string.format("%d", args.call), string.format("%d", report.ttl_ms)
@@ -30,5 +32,6 @@ redis.call("HDEL", key.claimed, ended)
 redis.call("HDEL", key.claims, report.claim)
 redis.call("LPOP", list)
 redis.call("HSET", key.claimed, entry, name)
-redis.call("HSET", key.claims, name, queue .. " " .. NOW .. " si " .. entry)
-return {"claimed", queue, NOW, entry, {record}}
+claim = queue .. " " .. NOW .. " si " .. entry
+redis.call("HSET", key.claims, name, claim)
+return {"claimed", claim, {record}}

@@ -40,27 +40,25 @@ local function settle_results(claim, entries, report)
   end
 end
 
--- The entries of its result lines, or those of them that are in `held`.
-local function entries_in(report, held)
-  local joined, entries, count = report.joined, {}, 0
-  if report.uneven or held then
-    for entry in joined:gmatch(ENTRY) do
-      if not held or held[entry] then count, entries[count + 1] = count + 1, entry end
-    end
-    return entries
+-- Those of a claim, all of whose tasks have succeeded.
+local function entries_of(claim, report)
+  local entries, text, sub, before = {}, claim.text, string.sub, claim.at - 1
+  if report.uneven then
+    for entry in text:gmatch(ENTRY) do entries[#entries + 1] = entry end
+  else
+    for i = 1, report.count do entries[i] = sub(text, before + (i - 1) * ENTRY_BYTES + 1, before + i * ENTRY_BYTES) end
   end
-  local sub = string.sub
-  for i = 1, report.count do entries[i] = sub(joined, i * ENTRY_BYTES - ENTRY_BYTES + 1, i * ENTRY_BYTES) end
   return entries
 end
 
 local function settle_part(claim, report)
   local held, kept, gone, ran = {}, {}, {}, 0
-  for entry in claim.entries:gmatch(ENTRY) do held[entry], ran = true, ran + 1 end
+  for entry in claim.text:gmatch(ENTRY) do held[entry], ran = true, ran + 1 end
   for entry in report.unstarted:gmatch(ENTRY) do ran = ran - (held[entry] and 1 or 0) end
   claim.run_ms = claim.flags:find("s") and (now - claim.started) / math.max(1, ran)
 
-  local entries = entries_in(report, held)
+  local entries = {}
+  for entry in report.joined:gmatch(ENTRY) do entries[#entries + 1] = held[entry] and entry or nil end
   if entries[1] then settle_results(claim, entries, report) end
   for _, entry in ipairs(entries) do held[entry] = nil end
   local function apply(entry, verb, ms, body)
@@ -69,7 +67,7 @@ local function settle_part(claim, report)
   end
   for i = 1, #(report.outcomes or ""), 4 do apply(unpack(report.outcomes, i, i + 3)) end
   for entry in report.unstarted:gmatch(ENTRY) do apply(entry, "hand_back", 0) end
-  for entry in claim.entries:gmatch(ENTRY) do table.insert(held[entry] and kept or gone, entry) end
+  for entry in claim.text:gmatch(ENTRY) do table.insert(held[entry] and kept or gone, entry) end
   claims.shrink(claim, gone, kept)
 end
 
@@ -77,7 +75,7 @@ end
 function settling.record(must_fit, anyway)
   for _, report in ipairs(args.reports) do
     report.joined, report.unstarted, report.buckets = next_argument(), next_argument(), next_arguments(report.buckets)
-    if report.whole and report.held then report.joined = report.held.entries end
+    if report.whole and report.held then report.joined = report.held.text end
     if report.apart then report.apart = next_arguments(report.apart) end
     if report.indexed then report.indexed = next_argument() end
     if report.outcomes then report.outcomes = next_arguments(report.outcomes) end
@@ -85,8 +83,8 @@ function settling.record(must_fit, anyway)
   if must_fit and not use("overdraft").allows(args.reports, anyway) then return false end
   for _, report in ipairs(args.reports) do
     local claim = #args.reports == 1 and report.held or claims.get(report.claim)
-    if claim and report.joined == claim.entries then
-      local entries = entries_in(report)
+    if claim and (report.whole or report.joined == claim.text:sub(claim.at)) then
+      local entries = entries_of(claim, report)
       claim.run_ms = claim.flags:find("s", 1, true) and (now - claim.started) / #entries
       settle_results(claim, entries, report)
       claims.shrink(claim, entries)

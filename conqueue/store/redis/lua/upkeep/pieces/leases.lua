@@ -13,7 +13,7 @@ function leases.release(lease, death)
   local held, entries, count = holders.find(lease .. "/"), {}, 0
   for i, claim in ipairs(held) do
     entries[i] = {}
-    for entry in claim.entries:gmatch(ENTRY) do entries[i][#entries[i] + 1] = entry end
+    for entry in claim.text:gmatch(ENTRY) do entries[i][#entries[i] + 1] = entry end
     count = count + #entries[i]
   end
   for i, claim in ipairs(held) do
@@ -43,8 +43,8 @@ end
 -- otherwise stay claimed for as long as it lives.
 function leases.hand_back_strays()
   for _, claim in ipairs(holders.find(args.lease .. "/")) do
-    local known, kept, gone = {entries = args.holding[claim.number] or ""}, {}, {}
-    for entry in claim.entries:gmatch(ENTRY) do table.insert(holders.holds(known, entry) and kept or gone, entry) end
+    local known, kept, gone = {text = args.holding[claim.number] or ""}, {}, {}
+    for entry in claim.text:gmatch(ENTRY) do table.insert(holders.holds(known, entry) and kept or gone, entry) end
     for _, entry in ipairs(gone) do outcomes.apply("hand_back", entry, claim) end
     claims.shrink(claim, gone, kept)
   end
@@ -65,7 +65,7 @@ local function death_of(worker)
     children, death.running = about.children, about.concurrency
   else
     for _, claim in ipairs(held) do children[claim.lease] = true end
-    death.only = not tag and #held == 1 and not held[1].entries:find(MARK, 2, true)
+    death.only = not tag and #held == 1 and not held[1].text:find(MARK, held[1].at + 1, true)
   end
   for _ in pairs(children) do death.crowd = death.crowd + 1 end
   redis.call("SET", key.death .. worker, cjson.encode(death), "PX", 3000)
