@@ -63,7 +63,7 @@ class Details(Struct, frozen=True, gc=False):
     verdict: str | None = None  # the error with which it fails, once the hooks have seen it
 
 
-class Batch(Struct, frozen=True):
+class Claimed(Struct, frozen=True):
     """The tasks of one claim, as columns, so that the hot loop builds no object for a task."""
 
     queue: str
@@ -177,14 +177,14 @@ class Session(ABC):
         """Keep these outcomes until the store has them."""
 
     @abstractmethod
-    def exchange(self, room: Room | None) -> Batch | None:
+    def exchange(self, room: Room | None) -> Claimed | None:
         """Deliver outcomes, and claim from the most urgent queue that has tasks, within limits.
 
         A claim that the child never heard of is handed back, in order and uncharged.
         """
 
     @abstractmethod
-    def wait(self, room: Room | None, seconds: float, descriptors: Sequence[int]) -> Batch | None:
+    def wait(self, room: Room | None, seconds: float, descriptors: Sequence[int]) -> Claimed | None:
         """Sleep until there may be something to do, or a descriptor is readable."""
 
     @abstractmethod

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 
 from conqueue.lib.outcomes import Report
-from conqueue.store.contract import Batch
+from conqueue.store.contract import Claimed
 
 # Shares are only as fine as the batches that make them up.
 _WEIGHTED_BATCH = 50
@@ -77,7 +77,7 @@ class EndingsShare:
             [endings, *others] if time.monotonic() >= self._first_again_at else [*others, endings]
         )
 
-    def note_claim(self, batch: Batch) -> None:
+    def note_claim(self, batch: Claimed) -> None:
         self._held[batch.claim] = len(batch.tickets)
         self._claimed_at = time.monotonic()
 

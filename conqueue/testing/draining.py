@@ -20,7 +20,7 @@ from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError, Task
 from conqueue.lib.names import holds_endings
 from conqueue.lib.outcomes import Report, id_in
 from conqueue.lib.running import while_waiting
-from conqueue.store.contract import Batch, ChildSpec, SupervisorSpec, Trouble
+from conqueue.store.contract import ChildSpec, Claimed, SupervisorSpec, Trouble
 from conqueue.worker.child import endings
 from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.child.host import Host
@@ -158,7 +158,7 @@ class _Worker:
         self._session.look_again()
         return has_work or next_timer_ms is not None
 
-    def run_one(self) -> tuple[Batch, Report] | None:
+    def run_one(self) -> tuple[Claimed, Report] | None:
         if not (batch := self._session.exchange(self._runner.room())):
             return None
         self._runner.start(batch)
@@ -182,7 +182,7 @@ class _Guard:
         self._put_off: Counter[str] = Counter()
         self._stuck_rounds = 0
 
-    def check(self, batch: Batch, report: Report) -> None:
+    def check(self, batch: Claimed, report: Report) -> None:
         self._stuck_rounds = 0
         if holds_endings(batch.queue):
             return endings.raise_unless_run(report)

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from conqueue import Conqueue
-from conqueue.store.redis.connection.link import Call, Link
+from conqueue.store.redis.connection.link import Link, ScriptCall
 from tests.acceptance.actions import hold
 from tests.support.link import SlowLink
 from tests.support.settings import configuration
@@ -115,7 +115,7 @@ def test_a_worker_far_from_a_cluster_reaches_its_last_queue(project, distant_clu
 def test_a_round_of_many_shards_is_sent_to_a_node_at_once(distant_cluster):
     node, link = distant_cluster
     ours = Link(Conqueue(configuration(REDIS_URL=link.url, SHARDS=64))._backend.store.topology)
-    calls = [Call(shard, "time", {}) for shard in range(64)]
+    calls = [ScriptCall(shard, "time", {}) for shard in range(64)]
     ours.run_many(calls)
     before = node.connection.info("stats")["total_reads_processed"]
     assert all(isinstance(reply, int) for reply in ours.run_many(calls))

@@ -22,7 +22,7 @@ from conqueue import Conqueue, TaskNotFound
 from conqueue.lib.codec import dump
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.records import LISTED
-from conqueue.store.contract import Batch
+from conqueue.store.contract import Claimed
 from tests.model.model import CRASH_RETRIES, Model, Task
 from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, Hooked, ids, outcomes, successes
 from tests.support.settings import configuration
@@ -51,7 +51,7 @@ def run(harness, *, shrink=False):
 class Claim:
     child: Driver
     lease: str
-    batch: Batch
+    batch: Claimed
     serial: bool
 
 

@@ -42,7 +42,7 @@ def test_luacheck_finds_nothing(tmp_path):
     ("name", "right", "wrong", "complaint"),
     [
         ("wake", "publish(channel.upkeep, shard)", "publish(channel.upkeep, shart)", "'shart'"),
-        ("add_records", "--use lists", "--use timers, lists", "unused variable 'timers'"),
+        ("add_records", "local sender,", "--use timers\nlocal sender,", "unused variable 'timers'"),
         ("add_records", "local entries, fields =", "local entries, fields, wake =", "'wake'"),
     ],
     ids=["a misspelt name", "an unused piece", "a shadowed piece"],
@@ -89,7 +89,7 @@ def test_each_line_is_located_in_its_file():
     for number, line in enumerate(assembled, 1):
         if found := re.fullmatch(r"(\S+):(\d+)", scripts.locate("add_records", number)):
             original = by_path[found[1]][int(found[2]) - 1]
-            assert line == original or re.search(r"--use|key\.|channel\.", original)
+            assert line == original or re.search(r"--use|key\.|channel\.|[A-Z_]{4}", original)
             seen.add(found[1])
     assert {"prelude.lua", "common/pieces/wake.lua", "adding/add_records.lua"} <= seen
 
@@ -102,7 +102,7 @@ def test_a_command_that_fails_names_its_file_and_line(redis_server):
 
 
 def test_a_fault_in_lua_names_its_file_and_line(redis_server, rewrite):
-    place = rewrite("lists", "return reply end", "return reply.x.y end")
+    place = rewrite("add_records", "local header, sub = NOW", "local header, sub = NOW.x.y")
     with pytest.raises(StoreError, match=rf"attempt to index .* \(at {place}\)") as raised:
         Conqueue(configuration(REDIS_URL=redis_server.url)).client().add_task("jobs", 1)
     assert "user_script" not in str(raised.value)

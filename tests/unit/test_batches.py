@@ -14,7 +14,7 @@ import pytest
 
 from conqueue import Conqueue, TaskTimeout, current_task
 from conqueue.lib.outcomes import MAX_LINE_BYTES, id_in
-from conqueue.store.contract import Batch, Details
+from conqueue.store.contract import Claimed, Details
 from conqueue.worker.child import sizing
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.recycling import Recycling
@@ -33,7 +33,7 @@ class Child:
         ids = [b"\1%d" % index for index in range(len(calls))]
         tickets = [one + b"\4\4" for one in ids]
         kinds = kind * len(calls)
-        batch = Batch("default", "claim", b"".join(ids), tickets, kinds, payloads, details or {})
+        batch = Claimed("default", "claim", b"".join(ids), tickets, kinds, payloads, details or {})
         workload = self.app.worker()._workload()
         self.runner = SerialRunner(workload, self.host, self.journal, Recycling(), batches=True)
         with closing(self.runner):

@@ -21,7 +21,7 @@ _WRITES = {
     **dict.fromkeys(["APPEND", "HDEL", "LPUSH", "PEXPIRE", "RPUSH", "SADD", "SREM", "ZREM"], "K 0"),
     **dict.fromkeys(["HINCRBY", "HINCRBYFLOAT", "HSET", "HSETNX", "LREM", "LSET"], "K 0 0"),
     **dict.fromkeys(["LTRIM", "SETBIT", "ZADD", "ZREMRANGEBYSCORE"], "K 0 0"),
-    "SET": "K 0 GET",
+    "SET": "K 0 get",
     "RENAME": "K K",
     "ZUNIONSTORE": "K 1 K",
 }

@@ -34,16 +34,26 @@ def add(
     options: Options | None,
     ids: Sequence[str] = (),
 ) -> Added:
-    link = links.take()
-    addition = _Addition(link, queue, chr(kind), options, ids)
+    link, addition = links.take(), None
     try:
+        # The commonest add of all skips the chunking.
+        if (
+            len(payloads) == 1 == len(link.ids)
+            and not (options or ids)
+            and len(payloads[0]) <= MAX_RECORD_BYTES
+        ):
+            ids = link.ids[0].take(1)
+            return Added(ids, [True], _add_records(link, 0, queue, chr(kind), ids, payloads))
+        addition = _Addition(link, queue, chr(kind), options, ids)
         addition.write(payloads)
+        return Added(addition.added, addition.are_new, addition.added_ms)
     except StoreError as error:
-        unsure = addition.ids if isinstance(error, LostReply) else []
-        raise StoreError(str(error), added=addition.added, unsure=unsure) from None
+        added, latest = (addition.added, addition.ids) if addition else ([], list(ids))
+        raise StoreError(
+            str(error), added=added, unsure=latest if isinstance(error, LostReply) else []
+        ) from None
     finally:
         links.give_back(link)
-    return Added(addition.added, addition.are_new, addition.added_ms)
 
 
 def new_ids(links: Links, count: int, options: Options | None) -> list[str]:
@@ -90,7 +100,6 @@ class _Addition:
     def write(self, payloads: Chunk) -> None:
         options, topology = self._options, self._link.topology
         if len(payloads) == 1 == len(topology.bases) and not (options and options.parents):
-            # The commonest add skips the chunking.
             return self._write_chunk(0, payloads, len(payloads[0]) <= self._record_room)
         if options and options.task_id and len(topology.bases) > 1:
             self.ids = [options.task_id]
@@ -158,9 +167,8 @@ class _Addition:
         self.ids = ids
         if is_simple and (not self._notes or shard in link.topology.upgraded):
             are_new = [True] * len(ids)
-            head = (link.name, link.next_call(), self._queue, self._kind, "\x01" + "\x01".join(ids))
             chunk = [one + self._notes for one in chunk] if self._notes else chunk
-            now = link.run(shard, "add_records", *head, *chunk, wait_ms=REPLICA_WAIT_MS)
+            now = _add_records(link, shard, self._queue, self._kind, ids, chunk)
         else:
             inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
             inputs.update(options.fields if options else {})
@@ -179,6 +187,13 @@ class _Addition:
         done = len(self.added)
         start = len(self._chosen) - done - len(chunk) if self._backwards else done
         return list(self._chosen[start : start + len(chunk)])
+
+
+def _add_records(
+    link: ClientLink, shard: int, queue: str, kind: str, ids: list[str], chunk: Chunk
+) -> int:
+    head = (link.name, link.next_call(), queue, kind, "\1" + "\1".join(ids))
+    return int(link.run(shard, "add_records", *head, *chunk, wait_ms=REPLICA_WAIT_MS))
 
 
 def _notes_for(options: Options) -> bytes | None:

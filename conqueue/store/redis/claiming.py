@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.contract import Batch
+from conqueue.store.contract import Claimed
 from conqueue.store.redis import keys, layout
-from conqueue.store.redis.connection.link import Call, Link
+from conqueue.store.redis.connection.link import Link, ScriptCall
 from conqueue.store.redis.connection.route import Parking
 from conqueue.store.redis.connection.servers import Argument
 from conqueue.store.redis.reports import Header, pack
@@ -32,10 +32,10 @@ class Reply(Enum):
     UNREACHABLE = b""  # there was none
 
 
-class Answer(Struct, frozen=True):
+class Exchanged(Struct, frozen=True):
     reply: Reply
     queue: str = ""
-    batch: Batch | None = None
+    batch: Claimed | None = None
     crowd: int = 0
 
 
@@ -45,7 +45,7 @@ def exchange(
     reports: Sequence[Report],
     parking: Parking | None,
     inputs: dict[str, Any],
-) -> Answer:
+) -> Exchanged:
     # A call that follows one that went wrong has all in it: Redis may have refused a blob.
     blobs: dict[str, bytes] = {}
     headers, arguments = pack(reports, blobs if inputs["holding"] is None else None)
@@ -56,10 +56,10 @@ def exchange(
         inputs["one_for_one"] = True
     word, *rest = link.run(shard, "exchange", *arguments, parking=parking, ahead=ahead, **inputs)
     if word != b"claimed":
-        return Answer(Reply(word), rest[0].decode() if rest else "", None, *rest[1:])
+        return Exchanged(Reply(word), rest[0].decode() if rest else "", None, *rest[1:])
     name, started, _, joined = rest[0].split(b" ", 3)
     queue, claim = name.decode(), f"{shard}/{inputs['lease']}/{inputs['call']}/{int(started)}"
-    return Answer(Reply.CLAIMED, queue, layout.read_batch(queue, claim, joined, rest[1]))
+    return Exchanged(Reply.CLAIMED, queue, layout.read_batch(queue, claim, joined, rest[1]))
 
 
 def _is_one_for_one(header: Header, arguments: list[Argument], inputs: Mapping[str, Any]) -> bool:
@@ -75,6 +75,8 @@ def survey(
     link: Link, answered: Mapping[int, int], **inputs: Any
 ) -> list[set[str] | StoreError | None]:
     """For each shard in `answered`, the names that have tasks; None if the lease is not live."""
-    calls = [Call(shard, "survey", inputs | {"answered": call}) for shard, call in answered.items()]
+    calls = [
+        ScriptCall(shard, "survey", inputs | {"answered": call}) for shard, call in answered.items()
+    ]
     replies = link.run_many(calls)
     return [set(map(bytes.decode, one)) if isinstance(one, list) else one for one in replies]

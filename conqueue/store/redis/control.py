@@ -5,7 +5,7 @@ from typing import Literal
 
 from conqueue.lib.records import Status
 from conqueue.store.redis import layout
-from conqueue.store.redis.connection.link import Call, raise_first
+from conqueue.store.redis.connection.link import ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.queries import PLACES, shards_for
 
@@ -28,7 +28,7 @@ def save(links: Links, claim: str, task_id: str, field: str, value: bytes) -> bo
     shard, name, _ = layout.read_claim(claim)
     inputs = {"id": task_id, "claim": name, "field": field}
     with links.link() as link:
-        (reply,) = raise_first(link.run_many([Call(shard, "update", inputs, [value])]))
+        (reply,) = raise_first(link.run_many([ScriptCall(shard, "update", inputs, [value])]))
     return bool(reply == b"updated")
 
 

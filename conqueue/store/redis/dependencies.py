@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from conqueue.lib.exceptions import ParentNotFound, StoreError
-from conqueue.store.redis.connection.link import Call, Link
+from conqueue.store.redis.connection.link import Link, ScriptCall
 from conqueue.store.redis.connection.topology import Topology
 from conqueue.store.redis.layout import shard_in_id
 
@@ -74,15 +74,20 @@ def deliver(link: Link, ways: Sequence[Way]) -> dict[Way, StoreError]:
     """
     errors: dict[Way, StoreError] = {}
 
-    def run(calls: dict[Way, Call], wait_ms: int = 0) -> dict[Way, Any]:
+    def run(calls: dict[Way, ScriptCall], wait_ms: int = 0) -> dict[Way, Any]:
         replies = dict(zip(calls, link.run_many([*calls.values()], wait_ms=wait_ms), strict=True))
         errors.update({way: r for way, r in replies.items() if isinstance(r, StoreError)})
         return {way: reply for way, reply in replies.items() if reply and way not in errors}
 
-    read = run({way: Call(way[0], "outbox", {"target": way[1]}) for way in ways})
-    calls = {way: Call(way[1], "deliver", {"source": way[0]}, read[way]) for way in read}
+    read = run({way: ScriptCall(way[0], "outbox", {"target": way[1]}) for way in ways})
+    calls = {way: ScriptCall(way[1], "deliver", {"source": way[0]}, read[way]) for way in read}
     done = {way: last.decode() for way, last in run(calls, _REPLICA_WAIT_MS).items()}
-    run({way: Call(way[0], "outbox", {"target": way[1], "delivered": done[way]}) for way in done})
+    run(
+        {
+            way: ScriptCall(way[0], "outbox", {"target": way[1], "delivered": done[way]})
+            for way in done
+        }
+    )
     return errors
 
 

@@ -9,7 +9,7 @@ from conqueue.lib.outcomes import Report
 from conqueue.lib.values import milliseconds
 from conqueue.store.contract import WorkerSpec
 from conqueue.store.redis import reports
-from conqueue.store.redis.connection.link import Call
+from conqueue.store.redis.connection.link import ScriptCall
 
 _MAX_RELEASES = 100
 _QUEUES_AT_ONCE = 250
@@ -56,7 +56,7 @@ class Errands:
         with self._lock:
             return [release.lease for release in self._releases]
 
-    def next_call(self) -> tuple[Call, Callable[[int], None]]:
+    def next_call(self) -> tuple[ScriptCall, Callable[[int], None]]:
         """A call, and what to do with its reply. No lease ends before its reports have arrived."""
         with self._lock:
             taken = dict(self._reports)

@@ -29,7 +29,7 @@ import msgspec
 from conqueue.lib.codec import decode
 from conqueue.lib.outcomes import MARK
 from conqueue.lib.payloads import RAW
-from conqueue.store.contract import Batch, Details
+from conqueue.store.contract import Claimed, Details
 
 ENTRY_BYTES = 29
 BUCKET_BYTES = 13  # of an entry
@@ -56,12 +56,14 @@ class IdSource:
         self._shard = shard
         self._bucket = ""
         self._room = 0
+        self._spare: list[str] = []  # random tails, to save a system call for each lone id
         self._closes_at = 0.0
 
     def take(self, count: int) -> list[str]:
         if count == 1 and self._room and time.monotonic() <= self._closes_at:
             self._room -= 1
-            return [self._bucket + os.urandom(8).hex()]
+            self._spare = self._spare or os.urandom(256).hex(" ", 8).split()
+            return [self._bucket + self._spare.pop()]
         ids: list[str] = []
         while count:
             if not self._room or time.monotonic() > self._closes_at:
@@ -100,13 +102,13 @@ class _Notes(Details, frozen=True, gc=False):
 _read_notes = msgspec.json.Decoder(_Notes).decode
 
 
-def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> Batch:
+def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> Claimed:
     """Most batches have no notes, and then no Python runs for each task but to make its ticket."""
     entries, kinds = _split_entries(joined, len(records)), bytes(map(_KIND, records))
     payloads = list(map(itemgetter(slice(KIND_AT + len(queue.encode()) + 2, None)), records))
     if 9 not in b"".join(payloads):
         tickets = [b"%b\4%.13b\4" % pair for pair in zip(entries, records, strict=True)]
-        return Batch(queue, claim, joined, tickets, kinds, payloads, {})
+        return Claimed(queue, claim, joined, tickets, kinds, payloads, {})
 
     tickets, details = [], {}
     for index, kind in enumerate(kinds):
@@ -124,7 +126,7 @@ def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> B
                 if notes.key or notes.unique or notes.expires:
                     text = b"\5" + text
         tickets.append(b"%b\4%.13b%b\4" % (entries[index], records[index], text))
-    return Batch(queue, claim, joined, tickets, kinds.lower(), payloads, details)
+    return Claimed(queue, claim, joined, tickets, kinds.lower(), payloads, details)
 
 
 def read_line(line: bytes) -> dict[str, bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from conqueue.lib.exceptions import StoreError
-from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Call, Link
+from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link, ScriptCall
 
 
 @contextmanager
@@ -41,7 +41,9 @@ def reserved(link: Link, task_id: str, shard: int) -> Iterator[bool]:
 
 
 def _find(link: Link, task_id: str) -> int | None:
-    calls = [Call(shard, "find_id", {"id": task_id}) for shard in range(len(link.topology.bases))]
+    calls = [
+        ScriptCall(shard, "find_id", {"id": task_id}) for shard in range(len(link.topology.bases))
+    ]
     for call, reply in zip(calls, link.run_many(calls), strict=True):
         if isinstance(reply, StoreError):
             reply = link.run(call.shard, "find_id", id=task_id)  # this one waits out an outage

@@ -5,7 +5,7 @@ from typing import Any
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.contract import Batch
+from conqueue.store.contract import Claimed
 from conqueue.store.redis.connection.link import Link
 
 
@@ -32,7 +32,7 @@ class Permits:
             self.untold.discard(queue)
         return granted, closed_ms
 
-    def use(self, queue: str, batch: Batch | None, unsure: int) -> None:
+    def use(self, queue: str, batch: Claimed | None, unsure: int) -> None:
         self._used[queue] += len(batch.tickets) if batch else unsure
         if batch:
             self._open[batch.claim] = len(batch.tickets)

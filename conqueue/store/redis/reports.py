@@ -12,7 +12,7 @@ from itertools import accumulate
 
 from conqueue.lib.outcomes import MARK, Report
 from conqueue.store.redis import layout
-from conqueue.store.redis.connection.link import Call
+from conqueue.store.redis.connection.link import ScriptCall
 from conqueue.store.redis.connection.servers import Argument
 
 # Some hosts allow only 3,999 arguments. A result line may need two, and any other outcome four,
@@ -92,10 +92,10 @@ def pack(
     return headers, arguments
 
 
-def settling(shard: int, settled: Sequence[Report], **inputs: object) -> Call:
+def settling(shard: int, settled: Sequence[Report], **inputs: object) -> ScriptCall:
     """A call of settle.lua."""
     headers, arguments = pack(settled)
-    return Call(shard, "settle", {"reports": headers, "releases": [], **inputs}, arguments)
+    return ScriptCall(shard, "settle", {"reports": headers, "releases": [], **inputs}, arguments)
 
 
 def _pack_lines(

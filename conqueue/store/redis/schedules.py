@@ -9,7 +9,7 @@ from conqueue.lib.records import ScheduleInfo, moment
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.timing import Timing
 from conqueue.store.redis import layout
-from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Call, Link, raise_first
+from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link, ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
 
 _PAGE = 250
@@ -34,11 +34,11 @@ def declare(link: Link, home: int, declared: Sequence[Schedule], worker: str, ag
     """Put schedules that are in a worker's code. They tick only while such a worker lives."""
     # Under another key, one was in another shard. That shard may be down, which must not stop us.
     removals = [
-        Call(shard, "remove_schedule", {"name": one.name, "age_ms": age_ms, **link.once()})
+        ScriptCall(shard, "remove_schedule", {"name": one.name, "age_ms": age_ms, **link.once()})
         for one in declared
         for shard in _other_shards(link, home)
     ]
-    *replies, now_ms = link.run_many([*removals, Call(home, "time", {})])
+    *replies, now_ms = link.run_many([*removals, ScriptCall(home, "time", {})])
     raise_first([now_ms])
     elsewhere = {
         call.inputs["name"]
@@ -73,10 +73,12 @@ def fire_due(link: Link, shards: Sequence[int]) -> tuple[list[str], dict[int, St
     Returns complaints about ticks that it had to put off, and the shards that failed.
     """
     complaints: list[str] = []
-    found = link.run_many([Call(shard, "due_schedules", {}) for shard in shards])
+    found = link.run_many([ScriptCall(shard, "due_schedules", {}) for shard in shards])
     replies = dict(zip(shards, found, strict=True))
     calls = [
-        Call(shard, "fire_schedules", {"ticks": _ticks(shard, reply[0], reply[1], complaints)})
+        ScriptCall(
+            shard, "fire_schedules", {"ticks": _ticks(shard, reply[0], reply[1], complaints)}
+        )
         for shard, reply in replies.items()
         if not isinstance(reply, StoreError) and reply[1]
     ]
@@ -134,10 +136,10 @@ def _ticks(
     return ticks
 
 
-def _putting(home: int, schedule: Schedule, now_ms: int, **inputs: object) -> Call:
+def _putting(home: int, schedule: Schedule, now_ms: int, **inputs: object) -> ScriptCall:
     inputs.update(name=schedule.name, first=schedule.timing.next_ms(now_ms, now_ms))
     arguments = (codec.dump(schedule.timing), codec.dump(schedule.task), schedule.payload)
-    return Call(home, "put_schedule", inputs, arguments)
+    return ScriptCall(home, "put_schedule", inputs, arguments)
 
 
 def _other_shards(link: Link, home: int) -> list[int]:

@@ -25,7 +25,7 @@ from typing import NamedTuple
 
 from conqueue.lib import http_tasks
 from conqueue.lib.names import ENDINGS_SUFFIX
-from conqueue.store.redis import access
+from conqueue.store.redis import access, layout
 from conqueue.store.redis.keys import CHANNELS, FAILED_SUFFIX, KEYS
 
 _FOLDER = Path(__file__).with_name("lua")
@@ -34,10 +34,15 @@ local base = KEYS[1]:sub(1, {-len(KEYS["meta"]) - 1})
 local prefix = base:match("^[^{{]*")
 """
 _CONSTANTS = {
-    "FAILED_SUFFIX": FAILED_SUFFIX,
-    "ENDINGS_SUFFIX": ENDINGS_SUFFIX,
-    "HTTP_REQUEST": http_tasks.REQUEST,
-    "HTTP_ENDED": http_tasks.ENDED,
+    "FAILED_SUFFIX": f'"{FAILED_SUFFIX}"',
+    "ENDINGS_SUFFIX": f'"{ENDINGS_SUFFIX}"',
+    "HTTP_REQUEST": f'"{http_tasks.REQUEST}"',
+    "HTTP_ENDED": f'"{http_tasks.ENDED}"',
+    "MARK": r'"\1"',
+    "ENTRY": r'"\1[^\1]+"',  # a pattern
+    "ENTRY_BYTES": layout.ENTRY_BYTES,
+    "BUCKET_BYTES": layout.BUCKET_BYTES,
+    "MAX_RECORD_BYTES": layout.MAX_RECORD_BYTES,
 }
 _NOT_CODE = re.compile(r"""(\buse\("\w+"\))|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|--.*""")
 
@@ -181,9 +186,7 @@ def _expand(text: str) -> str:
     """Each line stays one line, so that `locate` can count them."""
     text = re.sub(r"^--use (.+)$", _declare_pieces, text, flags=re.MULTILINE)
     text = re.sub(r"(?<![\w.])(key|channel)\.(\w+)", _spell_out, text)
-    for constant, value in _CONSTANTS.items():
-        text = text.replace(constant, f'"{value}"')
-    return text
+    return re.sub(rf"\b({'|'.join(_CONSTANTS)})\b", lambda name: str(_CONSTANTS[name[1]]), text)
 
 
 def _declare_pieces(line: re.Match[str]) -> str:

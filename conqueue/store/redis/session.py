@@ -25,10 +25,10 @@ from typing import Any
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.contract import Batch, ChildSpec, Room, Session, Trouble, WorkerSpec
+from conqueue.store.contract import ChildSpec, Claimed, Room, Session, Trouble, WorkerSpec
 from conqueue.store.ordering import EndingsShare, QueueOrder
 from conqueue.store.redis import claiming, keys, layout, reports, scripts
-from conqueue.store.redis.claiming import Answer, Reply
+from conqueue.store.redis.claiming import Exchanged, Reply
 from conqueue.store.redis.connection.errors import FULL_ADVICE, Full
 from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.connection.route import Parking, Unparked
@@ -96,7 +96,7 @@ class RedisSession(Session):
             self._uploads.take_from(report)
         self._shards.all[layout.read_claim(report.claim)[0]].reports.append(report)
 
-    def exchange(self, room: Room | None) -> Batch | None:
+    def exchange(self, room: Room | None) -> Claimed | None:
         if (self._sharded or self._limited) and not self._has_just_listened:
             self._listen(0, ())  # more urgent work may have been announced meanwhile
         self._has_just_listened = False
@@ -123,7 +123,7 @@ class RedisSession(Session):
         self._leave_crowd(batch)
         return batch
 
-    def wait(self, room: Room | None, seconds: float, descriptors: Sequence[int]) -> Batch | None:
+    def wait(self, room: Room | None, seconds: float, descriptors: Sequence[int]) -> Claimed | None:
         if not (room and self._parks and self.exhausted):
             self._listen(seconds, descriptors)
             return None
@@ -202,7 +202,7 @@ class RedisSession(Session):
                 if not (names or shard.reports):  # so no other call will show that all is well
                     self._note_call(shard.number, None)
 
-    def _leave_crowd(self, batch: Batch | None) -> None:
+    def _leave_crowd(self, batch: Claimed | None) -> None:
         is_spare = self._child.crowd.size and not self._runner.companies()
         if is_spare and not (batch and any(one.company for one in batch.details.values())):
             self._child.crowd.leave()
@@ -229,7 +229,7 @@ class RedisSession(Session):
             for name in names
         ]
 
-    def _ask_with_permits(self, shard: Shard, queue: str, room: Room) -> Answer:
+    def _ask_with_permits(self, shard: Shard, queue: str, room: Room) -> Exchanged:
         # A serial child would spend permits on tasks that it may only hand back.
         wanted = 1 if self._runner.serial else room.at_most(self._order.max_batch).of(queue)
         try:
@@ -237,13 +237,13 @@ class RedisSession(Session):
             self._note_call("permits", None)
             if closed_ms >= _WORTH_CLOSING_MS:
                 self._link.run(shard.number, "close", queue=queue, ms=closed_ms)
-                return Answer(Reply.AGAIN)
+                return Exchanged(Reply.AGAIN)
         except StoreError as error:
             self._note_call("permits", error)
             granted, self._look_at = 0, time.monotonic() + _RETRY_SECONDS
         if not granted:
             self._limited.add(queue)
-            return Answer(Reply.AGAIN)
+            return Exchanged(Reply.AGAIN)
         name = self._names.of(queue)
         want = (queue, granted) if name == queue else (queue, granted, name)
         answer = self._ask(shard, [want], permitted=queue)
@@ -258,7 +258,7 @@ class RedisSession(Session):
         wants: list[Want],
         parking: Parking | None = None,
         permitted: str | None = None,
-    ) -> Answer:
+    ) -> Exchanged:
         sent, unsent = reports.portion(shard.reports)
         wants = [] if unsent else wants  # nothing new while outcomes pile up
         inputs, started = self._inputs(shard, wants, unsent, permitted), time.monotonic()
@@ -267,7 +267,7 @@ class RedisSession(Session):
             answer = claiming.exchange(self._link, shard.number, sent, parking, inputs)
         except StoreError as error:
             self._note_failure(shard, error)
-            return Answer(Reply.UNREACHABLE)
+            return Exchanged(Reply.UNREACHABLE)
         if not parking:  # the quickest of late, since the others include Redis's own work
             seconds = time.monotonic() - started
             self.round_trip_seconds = min(seconds, 1.02 * self.round_trip_seconds or seconds)
@@ -327,7 +327,7 @@ class RedisSession(Session):
         if sent and not any(one.reports for one in self._shards.all):
             self._runner.note_delivered()
 
-    def _learn(self, shard: Shard, wants: list[Want], answer: Answer) -> None:
+    def _learn(self, shard: Shard, wants: list[Want], answer: Exchanged) -> None:
         if answer.reply is Reply.UNLEASED:
             return self._wait_for_lease(shard)
         shard.unsurveyed &= len(wants) < len(self._names.all)

@@ -27,7 +27,7 @@ from conqueue.lib.outcomes import Report
 from conqueue.lib.values import milliseconds
 from conqueue.store.contract import Outlook, SupervisorSpec, Trouble, Upkeep, WorkerSpec
 from conqueue.store.redis import dependencies, keys, scripts
-from conqueue.store.redis.connection.link import TIMEOUT_SECONDS, Call, Link
+from conqueue.store.redis.connection.link import TIMEOUT_SECONDS, Link, ScriptCall
 from conqueue.store.redis.connection.subscription import Subscription
 from conqueue.store.redis.connection.topology import Topology
 from conqueue.store.redis.errands import Errands, OldFailures, Release
@@ -202,7 +202,9 @@ class RedisUpkeep(Upkeep):
         # A lease lasts until Redis has its child's outcomes.
         held = {*self._leases, *(one for s in self._shards for one in s.errands.ending_leases())}
         inputs = self._lease_inputs([*held])
-        replies = self._renewals.run_many([Call(shard.number, "renew", inputs) for shard in late])
+        replies = self._renewals.run_many(
+            [ScriptCall(shard.number, "renew", inputs) for shard in late]
+        )
         for shard, reply in zip(late, replies, strict=True):
             shard.renewed_at = shard.renewed_at if isinstance(reply, StoreError) else now
         self._complain("renewal", next((r for r in replies if isinstance(r, StoreError)), None))
@@ -266,7 +268,9 @@ class RedisUpkeep(Upkeep):
         for shard in due:
             shard.wanted = False  # before the leases are read, so that a new one is not missed
         leases, upkept = self._leases, []
-        calls = [Call(s.number, "upkeep", self._inputs(s, leases, started, skip_ms)) for s in due]
+        calls = [
+            ScriptCall(s.number, "upkeep", self._inputs(s, leases, started, skip_ms)) for s in due
+        ]
         for shard, call, reply in zip(due, calls, self._link.run_many(calls), strict=True):
             if raises and isinstance(reply, StoreError):
                 raise reply
@@ -397,7 +401,9 @@ class RedisUpkeep(Upkeep):
 
     def _clear_suspects(self) -> None:
         due = [shard for shard in self._shards if shard.must_clear_suspects]
-        replies = self._link.run_many([Call(shard.number, "clear_suspects", {}) for shard in due])
+        replies = self._link.run_many(
+            [ScriptCall(shard.number, "clear_suspects", {}) for shard in due]
+        )
         for shard, more in zip(due, replies, strict=True):
             shard.must_clear_suspects = self._failed("suspects", shard, more) or bool(more)
             shard.wanted |= more == 1

@@ -33,7 +33,7 @@ from conqueue.lib.payloads import CALL, CHECKED, DATA, RAW, Call, decode_call, r
 from conqueue.lib.policy import Policy
 from conqueue.lib.records import TaskError
 from conqueue.lib.running import running
-from conqueue.store.contract import Batch, Details
+from conqueue.store.contract import Claimed, Details
 from conqueue.worker import libraries
 from conqueue.worker.child import calling, forks
 from conqueue.worker.child.current import CurrentTask
@@ -58,7 +58,7 @@ class Attempt(Struct, eq=False):
 
     workload: Workload
     host: Host
-    batch: Batch
+    batch: Claimed
     index: int
     details: Details
     recipe: Recipe = cast(Any, None)  # `read` finds it, unless this worker cannot run the task

@@ -13,7 +13,7 @@ from contextvars import copy_context
 
 from conqueue.lib.exceptions import TaskInterrupted
 from conqueue.lib.outcomes import Outcome, Report
-from conqueue.store.contract import Batch, Room
+from conqueue.store.contract import Claimed, Room
 from conqueue.worker import libraries
 from conqueue.worker.child.attempt import FIRST_ATTEMPT, Attempt
 from conqueue.worker.child.current import store_field
@@ -22,7 +22,7 @@ from conqueue.worker.child.host import Host
 from conqueue.worker.child.pools.base import Pool, Run
 from conqueue.worker.child.pools.choosing import Pools
 from conqueue.worker.child.recycling import Recycling
-from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, group_size
+from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, slots_per_claim
 from conqueue.worker.journal import GRACE_IS_OVER, RUNNING, TIMEOUT_AT, Journal
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.signals import Bell
@@ -61,7 +61,7 @@ class ConcurrentRunner:
         self._in_hooks: dict[Run, Outcome] = {}
         self._lock = threading.Lock()
         self._journalled: Report | None = None
-        self._group = MAX_BATCH
+        self._most_at_once = MAX_BATCH
         self._look_at = math.inf
         self.note_delivered()
 
@@ -83,12 +83,12 @@ class ConcurrentRunner:
         free = self._workload.settings.concurrency - len(self._runs)
         if self._suspects and self._replaceable:
             free = min(free, min(self._suspects.values()) - len(self._runs))
-        return Room(min(free, self._group), {}) if free > 0 else None
+        return Room(min(free, self._most_at_once), {}) if free > 0 else None
 
     def companies(self) -> Collection[int]:
         return self._suspects.values()
 
-    def start(self, batch: Batch) -> None:
+    def start(self, batch: Claimed) -> None:
         ttl_ms = self._workload.usual_result_ttl_ms(batch.queue)
         heading, now = Report(batch.claim, batch.queue, ttl_ms), time.monotonic()
         by_pool: dict[Pool, list[Run]] = defaultdict(list)
@@ -134,7 +134,7 @@ class ConcurrentRunner:
             self._recycling.is_too_large()
             self.is_quick = time.monotonic() - finished[-1][0].started_at <= QUICK_SECONDS
             concurrency = self._workload.settings.concurrency
-            self._group = MAX_BATCH if self.is_quick else group_size(concurrency)
+            self._most_at_once = MAX_BATCH if self.is_quick else slots_per_claim(concurrency)
         is_due = time.monotonic() >= self._look_at or self._journal.words[GRACE_IS_OVER]
         if is_due or (finished and self._hung):
             self._keep_time()

@@ -15,7 +15,7 @@ from conqueue.lib.outcomes import id_in
 from conqueue.lib.policy import Policy
 from conqueue.lib.records import TaskInfo
 from conqueue.lib.running import running
-from conqueue.store.contract import Batch, Details
+from conqueue.store.contract import Claimed, Details
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.workload import Workload
 
@@ -41,7 +41,7 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
     type: str | None
     _workload: Workload
     _host: "Host"
-    _batch: Batch
+    _batch: Claimed
     _index: int
     _details: Details
     _policy: Policy

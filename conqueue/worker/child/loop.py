@@ -11,7 +11,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 
 from conqueue.lib import loops
-from conqueue.store.contract import Batch, ChildSpec, Room, Trouble
+from conqueue.store.contract import ChildSpec, Claimed, Room, Trouble
 from conqueue.worker.child import forks
 from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.child.host import Host
@@ -164,7 +164,7 @@ class Child:
             self._worked_at = time.monotonic()
         return self._session.exhausted and time.monotonic() > self._worked_at + _LINGER_SECONDS
 
-    def _wait(self, room: Room | None, ending: bool) -> Batch | None:
+    def _wait(self, room: Room | None, ending: bool) -> Claimed | None:
         if not ending and self._place and self._place.suspects_of and self._has_examined_all():
             self._retiring = True
             return None

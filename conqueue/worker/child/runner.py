@@ -4,7 +4,7 @@ from typing import Protocol
 
 from conqueue.lib.loops import Loop
 from conqueue.lib.outcomes import Report
-from conqueue.store.contract import Batch, Claimant, Room
+from conqueue.store.contract import Claimant, Claimed, Room
 
 
 class Runner(Claimant, Protocol):
@@ -27,7 +27,7 @@ class Runner(Claimant, Protocol):
     def room(self, round_trip_seconds: float) -> Room | None:
         """How many tasks it would take."""
 
-    def start(self, batch: Batch) -> None: ...
+    def start(self, batch: Claimed) -> None: ...
 
     def collect(self) -> list[Report]:
         """The outcomes since the last call."""

@@ -20,7 +20,7 @@ from conqueue.lib.exceptions import TaskTimeout
 from conqueue.lib.outcomes import MAX_LINE_BYTES, Outcome, Report, id_in
 from conqueue.lib.payloads import CALL, DATA, decode_call
 from conqueue.lib.running import running
-from conqueue.store.contract import Batch, Room
+from conqueue.store.contract import Claimed, Room
 from conqueue.worker.child import calling, current, forks, sizing
 from conqueue.worker.child.attempt import FIRST_ATTEMPT, HOOK_SECONDS, Attempt
 from conqueue.worker.child.host import Host
@@ -81,7 +81,7 @@ class SerialRunner:
     def companies(self) -> Collection[int]:
         return ()
 
-    def start(self, batch: Batch) -> None:
+    def start(self, batch: Claimed) -> None:
         """Runs it to its end. The tasks that did not start in time are handed back."""
         report = Report(batch.claim, batch.queue, self._workload.usual_result_ttl_ms(batch.queue))
         words = self._journal.words
@@ -150,7 +150,7 @@ class SerialRunner:
     def close(self) -> None:
         self.loop.close()
 
-    def _run_until_closed(self, batch: Batch, report: Report) -> int:
+    def _run_until_closed(self, batch: Claimed, report: Report) -> int:
         """Returns how many tasks ran.
 
         This is the hot loop, so it trades tidiness for speed. Once an Attempt has found that a task
@@ -293,7 +293,7 @@ class _Attempts:
     A coroutine or a thread that a task has left behind may ask for its own long afterwards.
     """
 
-    def __init__(self, workload: Workload, host: Host, batch: Batch) -> None:
+    def __init__(self, workload: Workload, host: Host, batch: Claimed) -> None:
         self.make = partial(Attempt, workload, host, batch)
         self._batch = batch
         self._made: dict[int, Attempt] = {}

@@ -38,10 +38,10 @@ class BatchSizes:
             self.room = Room(min(size, _MAX_GUESS), self._sizes)
 
 
-def group_size(concurrency: int) -> int:
+def slots_per_claim(concurrency: int) -> int:
     """How many free slots one claim of slow tasks fills.
 
     Tasks that start together tend to end together, and then each slot stays empty until all have
-    been settled and replaced. So slow tasks are claimed in small groups, which drift apart.
+    been settled and replaced. So slow tasks are claimed a few at a time, and drift apart.
     """
     return max(concurrency // 16, 4)

@@ -27,7 +27,7 @@ _MOVING_PATIENCE = 2  # times as much: those tries are answered at once
 _STALE_SECONDS = 0.5
 
 
-class Call(NamedTuple):
+class ScriptCall(NamedTuple):
     """One run of a script. `inputs` travel as JSON in the first argument; None is left out."""
 
     shard: int
@@ -80,7 +80,7 @@ class Link:
         ahead: Sequence[Command] = (),
         **inputs: object,
     ) -> Any:
-        """Run a script, as `Call` describes.
+        """Run a script, as `ScriptCall` describes.
 
         With `wait_ms`, it waits that long at most for replicas to have the script's writes.
         """
@@ -102,7 +102,7 @@ class Link:
         """The inputs that once.lua needs."""
         return {"sender": self.name, "call": self.next_call()}
 
-    def run_many(self, calls: Sequence[Call], *, wait_ms: int = 0) -> list[Any]:
+    def run_many(self, calls: Sequence[ScriptCall], *, wait_ms: int = 0) -> list[Any]:
         """Run scripts in one round trip for each node, and wait for no outage to end.
 
         Returns the replies in order, with a StoreError in place of each that failed.
@@ -136,7 +136,9 @@ class Link:
             by_node[route.node].append(shard)
         for shards in by_node.values():
             if sighting := self._persist(shards[0], Route.look_for_replicas):
-                raise_first(self.run_many([Call(one, "replicated", sighting) for one in shards]))
+                raise_first(
+                    self.run_many([ScriptCall(one, "replicated", sighting) for one in shards])
+                )
 
     def close(self) -> None:
         self._routes.close()
@@ -185,7 +187,11 @@ class Link:
             tried = time.monotonic()
 
     def _try_many(
-        self, calls: Sequence[Call], indexes: Sequence[int], replies: dict[int, Any], wait_ms: int
+        self,
+        calls: Sequence[ScriptCall],
+        indexes: Sequence[int],
+        replies: dict[int, Any],
+        wait_ms: int,
     ) -> list[int]:
         """Run those calls over the routes that are held. Returns those that deserve a new one."""
         by_node: dict[Node, dict[int, Route]] = defaultdict(dict)
@@ -208,7 +214,7 @@ class Link:
                 replies[index] = answer
         return sorted(unreached)
 
-    def _ask_node(self, calls: Sequence[tuple[Route, Call]], wait_ms: int) -> list[Any]:
+    def _ask_node(self, calls: Sequence[tuple[Route, ScriptCall]], wait_ms: int) -> list[Any]:
         first = calls[0][0]
         try:
             wanted = first.replicas_wanted() if wait_ms else 0

@@ -19,7 +19,4 @@ local NOW = string.format("%d", now) -- Redis is slow to turn a Lua number into 
 local tag = base:match("{(%d+)") -- nil on a single Redis
 local shard = tag or "0"
 
-local MARK, ENTRY_BYTES, BUCKET_BYTES, MAX_RECORD_BYTES = "\1", 29, 13, 4096 -- as in layout.py
-local ENTRY = "\1[^\1]+" -- a pattern
-
 local function number(field) return tonumber(field or 0) end

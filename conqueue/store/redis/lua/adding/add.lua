@@ -3,7 +3,7 @@
 --   them; then the parents; then the payloads.
 -- Replies {the ids, whether each is new, the time}. A task that was there already keeps its id.
 --use adding, lists, once
-if not lists.call("LLEN", key.ready .. args.queue) then return lists.refusal() end
+if not lists.call("LLEN", key.ready .. args.queue) then return lists.refusal(key.ready .. args.queue) end
 return once.run(function()
   redis.call("SADD", key.queues, args.queue)
   local parents, ids, are_new, payloads = next_argument(), {}, {}, {}

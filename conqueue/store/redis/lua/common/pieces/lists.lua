@@ -9,6 +9,6 @@ function lists.call(command, list, ...)
   lists.not_a_list = list
 end
 
-function lists.refusal()
-  return {err = "REFUSED its key " .. lists.not_a_list .. " is not a list; rename that key, or change PREFIX"}
+function lists.refusal(list)
+  return {err = "REFUSED its key " .. list .. " is not a list; rename that key, or change PREFIX"}
 end
