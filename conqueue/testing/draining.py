@@ -25,8 +25,8 @@ from conqueue.worker.child import endings
 from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.loop import child_lifetime
-from conqueue.worker.child.recycling import Recycling
 from conqueue.worker.child.serial import SerialRunner
+from conqueue.worker.child.sizing import Recycling
 from conqueue.worker.journal import Journal
 from conqueue.worker.workload import Workload
 

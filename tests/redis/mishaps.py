@@ -16,7 +16,7 @@ from conqueue.store.redis.connection.route import Route
 USER = "worker"
 MODELLED = (
     *("add_records", "add", "exchange", "settle", "upkeep"),
-    *("cancel", "retry", "sweep", "clear_suspects"),
+    *("cancel", "change_failed", "sweep", "clear_suspects"),
 )
 
 

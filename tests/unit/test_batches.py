@@ -17,8 +17,8 @@ from conqueue.lib.outcomes import MAX_LINE_BYTES, id_in
 from conqueue.store.contract import Claimed, Details
 from conqueue.worker.child import sizing
 from conqueue.worker.child.host import Host
-from conqueue.worker.child.recycling import Recycling
 from conqueue.worker.child.serial import SerialRunner
+from conqueue.worker.child.sizing import Recycling
 from conqueue.worker.journal import RETRY_MS, TIMEOUT_AT, Journal
 
 

@@ -17,11 +17,11 @@ def cancel(
 
 
 def retry(links: Links, task_id: str) -> bool:
-    return _change(links, "retry", task_id)
+    return _change(links, "change_failed", task_id, retries=True)
 
 
 def delete(links: Links, task_id: str) -> bool:
-    return _change(links, "delete", task_id)
+    return _change(links, "change_failed", task_id)
 
 
 def save(links: Links, claim: str, task_id: str, field: str, value: bytes) -> bool:

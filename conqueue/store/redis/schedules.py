@@ -1,6 +1,8 @@
 """Stores schedules and fires their ticks. Python works out the times, and Lua fires each once."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from conqueue.lib import codec
@@ -8,6 +10,7 @@ from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.lib.records import ScheduleInfo, moment
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.timing import Timing
+from conqueue.store.contract import SupervisorSpec
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link, ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
@@ -144,3 +147,54 @@ def _putting(home: int, schedule: Schedule, now_ms: int, **inputs: object) -> Sc
 
 def _other_shards(link: Link, home: int) -> list[int]:
     return [shard for shard in range(len(link.topology.bases)) if shard != home]
+
+
+_CALLS_PER_ROUND = 400  # declaring a schedule takes one in each shard
+_RETRY_SECONDS = 0.25
+
+
+class Ticker:
+    """Within a beat of the upkeep, declares the schedules in a worker's code and fires ticks."""
+
+    def __init__(
+        self, declared: Sequence[Schedule], link: Link, supervisor: SupervisorSpec
+    ) -> None:
+        self.retry_at: dict[int, float] = defaultdict(float)
+        self._link = link
+        self._supervisor = supervisor
+        self._declared: dict[int, list[Schedule]] = defaultdict(list)
+        for schedule in declared:
+            self._declared[home_of(link, schedule)].append(schedule)
+        self._undeclared = self._declared.copy()
+
+    def declare_again(self, shard: int) -> None:
+        self._undeclared[shard] = self._declared[shard]
+
+    def has_undeclared(self, shard: int) -> bool:
+        return bool(self._undeclared[shard])
+
+    def follow(self, next_ticks_ms: Mapping[int, float | None], age_ms: int) -> None:
+        """Act on what a round of upkeep found."""
+        shards = [shard for shard in next_ticks_ms if time.monotonic() >= self.retry_at[shard]]
+        # Until a shard has this worker's schedules, their ticks could be taken for abandoned.
+        due = [s for s in shards if next_ticks_ms[s] == 0 and not self._undeclared[s]]
+        complaints, errors = fire_due(self._link, due) if due else ([], {})
+        for complaint in complaints:
+            self._supervisor.log.error("%s", complaint)
+        if undeclared := [shard for shard in shards if self._undeclared[shard]]:
+            due.append(shard := undeclared[0])
+            try:
+                self._declare_some(shard, age_ms)
+            except StoreError as error:
+                errors[shard] = error
+        for shard in shards:
+            if shard in due or shard not in undeclared:
+                self._supervisor.complain(("schedules", shard), errors.get(shard))
+        for shard in errors:
+            self.retry_at[shard] = time.monotonic() + _RETRY_SECONDS
+
+    def _declare_some(self, shard: int, age_ms: int) -> None:
+        count = max(1, _CALLS_PER_ROUND // len(self._link.topology.bases))
+        some, worker = self._undeclared[shard][:count], self._supervisor.worker
+        declare(self._link, shard, some, worker, age_ms)
+        self._undeclared[shard] = self._undeclared[shard][count:]

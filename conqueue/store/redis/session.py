@@ -34,9 +34,8 @@ from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.connection.route import Parking, Unparked
 from conqueue.store.redis.connection.subscription import Subscription
 from conqueue.store.redis.connection.topology import Topology
-from conqueue.store.redis.permits import Permits
 from conqueue.store.redis.roster import Names
-from conqueue.store.redis.shards import Shard, Shards
+from conqueue.store.redis.shards import Permits, Shard, Shards
 from conqueue.store.redis.uploads import Uploads
 
 # An idle child is woken. It also looks this often, to notice a connection that went silent.

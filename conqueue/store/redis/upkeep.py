@@ -32,7 +32,7 @@ from conqueue.store.redis.connection.subscription import Subscription
 from conqueue.store.redis.connection.topology import Topology
 from conqueue.store.redis.errands import Errands, OldFailures, Release
 from conqueue.store.redis.roster import Names
-from conqueue.store.redis.ticker import Ticker
+from conqueue.store.redis.schedules import Ticker
 
 _UPKEEP_SECONDS = 0.5  # also how soon a raw push is noticed
 _SCANNED_PER_SECOND = 2000  # queues of a roster

@@ -21,8 +21,7 @@ from conqueue.worker.child.failure_hooks import FailureHooks
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.pools.base import Pool, Run
 from conqueue.worker.child.pools.choosing import Pools
-from conqueue.worker.child.recycling import Recycling
-from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, slots_per_claim
+from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, Recycling, slots_per_claim
 from conqueue.worker.journal import GRACE_IS_OVER, RUNNING, TIMEOUT_AT, Journal
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.signals import Bell

@@ -15,9 +15,9 @@ from conqueue.store.contract import ChildSpec, Claimed, Room, Trouble
 from conqueue.worker.child import forks
 from conqueue.worker.child.crowd import Crowd
 from conqueue.worker.child.host import Host
-from conqueue.worker.child.recycling import Recycling
 from conqueue.worker.child.runner import Runner
 from conqueue.worker.child.serial import SerialRunner
+from conqueue.worker.child.sizing import Recycling
 from conqueue.worker.journal import (
     BUSY,
     DONE,

@@ -24,7 +24,7 @@ from conqueue.store.contract import Claimed, Room
 from conqueue.worker.child import calling, current, forks, sizing
 from conqueue.worker.child.attempt import FIRST_ATTEMPT, HOOK_SECONDS, Attempt
 from conqueue.worker.child.host import Host
-from conqueue.worker.child.recycling import Recycling
+from conqueue.worker.child.sizing import Recycling
 from conqueue.worker.journal import (
     CLOSES_AT,
     END,

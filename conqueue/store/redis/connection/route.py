@@ -12,9 +12,8 @@ from redis.exceptions import ConnectionError, NoScriptError, ResponseError
 from conqueue.lib.codec import dump
 from conqueue.store.redis import keys
 from conqueue.store.redis.connection.errors import Unconfirmed, WaitRefused, may_pass
-from conqueue.store.redis.connection.pace import LARGE_BYTES
 from conqueue.store.redis.connection.servers import Command, ask, pack, send, server_facts
-from conqueue.store.redis.connection.topology import Connection, Node, Topology
+from conqueue.store.redis.connection.topology import LARGE_BYTES, Connection, Node, Topology
 from conqueue.store.redis.scripts import script
 
 _RECOUNT_SECONDS = 1.0

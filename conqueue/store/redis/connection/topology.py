@@ -1,9 +1,10 @@
 """Where the shards are, and how to open a connection to each."""
 
 import ssl
+import time
 import zlib
-from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, cast
 
 import redis
@@ -15,7 +16,6 @@ from redis.retry import Retry
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.settings import Settings
 from conqueue.store.redis.connection.errors import NoCredentials
-from conqueue.store.redis.connection.pace import Pace
 
 Node = tuple[str, int]
 Connection = AbstractConnection
@@ -114,3 +114,41 @@ class Credentials(CredentialProvider):
         except Exception as error:  # it is the user's code
             failure = NoCredentials(f"{type(error).__name__}: {error}")
         raise failure  # with no cause: the Cluster's client reports the first cause of a chain
+
+
+LARGE_BYTES = 16 * 1024
+_PIECE_BYTES = 256 * 1024
+_SLOWEST_BYTES_PER_SECOND = 256 * 1024
+_MOST_SLOWNESS = 64
+
+
+class Pace:
+    """How long a large call may take: a thin link is slow, but it is not an outage."""
+
+    def __init__(self) -> None:
+        self._slowness = 1
+
+    @contextmanager
+    def sending(self, connection: Any, packed: bytes) -> Iterator[None]:
+        """Send the call; read its replies in the block.
+
+        The time limit holds for each piece, so it follows progress. Buffers on the way can hide
+        that progress, so the limit also grows with the size, and doubles after each timeout.
+        """
+        connection.connect()
+        socket, usual = connection._sock, connection.socket_timeout
+        socket.settimeout(usual + self._slowness * len(packed) / _SLOWEST_BYTES_PER_SECOND)
+        view, started = memoryview(packed), time.monotonic()
+        try:
+            pieces = (view[at : at + _PIECE_BYTES] for at in range(0, len(view), _PIECE_BYTES))
+            connection.send_packed_command(list(pieces), False)
+            yield
+        except redis.TimeoutError:
+            self._slowness = min(2 * self._slowness, _MOST_SLOWNESS)
+            raise
+        else:
+            if time.monotonic() - started < len(packed) / _SLOWEST_BYTES_PER_SECOND:
+                self._slowness = 1  # it was an outage, or the link has recovered
+        finally:
+            if connection._sock is socket:
+                socket.settimeout(usual)

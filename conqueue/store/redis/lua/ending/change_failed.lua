@@ -1,0 +1,4 @@
+-- Give a failed task fresh budgets, or purge it. Inputs: id; retries, for the first.
+-- Replies "done", "not failed" or "unknown".
+--use even_when_full, failed, once
+return once.run(function() return failed.change(args.id, args.retries and failed.retry or failed.purge) end)

@@ -1,3 +1,0 @@
--- Purge one failed task. Inputs: id. Replies "done", "not failed" or "unknown".
---use even_when_full, failed, once
-return once.run(function() return failed.change(args.id, failed.purge) end)
