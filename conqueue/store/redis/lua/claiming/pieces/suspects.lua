@@ -20,7 +20,7 @@ function suspects.narrow(task, claim, death)
   tasks.save(task, "company", math.ceil(company / (serial and 4 or 2)))
   if death.crowd and (serial or task.company == 1) then
     local crowd, half = math.min(task.crowd or death.crowd, death.crowd), 1
-    while 2 * half < crowd do half = 2 * half end -- a power of two: see worker/crowd.py
+    while 2 * half < crowd do half = 2 * half end -- a power of two: see worker/child/crowd.py
     tasks.save(task, "crowd", half)
   end
 end

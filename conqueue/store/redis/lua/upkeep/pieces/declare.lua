@@ -2,7 +2,7 @@
 -- Inputs: worker, and declare:
 --   age_ms, how long ago it started; queues, all that it serves; limits, JSON by queue;
 --   ttl_ms, and where they differ queue_ttls and handler_ttls; function_ttls, false for none;
---   rosters, as worker/roster.py has them; hooked, if it has a task_ended hook; announce; http.
+--   rosters, as roster.py has them; hooked, if it has a task_ended hook; announce; http.
 --use hooks, queues, ready, rosters, wake
 local declared = args.declare
 declare.limit_changes = {}
