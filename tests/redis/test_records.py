@@ -6,6 +6,7 @@ import pytest
 
 from conqueue.lib.codec import dump
 from conqueue.store.redis import claiming
+from conqueue.store.redis.connection.route import Route
 from tests.redis.harness import key, real_redis
 from tests.redis.mishaps import noting_calls
 from tests.store.driver import TTL_MS, Driver, ids, outcomes, payloads, successes
@@ -204,3 +205,32 @@ def test_a_batch_of_long_results_is_stored_whole_whatever_became_of_its_short_cu
     assert any(ms > TTL_MS - 10_000 for ms in lifetimes) == (twist in ("none", "a hash"))
     child.leave()
     assert harness.leftovers() == []
+
+
+@real_redis
+def test_a_blob_keeps_its_lifetime_when_its_call_is_sent_again(client, child, harness, monkeypatch):
+    client.add_tasks("jobs", range(20))
+    batch, send = child.claim(20), Route.evaluate_after
+    monkeypatch.setattr(Route, "evaluate_after", lambda *call: (send(*call), send(*call))[1])
+    child.succeed(batch, "x" * 1000)
+    (blob,) = harness.call("KEYS", key("blob", "*"))
+    assert harness.call("PTTL", blob) > TTL_MS - 10_000
+
+
+def test_no_blob_is_kept_for_tasks_that_have_a_hash(client, child, harness):
+    tasks = client.add_tasks("jobs", ["x" * 5000] * 20)
+    child.succeed(child.claim(20), "y" * 1000)
+    assert (tasks[7].result(), harness.call("KEYS", key("blob", "*"))) == ("y" * 1000, [])
+
+
+def test_a_few_long_results_among_short_ones_stay_out_of_the_bucket(client, child, harness):
+    tasks = client.add_tasks("jobs", range(200))
+    batch = child.claim(200)
+    report = successes(batch, "x" * 10_000, slice(8))
+    report.results += successes(batch, 1, slice(8, None)).results
+    child.deliver(report)
+    assert (len(tasks[0].result()), tasks[8].result()) == (10_000, 1)
+    assert (
+        sum(harness.call("STRLEN", one) for one in harness.call("KEYS", key("results", "*")))
+        < 20_000
+    )

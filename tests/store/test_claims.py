@@ -134,3 +134,11 @@ def is_gone(task):
     except TaskNotFound:
         return True
     return False
+
+
+def test_room_for_very_many_tasks_strands_none(client, child):
+    client.add_tasks("jobs", range(9000))
+    claimed = []
+    while batch := child.claim(9000):
+        claimed += payloads(batch)
+    assert claimed == list(range(9000))

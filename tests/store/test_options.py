@@ -182,3 +182,16 @@ def test_an_empty_status_purges_nothing(client):
     client.add_task("jobs", 1)
     with pytest.raises(ConfigError, match="status is ''"):
         client.queue("jobs").purge("")
+
+
+@pytest.mark.parametrize("payload", [1, "x" * 5000], ids=["small", "large"])
+def test_a_task_whose_time_ran_out_while_it_was_claimed_expires_when_handed_back(
+    client, child, payload
+):
+    task = client.add_task("jobs", payload, expires=60)
+    batch = child.claim()
+    child.catch_up(120_000)
+    assert task.status() == "running"
+    child.settle(batch, "hand_back")
+    child.catch_up(120_000)
+    assert task.status() == "expired"

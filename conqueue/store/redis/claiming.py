@@ -50,7 +50,8 @@ def exchange(
     blobs: dict[str, bytes] = {}
     headers, arguments = pack(reports, blobs if inputs["holding"] is None else None)
     start = link.topology.bases[shard] + keys.KEYS["blob"]
-    ahead = [("SET", start + name, blob, "PX", _BLOB_MS) for name, blob in blobs.items()]
+    # With NX, since a re-send must not take back the lifetime that the script has given.
+    ahead = [("SET", start + name, blob, "NX", "PX", _BLOB_MS) for name, blob in blobs.items()]
     inputs.update(reports=headers or None, stem=layout.adoption_stem(shard))
     if len(headers) == 1 and _is_one_for_one(headers[0], arguments, inputs):
         inputs["one_for_one"] = True

@@ -22,6 +22,7 @@ _MAX_BYTES = 1024 * 1024 + 64 * 1024  # a little over what a journal holds
 
 # Lua hashes every byte that it is given, so this many long lines are better stored without it.
 _LEAST_BLOB_LINES = 8
+_TINY_BYTES = 100  # on average; even a whole batch of such lines is less than a full bucket
 
 _HEX = b"0123456789abcdef"
 # Neighbouring entries of one bucket. It finds them faster than a loop over the lines could.
@@ -122,7 +123,8 @@ def _pack_lines(
     ready = _READY.match(lines[len(lines) // 2])
     header["ready_ms"] = int(ready[2] or ready[1]) if ready else 0
     joined, apart = b"".join(lines), list[bytes]()
-    if are_generated and len(joined) <= len(lines) * layout.MAX_BUCKET_LINE_BYTES:
+    are_tiny = len(joined) <= len(lines) * _TINY_BYTES  # which is quicker to tell
+    if are_generated and (are_tiny or max(map(len, lines)) <= layout.MAX_BUCKET_LINE_BYTES):
         buckets = _buckets(lines, entries)
     elif are_generated and blobs is not None and len(lines) >= _LEAST_BLOB_LINES:
         header["blob"] = blob = os.urandom(6).hex()

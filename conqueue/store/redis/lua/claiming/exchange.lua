@@ -20,6 +20,7 @@
 --   {"repeated"}               nothing was done: this call or a later one has run, or it must say more (reports.py)
 --first one_for_one
 --use claims, queues
+local MAX_CLAIM = 1000
 local last_call = tonumber(redis.call("HGET", key.calls, args.lease)) -- nil if the lease is not live
 local has_strays = last_call and last_call ~= args.answered
 if args.call <= (last_call or 0) or (has_strays and not args.holding) then return {"repeated"} end
@@ -55,7 +56,7 @@ local function try_queue(queue, room, roster)
   -- A serial child would spend a limit on tasks that it may only hand back.
   if args.serial and (is_limited or rules.rate_per_key) then room = 1 end
   -- Small batches keep a full Redis's overdraft small.
-  room = math.min(room, rules.slots or room, is_full and 16 or room)
+  room = math.min(room, rules.slots or room, is_full and 16 or MAX_CLAIM)
   if rules.rate and not tag then room = math.min(room, use("limits").room_or_close(queue)) end
   if room <= 0 then return nil end
 

@@ -71,6 +71,7 @@ end
 
 -- It has not started.
 function OUTCOMES.hand_back(task)
+  if task.expires then timers.set_deadline("expire " .. task.id, tonumber(task.expires)) end -- it may have passed
   returning[#returning + 1] = task
 end
 

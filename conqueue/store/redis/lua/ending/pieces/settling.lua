@@ -30,7 +30,9 @@ local function settle_results(claim, entries, report)
   if report.indexed then use("sifting").leave_indexes(queue, report) end
   if redis.call("EXISTS", key.watchers .. queue) == 1 then use("watchers").tell(queue, entries) end
   if report.ttl_ms > 0 then store_results(claim, report) end
-  if report.blob then redis.call("PEXPIRE", key.blob .. report.blob, string.format("%d", report.ttl_ms)) end
+  if report.blob then -- it goes now if no line is left to point to it
+    redis.call("PEXPIRE", key.blob .. report.blob, string.format("%d", report.buckets[1] and report.ttl_ms or 0))
+  end
 
   -- As tally.lua describes. Adding these up once in a while costs far less than doing so each time.
   local run_ms = claim.run_ms or now - claim.started
