@@ -54,7 +54,8 @@ def stamped_payload():
 
 
 def noop(payload):
-    _record(time.monotonic())
+    slots, index = _log or _open()  # as _record does, in line: this is all that the task costs
+    slots[next(index)] = time.monotonic()
 
 
 def stamp(payload):

@@ -98,7 +98,7 @@ def test_an_id_whose_old_entry_is_still_in_a_list_runs_once_and_in_its_own_queue
     assert payloads(Driver(app, "other.1", ["other"]).claim()) == ["second"]
 
 
-def test_results_of_several_lifetimes_settle_in_one_call(client, child):
+def test_results_of_several_lifetimes_settle_in_one_call_and_expire_apart(client, child, harness):
     tasks = client.add_tasks("jobs", range(3))
     batch = child.claim(3)
     report = successes(batch, "usual", slice(1))
@@ -108,6 +108,7 @@ def test_results_of_several_lifetimes_settle_in_one_call(client, child):
         child.deliver(report)
     assert (called, [task.result() for task in tasks[:2]]) == (["exchange"], ["usual", "long"])
     assert client.queue("jobs").activity().outcomes["succeeded"] == 3
+    assert harness.call("PTTL", *harness.call("KEYS", key("results", "*"))) <= TTL_MS
 
 
 def one_for_one(child, batch, result):

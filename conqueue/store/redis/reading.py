@@ -1,4 +1,4 @@
-"""Turns what Redis holds into records."""
+"""Makes a TaskInfo of what Redis holds for a task."""
 
 import re
 from collections.abc import Mapping

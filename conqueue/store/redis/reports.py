@@ -124,14 +124,20 @@ def _pack_lines(
     header["ready_ms"] = int(ready[2] or ready[1]) if ready else 0
     joined, apart = b"".join(lines), list[bytes]()
     are_tiny = len(joined) <= len(lines) * _TINY_BYTES  # which is quicker to tell
-    if are_generated and (are_tiny or max(map(len, lines)) <= layout.MAX_BUCKET_LINE_BYTES):
+    # A bucket lasts as long as its longest-lived line, so it takes only the usual lifetime.
+    may_share = ttl_ms == report.result_ttl_ms
+    if (
+        may_share
+        and are_generated
+        and (are_tiny or max(map(len, lines)) <= layout.MAX_BUCKET_LINE_BYTES)
+    ):
         buckets = _buckets(lines, entries)
-    elif are_generated and blobs is not None and len(lines) >= _LEAST_BLOB_LINES:
+    elif may_share and are_generated and blobs is not None and len(lines) >= _LEAST_BLOB_LINES:
         header["blob"] = blob = os.urandom(6).hex()
         blobs[blob] = joined
         buckets = _buckets(_pointers(blob, lines), entries)
     else:
-        short, apart = _sort_out(lines)
+        short, apart = _sort_out(lines) if may_share else ([], lines)
         buckets = _buckets(short, b"".join([one[: layout.ENTRY_BYTES] for one in short]))
     header["buckets"] = len(buckets)
     arguments += buckets
