@@ -12,7 +12,7 @@ from tests.acceptance.actions import MIB, hold, leak, weigh
 from tests.support.steps import fast, step
 from tests.support.waiting import wait_until
 
-LASTING_KEYS = ["meta", "queues", "queue:*", "totals:*", "history:*"]
+LASTING_KEYS = ["meta", "queues", "queue:*", "totals:*", "tallies:*", "history:*"]
 
 
 @pytest.mark.single_redis("it moves gigabytes, and a batch is always of one shard")
@@ -110,6 +110,7 @@ def test_keys_and_memory_return_to_the_baseline(project, ledger, redis_connectio
     ledger.wait_for("end", count=5000)
     killed.kill_all()
     stopped = project.start_worker()
+    stopped.wait_for_output("Worker started")  # the other may have passed that count
     ledger.wait_for("end", count=15_000)
     assert stopped.stop() == 0
     last = project.start_worker()
@@ -118,7 +119,7 @@ def test_keys_and_memory_return_to_the_baseline(project, ledger, redis_connectio
     ledger.wait_for("end", "the last worker is up")
     wait_until(lambda: redis_connection.info()["used_memory"] < baseline + MIB)
     # Only a living worker clears up after a killed one.
-    wait_until(lambda: f":{killed.pid}:" not in str(redis_connection.hkeys("conqueue#workers")))
+    wait_until(lambda: len(redis_connection.hkeys("conqueue#descriptions")) == 1)
     assert last.stop() == 0
 
     wait_until(lambda: not passing_keys(redis_connection))
