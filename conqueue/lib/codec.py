@@ -14,6 +14,7 @@ from conqueue.lib.sizes import least_json_bytes
 MAX_DEPTH = 200
 _EXACT = frozenset({str, bool, type(None)})
 _SCALARS = _EXACT | {int, float}
+_is_text, _is_exact = frozenset({str}).issuperset, (_EXACT | {int}).issuperset
 _FIRST_BUFFER = bytearray(2048)
 _GROWTH = 4
 _SPARE_BYTES = 64  # msgspec asks for a little more room than it fills
@@ -36,7 +37,7 @@ dump: Callable[[Any], bytes] = _encoder.encode
 decode: Callable[[bytes | str], Any] = msgspec.json.Decoder().decode
 
 
-def encode(value: object, max_bytes: int, name: str = "data") -> bytes:
+def encode(value: Any, max_bytes: int, name: str = "data") -> bytes:
     """JSON with no newline, or a PayloadError that names the place, starting from `name`.
 
     Its time and memory are bounded by `max_bytes`, however large the JSON would be.
@@ -57,6 +58,8 @@ def encode(value: object, max_bytes: int, name: str = "data") -> bytes:
         size = len(encoded)
         if size > max_bytes:
             raise _too_large(name, max_bytes, size)
+        if kind is dict and _is_text(map(type, value)) and _is_exact(map(type, value.values())):
+            return encoded  # it is flat, and has nothing that JSON could change
         # msgspec converts NaN, integer keys and dates silently. A round trip in C shows that
         # nothing changed, and is far quicker than a walk in Python.
         if kind in _EXACT or (

@@ -70,7 +70,7 @@ def test_a_task_that_waits_for_a_limit_causes_no_polling(project, client, redis_
     assert [task.result(timeout=20) for task in firsts] == [0, 0]
 
     def calls():
-        return sum(map(int, redis_connection.hvals("conqueue#calls")))
+        return sum(map(int, redis_connection.hvals("conqueue#last-calls")))
 
     before = calls()
     assert_stays(lambda: calls() < before + 12, seconds=2)

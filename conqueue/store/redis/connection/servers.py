@@ -30,7 +30,16 @@ def send(connection: Connection, *commands: Command) -> None:
 
 def pack(*commands: Command) -> bytes:
     # redis-py's own packing looks at each argument in Python, which doubles a bulk add's cost.
-    return b"".join(map(pack_command, commands))  # type: ignore[arg-type]
+    parts: list[bytes] = []
+    for command in commands:
+        if command[0] != "SET":
+            parts.append(pack_command(command))  # type: ignore[arg-type]
+            continue
+        parts.append(b"*%d\r\n" % len(command))  # hiredis would copy a large value three times
+        for word in command:
+            text = word if isinstance(word, bytes) else str(word).encode()
+            parts += (b"$%d\r\n" % len(text), text, b"\r\n")
+    return b"".join(parts)
 
 
 def server_facts(connection: Connection, *sections: str) -> dict[str, str]:
