@@ -6,7 +6,7 @@
 --   reports       its outcomes; stopping, if they cannot wait for room; holding, what it has not reported
 --   wants         each {queue, count, its roster if any} or {roster, count, counts by queue, queues to skip}
 --   serial        whether it runs one task at a time; quick, whether its tasks take milliseconds
---   takes         as in queues.lua, with what take_suspects.lua needs; crowded_out, if it got no place
+--   takes         as in ready.lua, with what take_suspects.lua needs; crowded_out, if it got no place
 --   permitted     on a Cluster, the queue for which it has permits
 --   awake         if it wants no wake-ups; slept_on, what it no longer needs them for
 --   parked        if it was sent ahead, to run at the next wake-up

@@ -1,6 +1,6 @@
 -- A supervisor's regular call: grant and renew its leases, reap dead ones, fire timers, wake sleepers.
 -- Inputs: worker, leases, lease_ms; names, the queues and the rosters that its children ask for;
---   takes, as in queues.lua; about (JSON), if that has changed; declare, which a shard that does not
+--   takes, as in ready.lua; about (JSON), if that has changed; declare, which a shard that does not
 --   know the worker needs; scan, queues of its roster to look at; burst; skip_ms, by which a test fires
 --   timers early; old_failures, the queues in which to apply FAILED_TTL, and its ttl_ms.
 -- Replies with the JSON of upkeep.py's Findings.
