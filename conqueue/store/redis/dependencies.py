@@ -1,4 +1,4 @@
-"""Ties tasks to their parents. lua/pieces/dependencies.lua tells the whole story."""
+"""Ties tasks to their parents. dependencies.lua tells the whole story."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,6 +1,6 @@
 """How a worker with many queues names them, so that a claim costs what it does with a few.
 
-Redis keeps, for each roster, those of its queues that may have tasks: see roster.lua.
+Redis keeps, for each roster, those of its queues that may have tasks: see rosters.lua.
 To a child, a roster is one more queue, and the last.
 """
 
