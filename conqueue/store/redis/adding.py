@@ -12,7 +12,7 @@ from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.options import Options
 from conqueue.store.contract import Added, Refusal
-from conqueue.store.redis import dependencies, own_ids
+from conqueue.store.redis import dependencies, messages, own_ids
 from conqueue.store.redis.connection.errors import Full, LostReply
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import ClientLink, Links
@@ -181,7 +181,7 @@ class _Addition:
         self.are_new[at:at] = are_new
         if options and options.parents:
             with suppress(StoreError):  # the tasks are stored, and any worker can do the rest
-                dependencies.run_deferred(link, shard, len(options.parents) * len(ids))
+                messages.run_deferred(link, shard, len(options.parents) * len(ids))
 
     def _chosen_for(self, chunk: Chunk) -> list[str]:
         done = len(self.added)

@@ -26,7 +26,7 @@ from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.lib.outcomes import Report
 from conqueue.lib.values import milliseconds
 from conqueue.store.contract import Outlook, SupervisorSpec, Trouble, Upkeep, WorkerSpec
-from conqueue.store.redis import dependencies, keys, scripts
+from conqueue.store.redis import keys, messages, scripts
 from conqueue.store.redis.connection.link import TIMEOUT_SECONDS, Link, ScriptCall
 from conqueue.store.redis.connection.subscription import Subscription
 from conqueue.store.redis.connection.topology import Topology
@@ -388,7 +388,7 @@ class RedisUpkeep(Upkeep):
             for target in source.found.outboxes
             if time.monotonic() >= self._shards[target].deliver_at
         ]
-        errors = dependencies.deliver(self._link, ways) if ways else {}
+        errors = messages.deliver(self._link, ways) if ways else {}
         for way in ways:
             source, target = (self._shards[number] for number in way)
             target.quiet_since = 0.0

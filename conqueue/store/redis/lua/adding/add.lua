@@ -14,6 +14,6 @@ return once.run(function()
     local id, is_new = adding.store(args, args.ids[i], payloads[i], parents)
     ids[i], are_new[i] = id, is_new or false
   end
-  if loaded.deferred then use("dependencies").follow_up() end
+  if loaded.deferred then use("chores").follow_up() end
   return {ids, are_new, NOW}
 end)

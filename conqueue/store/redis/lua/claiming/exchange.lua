@@ -67,7 +67,6 @@ local function try_queue(queue, room, roster)
   else
     use("take_keyed").with_suspects(batch, take_ready)
   end
-  if loaded.batches then use("settling").clean_up() end -- some may have expired
   if not batch.entries then
     if batch.crowd and not args.crowded_out then return {"crowded", queue, batch.crowd} end
     return batch.looked and {"again", queue}
@@ -90,5 +89,6 @@ while not reply and args.wants[passed + 1] do
 end
 -- With several shards a busy child, too, must hear of more urgent work.
 if passed > 0 and (tag or not reply) then use("sleepers").join(passed) end
+if loaded.batches then use("settling").clean_up() end -- some may have ended as they were taken
 claims.write_running()
 return reply or {"empty"}

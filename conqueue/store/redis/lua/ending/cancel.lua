@@ -1,5 +1,5 @@
 -- Cancel a task. Inputs: id. Replies "done", "ended" or "unknown".
---use even_when_full, dependencies, finish, holders, once, tasks, wake, watchers, withdraw
+--use even_when_full, chores, finish, holders, once, tasks, wake, watchers, withdraw
 
 -- It keeps its claim until its child lets go, but whatever outcome comes then is ignored.
 local function cancel_claimed(task, claim)
@@ -21,7 +21,7 @@ return once.run(function()
   else
     withdraw.task(task)
     finish.unrun(task, "cancelled")
-    dependencies.follow_up()
+    chores.follow_up()
   end
   return "done"
 end)

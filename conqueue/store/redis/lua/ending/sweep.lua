@@ -3,7 +3,7 @@
 --   error, text that a failed task's error must hold; group, its cause's fingerprint; parents_first or
 --   only_dependents, to leave or to take those that failed for a parent's sake.
 -- Replies {how many it acted on, left}.
---use even_when_full, dependencies, endings, failed, lists, once, removed, tasks, withdraw
+--use even_when_full, chores, endings, failed, lists, once, removed, tasks, withdraw
 local STEPS = 250
 local ready = key.ready .. args.queue
 local failed_list = ready .. FAILED_SUFFIX
@@ -75,6 +75,6 @@ return once.run(function()
   if count == 0 then return {0, 0} end
   local done = set and sweep_set(set, count) or list == ready and sweep_ready(count)
     or sweep_failed(count)
-  dependencies.follow_up()
+  chores.follow_up()
   return {done, left - count}
 end)

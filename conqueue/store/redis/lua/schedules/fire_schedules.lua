@@ -1,6 +1,6 @@
 -- Fire ticks that no other worker has fired yet.
 -- Inputs: ticks, each with name, at, timing, next and, unless it is only put off, id.
---use even_when_full, adding, dependencies, enqueue, finish, tasks, withdraw
+--use even_when_full, adding, chores, enqueue, finish, tasks, withdraw
 
 -- Why a task waits for another attempt; nothing if its handler only put it off.
 local function last_error(task)
@@ -41,5 +41,5 @@ for _, tick in ipairs(args.ticks) do
     end
   end
 end
-dependencies.follow_up()
+chores.follow_up()
 return "fired"

@@ -4,8 +4,8 @@
 --   know the worker needs; scan, queues of its roster to look at; burst; skip_ms, by which a test fires
 --   timers early; old_failures, the queues in which to apply FAILED_TTL, and its ttl_ms.
 -- Replies with the JSON of upkeep.py's Findings.
---use even_when_full, claims, declare, dependencies, enqueue, failed, finish, heartbeat, hooks, lanes
---use leases, limits, lists, queues, ready, records, rosters, tally, tasks, timers, wake, withdraw
+--use even_when_full, chores, claims, declare, enqueue, failed, finish, heartbeat, hooks, lanes, leases
+--use limits, lists, queues, ready, records, rosters, tally, tasks, timers, wake, withdraw
 local STEPS = 250
 
 local function is_known()
@@ -169,7 +169,7 @@ end
 local may_reap, known = heartbeat.extend_leases(), is_known()
 if not known and records.are_format_1() then
   local old_leases = use("upgrade").to_format_2(may_reap)
-  dependencies.follow_up()
+  chores.follow_up()
   claims.write_running()
   if old_leases then return cjson.encode({unknown = true, old_leases = old_leases}) end
 end
@@ -182,7 +182,7 @@ local dead = redis.call("ZRANGEBYSCORE", key.leases, "-inf", now, "LIMIT", 0, 50
 local more_to_reap = may_reap and leases.reap(dead)
 local next_timer = math.min(fire(key.deadlines), fire(key.timers))
 local more_old_failures = args.old_failures and failed.delete_old(args.old_failures.queues, args.old_failures.ttl_ms)
-local deferred_done = dependencies.run_deferred()
+local deferred_done = chores.run()
 local more_to_review = hooks.review()
 tally.write()
 claims.write_running()

@@ -1,30 +1,24 @@
--- Makes tasks wait for their parents. Any script that adds or ends a task does a share of the work,
--- and upkeep does the rest. A task and its parent may be in different shards, so they send messages:
+-- Makes tasks wait for their parents. A task and its parent may be in different shards, so they send
+-- messages, which chores.lua brings here:
 --   watch    dependent to parent: tell me when you end, and keep your result until I let go
 --   ended    parent to dependent
 --   let_go   dependent to parent, once it has ended for good; a failed one may be retried
 -- Each wait has a `round`, so that news for an earlier wait, or an earlier task of that id, is
 -- ignored.
---use deferred, enqueue, finish, tally, tasks, wake
+--use deferred, enqueue, finish, tasks
 local MESSAGES = {}
-local STEPS = 250
+dependencies.MESSAGES = MESSAGES
 
--- Workers carry messages to other shards, which go by the numbers to act on each once. A number is
--- never below the time, so that they go on rising after a failover has lost the last few.
-function dependencies.send(target, message)
+local function send(target, message)
   if target == shard then return MESSAGES[message.kind](message) end
-  local count = math.max(number(redis.call("HGET", key.meta, "posted")) + 1, now * 1000)
-  count = string.format("%d", count)
-  redis.call("HSET", key.meta, "posted", count)
-  redis.call("RPUSH", key.outbox .. target, count .. " " .. cjson.encode(message))
-  if redis.call("SADD", key.outboxes, target) == 1 then wake.upkeep() end
+  deferred.send(target, message)
 end
 
 local function tell(dependent, ending)
-  dependencies.send(dependent.shard, {kind = "ended", dependent = dependent, ending = ending})
+  send(dependent.shard, {kind = "ended", dependent = dependent, ending = ending})
 end
 
-function MESSAGES.watch(message)
+local function watch(message)
   local parent = tasks.load_to_change(message.id)
   if not parent then return tell(message.dependent, {parent = message.id, status = "gone"}) end
   if message.hold then
@@ -60,7 +54,7 @@ function MESSAGES.ended(message)
   finish.fail_unrun(task, finish.own_error("DependencyFailed", reason .. detail))
 end
 
-function MESSAGES.let_go(message)
+local function let_go(message)
   local parent = tasks.load(message.id)
   if parent and number(parent.holds) > 0 then
     tasks.increase(parent, "holds", -1)
@@ -68,58 +62,36 @@ function MESSAGES.let_go(message)
   end
 end
 
--- Calls `act` for the next few of a dependent's parents. Returns whether they were the last.
+-- Calls `act` for the next few of a dependent's parents.
 local function each_parent(work, act)
-  local lines = redis.call("GETRANGE", work.parents, work.offset, work.offset + 4095)
+  local lines, read = redis.call("GETRANGE", work.parents, work.offset, work.offset + 4095), 0
+  work.steps = 0
   for target, id, after in lines:gmatch("(%d+) ([^\n]+)\n()") do
     act(target, id)
-    work.steps, work.read = work.steps + 1, after - 1
+    work.steps, read = work.steps + 1, after - 1
   end
-  work.offset, work.read = work.offset + (work.read or 0), nil
-  return #lines < 4096
+  work.offset, work.is_unfinished = work.offset + read, #lines == 4096
 end
 
-local WORK = {}
-
-function WORK.watch(work)
-  return each_parent(work, function(target, id)
+-- These two go by the same names as the work of sending them to each parent.
+function MESSAGES.watch(work)
+  if not work.parents then return watch(work) end
+  each_parent(work, function(target, id)
     work.dependent.index = work.dependent.index + 1
-    dependencies.send(target, {kind = "watch", id = id, dependent = work.dependent, hold = work.hold})
+    send(target, {kind = "watch", id = id, dependent = work.dependent, hold = work.hold})
   end)
 end
 
-function WORK.let_go(work)
-  local done = each_parent(work, function(target, id) dependencies.send(target, {kind = "let_go", id = id}) end)
-  if done then redis.call("DEL", work.parents, heard_from(work.parents)) end
-  return done
+function MESSAGES.let_go(work)
+  if not work.parents then return let_go(work) end
+  each_parent(work, function(target, id) send(target, {kind = "let_go", id = id}) end)
+  if not work.is_unfinished then redis.call("DEL", work.parents, heard_from(work.parents)) end
 end
 
-function WORK.tell(work)
-  local dependents = redis.call("LPOP", work.list, STEPS / 2) or {}
+function MESSAGES.tell(work)
+  local dependents = redis.call("LPOP", work.list, 125) or {}
   for _, dependent in ipairs(dependents) do tell(cjson.decode(dependent), work.ending) end
-  work.steps = #dependents
-  return #dependents < STEPS / 2
-end
-
--- Does a bounded share of the deferred work, in order. Returns whether none is left.
-function dependencies.run_deferred()
-  local steps = 0
-  while steps < STEPS do
-    local stored = redis.call("LPOP", key.chores)
-    if not stored then return true end
-    local work = cjson.decode(stored)
-    work.steps = 0
-    if not WORK[work.kind](work) then redis.call("LPUSH", key.chores, cjson.encode(work)) end
-    steps = steps + math.max(1, work.steps)
-  end
-  return false
-end
-
--- Every script that can end a task calls this last.
-function dependencies.follow_up()
-  if deferred.added and not dependencies.run_deferred() then wake.upkeep() end
-  deferred.added = false
-  tally.write()
+  work.steps, work.is_unfinished = #dependents, #dependents == 125
 end
 
 function dependencies.wait_for_parents(task, hold)

@@ -26,7 +26,6 @@ function failed.change(id, act)
   lists.call("LREM", key.ready .. task.queue .. FAILED_SUFFIX, -1, task.entry)
   redis.call("ZREM", key.deadlines, "list " .. id)
   act(task)
-  dependencies.follow_up()
   return "done"
 end
 

@@ -1,5 +1,5 @@
 -- The ways for a task with a hash of its own to end, whether by an outcome, a cancel or a timer.
--- A script that uses them calls dependencies.follow_up last. Inputs, for tasks that end without an
+-- A script that uses them calls chores.follow_up last. Inputs, for tasks that end without an
 -- attempt, where no worker has recorded better: function_ttls, queue_ttls, and else result_ttl_ms.
 --use causes, deferred, endings, enqueue, lanes, lists, records, tally, tasks, timers, watchers
 function finish.own_error(kind, message)

@@ -6,7 +6,7 @@
 -- Finishes what outcomes and claims have left to do, and loads nothing if all were records.
 function settling.clean_up()
   if loaded.outcomes then use("outcomes").return_to_front() end
-  if loaded.deferred then use("dependencies").follow_up() end
+  if loaded.deferred then use("chores").follow_up() end
   if loaded.tally then use("tally").write() end
 end
 

@@ -1,6 +1,6 @@
 -- Act on another shard's messages, each once and in order.
 -- Inputs: source; then the messages. Replies with the number of the last.
---use even_when_full, dependencies
+--use even_when_full, chores
 local field = "delivered " .. args.source
 local last = redis.call("HGET", key.meta, field) or "0"
 local count
@@ -9,9 +9,9 @@ for message in next_argument do
   count, json_at = message:match("^(%d+) ()")
   if tonumber(count) > tonumber(last) then
     last = count
-    dependencies.send(shard, cjson.decode(message:sub(json_at)))
+    chores.act_on(cjson.decode(message:sub(json_at)))
   end
 end
 redis.call("HSET", key.meta, field, last) -- also on a repeat, so that WAIT has a write to wait for
-dependencies.follow_up()
+chores.follow_up()
 return count

@@ -1,11 +1,23 @@
--- Work on dependencies that can be too long for one script, such as telling 100,000 dependents,
--- waits in a list. finish.lua adds to it when a task ends, and dependencies.lua works it off.
---use tasks
+-- What one task's fate means for another is sent as a *message*, since that task may be in another
+-- shard. Messages for this shard wait in a list, as does work that is too long for one script, such
+-- as telling 100,000 dependents. chores.lua works the list off.
+--use tasks, wake
 deferred.added = false
 
 function deferred.add(work)
   redis.call("RPUSH", key.chores, cjson.encode(work))
   deferred.added = true
+end
+
+-- Workers carry messages to other shards, which go by the numbers to act on each once. A number is
+-- never below the time, so that they go on rising after a failover has lost the last few.
+function deferred.send(target, message)
+  if target == shard then return deferred.add(message) end
+  local count = math.max(number(redis.call("HGET", key.meta, "posted")) + 1, now * 1000)
+  count = string.format("%d", count)
+  redis.call("HSET", key.meta, "posted", count)
+  redis.call("RPUSH", key.outbox .. target, count .. " " .. cjson.encode(message))
+  if redis.call("SADD", key.outboxes, target) == 1 then wake.upkeep() end
 end
 
 -- What a dependent is told about a parent that has ended.

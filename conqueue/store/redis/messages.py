@@ -1,0 +1,46 @@
+"""Carries messages between shards. deferred.lua says what those are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from conqueue.lib.exceptions import StoreError
+from conqueue.store.redis.connection.link import Link, ScriptCall
+
+# Short, since a supervisor waits it out. What is not confirmed is delivered again.
+_REPLICA_WAIT_MS = 200
+
+Way = tuple[int, int]  # from one shard to another
+
+
+def run_deferred(link: Link, shard: int, steps: int) -> None:
+    """Do about that many steps now, so that they are done even while no worker runs."""
+    for _ in range(steps // 100 + 20):
+        done, targets = link.run(shard, "run_deferred")
+        for error in deliver(link, [(shard, int(target)) for target in targets]).values():
+            raise error
+        if done and not targets:
+            return
+
+
+def deliver(link: Link, ways: Sequence[Way]) -> dict[Way, StoreError]:
+    """Move some messages along each way. Any number of callers may, at once.
+
+    Returns the ways that failed.
+    """
+    errors: dict[Way, StoreError] = {}
+
+    def run(calls: dict[Way, ScriptCall], wait_ms: int = 0) -> dict[Way, Any]:
+        replies = dict(zip(calls, link.run_many([*calls.values()], wait_ms=wait_ms), strict=True))
+        errors.update({way: r for way, r in replies.items() if isinstance(r, StoreError)})
+        return {way: reply for way, reply in replies.items() if reply and way not in errors}
+
+    read = run({way: ScriptCall(way[0], "outbox", {"target": way[1]}) for way in ways})
+    calls = {way: ScriptCall(way[1], "deliver", {"source": way[0]}, read[way]) for way in read}
+    done = {way: last.decode() for way, last in run(calls, _REPLICA_WAIT_MS).items()}
+    run(
+        {
+            way: ScriptCall(way[0], "outbox", {"target": way[1], "delivered": done[way]})
+            for way in done
+        }
+    )
+    return errors
