@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from conqueue.client.client import Client
 from conqueue.client.function import TaskFunction
+from conqueue.client.group import Group
 from conqueue.client.queue import Queue
 from conqueue.client.task import Task
 from conqueue.conqueue import Conqueue
@@ -14,7 +15,9 @@ from conqueue.lib.exceptions import (
     ConqueueError,
     DependencyFailed,
     GiveUp,
+    GroupEnded,
     Later,
+    LimitExceeded,
     MissingExtra,
     NoHandler,
     PayloadError,
@@ -22,8 +25,10 @@ from conqueue.lib.exceptions import (
     QueueNameError,
     RetryIn,
     ScheduleNotFound,
+    StepError,
     StoreError,
     TaskCancelled,
+    TaskEnded,
     TaskFailed,
     TaskInterrupted,
     TaskNotFound,
@@ -36,12 +41,15 @@ from conqueue.lib.payloads import Job
 from conqueue.lib.records import (
     Addition,
     ChildInfo,
+    Event,
     FailureGroup,
+    GroupStats,
     Holding,
     Progress,
     QueueStats,
     ScheduleInfo,
     Status,
+    StepInfo,
     TaskError,
     TaskInfo,
     UnreadList,
@@ -52,12 +60,13 @@ from conqueue.worker.worker import Worker
 
 if TYPE_CHECKING:
     from conqueue import testing
-    from conqueue.client.awaited import AsyncClient, AsyncQueue, AsyncTask
+    from conqueue.client.awaited import AsyncClient, AsyncGroup, AsyncQueue, AsyncTask
 
 __all__ = [
     "Activity",
     "Addition",
     "AsyncClient",
+    "AsyncGroup",
     "AsyncQueue",
     "AsyncTask",
     "BaseConfig",
@@ -68,12 +77,17 @@ __all__ = [
     "ConqueueError",
     "CurrentTask",
     "DependencyFailed",
+    "Event",
     "FailureGroup",
     "GiveUp",
+    "Group",
+    "GroupEnded",
+    "GroupStats",
     "Histogram",
     "Holding",
     "Job",
     "Later",
+    "LimitExceeded",
     "MissingExtra",
     "NoHandler",
     "PayloadError",
@@ -87,9 +101,12 @@ __all__ = [
     "ScheduleInfo",
     "ScheduleNotFound",
     "Status",
+    "StepError",
+    "StepInfo",
     "StoreError",
     "Task",
     "TaskCancelled",
+    "TaskEnded",
     "TaskError",
     "TaskFailed",
     "TaskFunction",
@@ -113,6 +130,6 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
         """Import the rarer parts on first use."""
         if name == "testing":
             return importlib.import_module("conqueue.testing")
-        if name in ("AsyncClient", "AsyncQueue", "AsyncTask"):
+        if name in ("AsyncClient", "AsyncGroup", "AsyncQueue", "AsyncTask"):
             return getattr(importlib.import_module("conqueue.client.awaited"), name)
         raise AttributeError(f"module 'conqueue' has no attribute {name!r}")

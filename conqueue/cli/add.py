@@ -44,6 +44,7 @@ def _read_time(ctx: click.Context, param: click.Parameter, text: str | None) -> 
 @click.option("--meta", metavar="JSON", help="An object that stays with the task.")
 @click.option("--depends-on", multiple=True, metavar="ID", help="Wait for this task to succeed.")
 @click.option("--allow-failure", is_flag=True, default=None, help="Wait only for those to end.")
+@click.option("--group", metavar="ID", help="Make it a member of this group.")
 @json_option
 @with_app
 def add(
@@ -68,7 +69,7 @@ def add(
     client.queue(queue)
     options = _options(given, max_bytes)
     if payload is not None and file is None:
-        data = _argument(payload, max_bytes, "The payload")
+        data = read_argument(payload, max_bytes, "The payload")
         _warn_if_mistyped(client, queue)
         task = client.add_task(queue, data, **options)
         answer(as_json, {"id": task.id}, task.id)
@@ -87,12 +88,12 @@ def add(
 def _options(given: dict[str, Any], max_bytes: int) -> dict[str, Any]:
     options = {name: value for name, value in given.items() if value not in (None, ())}
     if "meta" in options:
-        options["meta"] = _argument(options["meta"], max_bytes, "--meta")
+        options["meta"] = read_argument(options["meta"], max_bytes, "--meta")
     read_options(options)
     return options
 
 
-def _argument(text: str, max_bytes: int, name: str) -> Any:
+def read_argument(text: str, max_bytes: int, name: str) -> Any:
     try:
         return read_payload(os.fsencode(text), max_bytes, name)
     except PayloadError as error:

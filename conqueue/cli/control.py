@@ -1,11 +1,13 @@
-"""The commands that change tasks and queues: retry, cancel, purge, pause and resume."""
+"""The commands that change tasks and queues: retry, cancel, send, purge, pause and resume."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
 from conqueue import Client, Conqueue, Queue, Status, Task, TaskNotFound
+from conqueue.cli.add import read_argument
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import existing_queue, is_known, suggestion
 from conqueue.cli.output import Exit, Failure, answer, json_option, note, print_json
@@ -19,21 +21,31 @@ _PURGED: tuple[Status, ...] = tuple(status for status in LISTED if status != "ru
 @click.argument("name", metavar="[QUEUE]", required=False)
 @click.option("--error", metavar="TEXT", help='Only those with this text in "Type: message".')
 @click.option("--id", "ids", multiple=True, metavar="ID", help="This task, in place of a queue.")
+@click.option("--from-step", metavar="NAME", help="With --id: forget this step and all after it.")
 @json_option
 @with_app
 def retry(
-    app: Conqueue, name: str | None, error: str | None, ids: tuple[str, ...], as_json: bool
+    app: Conqueue,
+    name: str | None,
+    error: str | None,
+    ids: tuple[str, ...],
+    from_step: str | None,
+    as_json: bool,
 ) -> None:
     """Run failed tasks again, with fresh budgets.
 
     \b
     conqueue retry feeds
     conqueue retry feeds --error TimeoutError
-    conqueue retry --id report-7
+    conqueue retry --id report-7 --from-step charge
     """
     if ids and name is None and error is None:
-        _change_each(app.client(), ids, Task.retry, "retried", as_json)
+        _change_each(
+            app.client(), ids, partial(Task.retry, from_step=from_step), "retried", as_json
+        )
         return
+    if from_step is not None:
+        raise click.UsageError("--from-step goes with --id alone.")
     if name is None or ids:
         raise click.UsageError("Give either a QUEUE, perhaps with --error, or --id.")
     if error == "":
@@ -51,12 +63,35 @@ def retry(
 @json_option
 @with_app
 def cancel(app: Conqueue, ids: tuple[str, ...], as_json: bool) -> None:
-    """Keep tasks from starting, or stop them.
+    """Keep tasks from starting, or stop them. A group's id stands for its members.
 
     \b
     conqueue cancel report-7 report-8
     """
     _change_each(app.client(), ids, Task.cancel, "cancelled", as_json)
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # the JSON may be "-1"
+@click.argument("task_id", metavar="ID")
+@click.argument("name")
+@click.argument("text", metavar="[JSON]", default="null")
+@click.option("--id", "message_id", metavar="TEXT", help="Send a message of this id only once.")
+@json_option
+@with_app
+def send(
+    app: Conqueue, task_id: str, name: str, text: str, message_id: str | None, as_json: bool
+) -> None:
+    """Send a message to a durable task, for its receive(NAME).
+
+    \b
+    conqueue send order-7 approval '["book", "lamp"]'
+    conqueue send order-7 paid --id webhook-17
+    """
+    value = read_argument(text, app.settings.max_payload_bytes, "The message")
+    task = app.client().handle(task_id)
+    is_new = task.send(name, value, id=message_id)
+    words = f"Sent {name!r} to {task.id}." if is_new else f"{task.id} has had that message already."
+    answer(as_json, {"id": task.id, "is_new": is_new}, printable(words))
 
 
 @click.command()

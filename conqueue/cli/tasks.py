@@ -1,13 +1,13 @@
 """`conqueue list` and `conqueue show`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 import click
 from msgspec.structs import asdict
 
-from conqueue import Conqueue, Queue, Status, TaskInfo
+from conqueue import Conqueue, Group, Queue, Status, StepInfo, TaskInfo
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import existing_queue
 from conqueue.cli.output import json_option, print_json
@@ -15,6 +15,7 @@ from conqueue.lib.records import LISTED
 from conqueue.lib.text import counted, duration, from_now, printable
 
 _PAGE = 250
+_NAME_WIDTH, _VALUE_WIDTH = 30, 60
 
 
 @click.command("list")
@@ -72,7 +73,7 @@ def list_tasks(
 @json_option
 @with_app
 def show(app: Conqueue, task_id: str, as_json: bool) -> None:
-    """Show one task, with its attempts and tracebacks.
+    """Show one task, with its steps, attempts and tracebacks. It also shows a group.
 
     \b
     conqueue show report-7
@@ -80,21 +81,37 @@ def show(app: Conqueue, task_id: str, as_json: bool) -> None:
     """
     task = app.client().handle(task_id)
     info = task.info()
+    if not info.queue:
+        _show_group(app.client().get_group(task), as_json)
+        return
     parents = [parent.id for parent in task.dependencies()]
     if as_json:
         progress = info.progress and info.progress._asdict()
         print_json({**asdict(info), "progress": progress, "depends_on": parents})
         return
     # No table here: a payload or traceback must be copied as it is, without wrapping.
-    for label, value in _facts(info, parents):
-        if value:
-            indented = printable(value).replace("\n", "\n" + " " * 12)
-            click.echo(click.style(f"{label:12}", bold=True) + indented)
+    _print_facts(_facts(info, parents))
     for error in info.errors:
         place = f" on {error.worker}" if error.worker else ""
         heading = f"\nAttempt {error.attempt} failed {from_now(error.at)}{place}"
         click.secho(printable(heading), fg="red", bold=True)
         click.echo(printable(error.traceback.rstrip() or str(error)))
+
+
+def _show_group(group: Group, as_json: bool) -> None:
+    stats = asdict(group.stats())
+    if as_json:
+        print_json({"id": group.id, **stats})
+    else:
+        counts = [(name.capitalize(), f"{n:,}") for name, n in stats.items() if name != "status"]
+        _print_facts([("Group", group.id), ("Status", stats["status"]), *counts])
+
+
+def _print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
+    for label, value in facts:
+        if value:
+            indented = printable(value).replace("\n", "\n" + " " * 12)
+            click.echo(click.style(f"{label:12}", bold=True) + indented)
 
 
 def _read(queue: Queue, status: Status, offset: int, limit: int) -> Iterator[TaskInfo]:
@@ -105,7 +122,11 @@ def _read(queue: Queue, status: Status, offset: int, limit: int) -> Iterator[Tas
 
 def _listed(task: TaskInfo) -> dict[str, object]:
     """A page has only the start of a payload, so it does not go by the name `data`."""
-    kept = {k: v for k, v in asdict(task).items() if k not in ("data", "result", "result_error")}
+    kept = {
+        k: v
+        for k, v in asdict(task).items()
+        if k not in ("data", "result", "result_error", "steps")
+    }
     return {**kept, "progress": task.progress and task.progress._asdict(), "preview": task.data}
 
 
@@ -136,11 +157,25 @@ def _facts(task: TaskInfo, parents: list[str]) -> Iterator[tuple[str, str | None
     yield from (("Started", _time(task.started_at)), ("Ended", _time(task.ended_at)))
     if task.started_at and task.ended_at and task.ended_at >= task.started_at:
         yield "Took", duration((task.ended_at - task.started_at).total_seconds())
-    yield "Worker", task.worker
+    yield from (("Worker", task.worker), ("Group", task.group_id))
     yield "Meta", _pretty(task.meta) if task.meta else None
     yield "Payload", None if task.data is None else _pretty(task.data)
+    width = min(max((len(step.name) for step in task.steps), default=0), _NAME_WIDTH)
+    yield "Steps", "\n".join(_step_line(step, width) for step in task.steps)
     if task.status == "succeeded":
         yield "Result", task.result_error or _pretty(task.result)
+
+
+def _step_line(step: StepInfo, width: int) -> str:
+    """--json has the whole of each value."""
+    notes = [f"task {step.child_id}"] if step.child_id else []
+    if step.status == "waiting" and step.due_at:
+        notes.append(f"until {_time(step.due_at)}")
+    elif step.error or (step.status == "succeeded" and step.kind != "sleep"):
+        said = step.error or json.dumps(step.value, ensure_ascii=False)
+        notes.append(said if len(said) <= _VALUE_WIDTH else said[: _VALUE_WIDTH - 1] + "…")
+    line = f"{step.name:{width}}  {step.kind:7}  {step.status:9}  {': '.join(notes)}"
+    return line.replace("\n", " ").rstrip()
 
 
 def _time(moment: datetime | None) -> str | None:

@@ -12,11 +12,13 @@ from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from conqueue.client.client import Client
+from conqueue.client.group import OPEN_FOR_SECONDS, Group, GroupWait
 from conqueue.client.queue import Queue
+from conqueue.client.stream import Reader
 from conqueue.client.task import Task, Wait
 from conqueue.lib import advice, loops
 from conqueue.lib.options import Label
-from conqueue.lib.records import Status
+from conqueue.lib.records import Event, GroupStats, Status
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -58,6 +60,8 @@ def _wrap(value: Any) -> Any:
         return [_wrap(item) for item in value]
     if isinstance(value, Task):
         return AsyncTask(value)
+    if isinstance(value, Group):
+        return AsyncGroup(value)
     return AsyncQueue(value) if isinstance(value, Queue) else value
 
 
@@ -65,6 +69,30 @@ async def _in_pages(items: Iterator[Any]) -> AsyncIterator[Any]:
     while page := await asyncio.to_thread(list, islice(items, 250)):
         for item in _wrap(page):
             yield item
+
+
+class _Alarm:
+    """Another thread rings it."""
+
+    def __init__(self) -> None:
+        self._loop, self._rung = asyncio.get_running_loop(), asyncio.Event()
+
+    def ring(self) -> None:
+        with suppress(RuntimeError):  # the loop was closed under us
+            self._loop.call_soon_threadsafe(self._rung.set)
+
+    async def wait(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._rung.wait()
+        self._rung.clear()
+
+
+async def _until_ended(wait: Wait) -> None:
+    if not await asyncio.to_thread(wait.look):
+        with wait.watching((alarm := _Alarm()).ring):
+            while not await asyncio.to_thread(wait.look):
+                await alarm.wait(wait.seconds_to_next_look())
 
 
 @advice.on_attributes(advice.FOR_TASKS)
@@ -77,25 +105,27 @@ class AsyncTask(Generic[R_co]):
     async def result(self, timeout: float | timedelta | None = None) -> R_co:
         """Like `Task.result`. While it waits, it holds no thread."""
         wait = Wait(self.sync, timeout)
-        if not await asyncio.to_thread(wait.look):
-            loop, woken = asyncio.get_running_loop(), asyncio.Event()
-
-            def wake() -> None:
-                with suppress(RuntimeError):  # the loop was closed under us
-                    loop.call_soon_threadsafe(woken.set)
-
-            with wait.watching(wake):
-                while not await asyncio.to_thread(wait.look):
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(woken.wait(), wait.seconds_to_next_look())
-                    woken.clear()
+        await _until_ended(wait)
         return cast(R_co, wait.value())
+
+    async def stream(
+        self, after: int = 0, *, timeout: float | timedelta | None = None
+    ) -> AsyncIterator[Event]:
+        """Like `Task.stream`, for `async for`. While it waits, it holds no thread."""
+        store, alarm = self.sync._backend.store, _Alarm()
+        reader = Reader(store, self.id, after, timeout)
+        with store.watch(self.id, alarm.ring):
+            while not reader.is_over:
+                await alarm.wait(reader.seconds_to_next_look())
+                for event in await asyncio.to_thread(reader.read):
+                    yield event
 
     async def dependencies(self) -> list["AsyncTask[Any]"]:
         return [AsyncTask(task) for task in await asyncio.to_thread(self.sync.dependencies)]
 
     status = _awaited(Task.status)
     info = _awaited(Task.info)
+    send = _awaited(Task.send)
     cancel = _awaited(Task.cancel)
     retry = _awaited(Task.retry)
     delete = _awaited(Task.delete)
@@ -139,6 +169,41 @@ class AsyncQueue:
         return self
 
 
+class AsyncGroup:
+    def __init__(self, sync: Group) -> None:
+        self.sync = sync
+        self.id = sync.id
+
+    async def wait(self, timeout: float | timedelta | None = None) -> GroupStats:
+        """Like `Group.wait`. While it waits, it holds no thread."""
+        await _until_ended(GroupWait(self.sync, timeout))
+        return await self.stats()
+
+    stats = _awaited(Group.stats)
+    cancel = _awaited(Group.cancel)
+    close = _awaited(Group.close)
+
+    def __repr__(self) -> str:
+        return f"AsyncGroup({self.id!r})"
+
+
+class _OpeningGroup:
+    """For `async with client.group()`, or for `await client.group()` and a later `close`."""
+
+    def __init__(self, open_it: Callable[[], Group]) -> None:
+        self._open = open_it
+
+    def __await__(self) -> Generator[Any, None, AsyncGroup]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> AsyncGroup:
+        self._group = await asyncio.to_thread(self._open)
+        return AsyncGroup(self._group)
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await asyncio.to_thread(self._group.__exit__, kind)
+
+
 class AsyncClient:
     def __init__(self, sync: Client) -> None:
         self.sync = sync
@@ -148,6 +213,9 @@ class AsyncClient:
 
     def handle(self, task_id: Label) -> AsyncTask[Any]:
         return AsyncTask(self.sync.handle(task_id))
+
+    def group(self, *, open_for: float | timedelta = OPEN_FOR_SECONDS) -> _OpeningGroup:
+        return _OpeningGroup(lambda: self.sync.group(open_for=open_for))
 
     add_task = _awaited_as(AsyncTask[Any], Client.add_task)
     add_tasks = _awaited_as(list[AsyncTask[Any]], Client.add_tasks)
@@ -160,6 +228,7 @@ class AsyncClient:
     run_schedule = _awaited_as(AsyncTask[Any], Client.run_schedule)
     remove_schedule = _awaited(Client.remove_schedule)
     get_task = _awaited_as(AsyncTask[Any], Client.get_task)
+    get_group = _awaited_as(AsyncGroup, Client.get_group)
     queues = _awaited_as(list[AsyncQueue], Client.queues)
     stats = _awaited(Client.stats)
     workers = _awaited(Client.workers)

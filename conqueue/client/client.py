@@ -8,12 +8,14 @@ hooks and calls the store.
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from datetime import timedelta
 from itertools import repeat
 from typing import Any, Unpack
 
 import msgspec
 
 from conqueue.client import calls
+from conqueue.client.group import OPEN_FOR_SECONDS, Group, open_group
 from conqueue.client.queue import Queue
 from conqueue.client.task import AddFacts, Backend, Task
 from conqueue.lib import codec, http_tasks
@@ -33,10 +35,10 @@ from conqueue.lib.options import (
 from conqueue.lib.payloads import CALL, DATA, Job, read_call
 from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, UnreadList, WorkerInfo
 from conqueue.lib.registry import Definition
-from conqueue.lib.running import running
+from conqueue.lib.running import running, spawning
 from conqueue.lib.schedules import ScheduleOptions, read_schedule
 from conqueue.lib.typed.signature import Signature
-from conqueue.store.contract import Added, Store
+from conqueue.store.contract import Added, Adder, Store
 
 
 class Client:
@@ -159,6 +161,16 @@ class Client:
         """Like `get_task`, without asking the store whether the task exists."""
         return Task(id_of(task_id), self._backend)
 
+    def group(self, *, open_for: float | timedelta = OPEN_FOR_SECONDS) -> Group:
+        """Open a group, for a `with` block. It fails if it is left open that long after an add."""
+        return open_group(self._backend, open_for)
+
+    def get_group(self, group_id: str | HasId) -> Group:
+        """Raises TaskNotFound if the id is unknown or the group is no longer kept."""
+        group = Group(id_of(group_id), self._backend)
+        group.stats()
+        return group
+
     def queue(self, name: str) -> Queue:
         return Queue(name, self._backend)
 
@@ -233,15 +245,16 @@ class Client:
             )
         queue = check_queue_name(queue)
         options = read_options(given) if given else None
-        if options and "unique" in options.fields and (find_task := running.get(None)):
-            options.fields["added_by"] = find_task().id
+        if options and (find_task := running.get(None)):
+            _note_adding_task(options.fields, find_task)
         if options and options.parents and self._backend.has_ended_hook:
             options.fields["hooked"] = True  # a parent that has failed ends the task at once
         store = self._backend.store
+        adder = take_over(store) if (take_over := spawning.get()) else store
         if self._registry.around_add:
-            ids, are_new, added_ms = self._add_within_hooks(queue, kind, payloads, options)
+            ids, are_new, added_ms = self._add_within_hooks(adder, queue, kind, payloads, options)
         else:
-            ids, are_new, added_ms = store.add(queue, kind, payloads, options)
+            ids, are_new, added_ms = adder.add(queue, kind, payloads, options)
 
         if kind == DATA:
             definition = self._registry.handlers.get(queue)
@@ -256,19 +269,27 @@ class Client:
         return list(map(Task, ids, repeat(self._backend), are_new, repeat(facts)))
 
     def _add_within_hooks(
-        self, queue: str, kind: int, payloads: list[bytes], options: Options | None
+        self, adder: Adder, queue: str, kind: int, payloads: list[bytes], options: Options | None
     ) -> Added:
         meta = codec.decode(options.fields.get("meta", "{}")) if options else {}
-        chosen = self._store.new_ids(len(payloads), options)
+        chosen = adder.new_ids(len(payloads), options)
         addition = Addition(queue, kind, payloads, meta, list(chosen))
         with ExitStack() as hooks:
             for hook in self._registry.around_add:
                 hooks.enter_context(hook(addition))
             options = with_meta(options, addition.meta) if addition.meta else options
-            added = self._store.add(queue, kind, payloads, options, chosen)
+            added = adder.add(queue, kind, payloads, options, chosen)
             addition.ids, addition.is_new = list(added.ids), list(added.are_new)
             return added
         raise ConfigError("An around_add hook swallowed an add's error; let it through.")
+
+
+def _note_adding_task(fields: dict[str, Any], find_task: Callable[[], Any]) -> None:
+    """A task may pass its unique string on. And a member's adds do not keep its group open."""
+    if "unique" in fields:
+        fields["added_by"] = find_task().id
+    elif "member_of" in fields and (group := find_task().group) and group.id == fields["member_of"]:
+        fields["by_member"] = True
 
 
 def _check_bulk(options: Mapping[str, object]) -> None:

@@ -4,24 +4,34 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct
 
-from conqueue.lib import advice, values
-from conqueue.lib.exceptions import PayloadError, StoreError, TaskFailed, TaskNotFound
-from conqueue.lib.records import ENDED, Status, TaskInfo
+from conqueue.client.stream import SAFETY_SECONDS, Reader
+from conqueue.lib import advice, codec, values
+from conqueue.lib.exceptions import (
+    ConfigError,
+    ConqueueError,
+    LimitExceeded,
+    PayloadError,
+    StoreError,
+    TaskEnded,
+    TaskFailed,
+    TaskNotFound,
+)
+from conqueue.lib.options import Label, label
+from conqueue.lib.records import ENDED, Event, Status, TaskInfo
 from conqueue.lib.registry import Registry
 from conqueue.lib.running import running, while_waiting
+from conqueue.lib.steps import MAX_NAME_CHARACTERS, MAX_STEPS_BYTES, MAX_UNREAD
 from conqueue.lib.typed.signature import Signature
-from conqueue.store.contract import Store
+from conqueue.store.contract import Sent, Store
 
 R_co = TypeVar("R_co", covariant=True)
-# Waiters are woken. This is only for a message that was lost.
-_SAFETY_SECONDS = 2.0
 _SUSPICIOUS_SECONDS = 3
 
 
@@ -75,22 +85,54 @@ class Task(Generic[R_co]):
         Raises TaskFailed if the task ends without one, and TimeoutError if time runs out.
         """
         wait = Wait(self, timeout)
-        if not wait.look():
-            woken = threading.Event()
-            with wait.watching(woken.set):
-                while not wait.look():
-                    woken.wait(wait.seconds_to_next_look())
-                    woken.clear()
+        wait.until_ended()
         return cast(R_co, wait.value())
+
+    def send(self, name: Label, value: object = None, *, id: Label | None = None) -> bool:
+        """Store a message for the task's `receive` of that name. It may come before that call.
+
+        False if one of that name and `id` was sent before. Raises TaskEnded if it is too late.
+        """
+        store, name = self._backend.store, label("A message's name", name, MAX_NAME_CHARACTERS)
+        encoded = codec.encode(value, store.settings.max_payload_bytes, "message")
+        sent = store.send(self.id, name, encoded, None if id is None else label("id", id))
+        if sent not in ("sent", "repeated"):
+            raise self._refusal(name, sent)
+        return sent == "sent"
+
+    def stream(
+        self, after: int = 0, *, timeout: float | timedelta | None = None
+    ) -> Iterator[Event]:
+        """The events after that offset, as they come, until the task ends.
+
+        Raises TimeoutError if `timeout` seconds pass with no event.
+        """
+        reader, woken = Reader(self._backend.store, self.id, after, timeout), threading.Event()
+        with self._backend.store.watch(self.id, woken.set):
+            while not reader.is_over:
+                woken.wait(reader.seconds_to_next_look())
+                woken.clear()
+                yield from reader.read()
 
     def cancel(self) -> bool:
         """Keep it from starting, or stop it. False if it had ended."""
         ttls_ms = self._backend.registry.result_ttls_ms()
         return self._backend.store.cancel(self.id, ttls_ms, hooked=self._backend.has_ended_hook)
 
-    def retry(self) -> bool:
-        """Run a failed task again, with fresh budgets. False if it is not failed."""
-        return self._backend.store.retry(self.id)
+    def retry(self, *, from_step: Label | None = None) -> bool:
+        """Run a failed task again, with fresh budgets. False if it is not failed.
+
+        With `from_step`, it forgets the first step of that name, and all that were saved after it.
+        """
+        name = None if from_step is None else label("from_step", from_step)
+        try:
+            return self._backend.store.retry(self.id, name)
+        except KeyError:
+            names = ", ".join(map(repr, dict.fromkeys(step.name for step in self.info().steps)))
+            raise ConfigError(
+                f"Task {self.id} has no step {name!r}, so it was not retried. "
+                f"It has saved: {names or 'none':.500}."
+            ) from None
 
     def delete(self) -> bool:
         """Remove a failed task for good. False if it is not failed."""
@@ -101,7 +143,7 @@ class Task(Generic[R_co]):
         return [Task(parent, self._backend) for parent in self._backend.store.parents(self.id)]
 
     def status(self) -> Status:
-        return self._look_up("data", "result").status
+        return self._look_up("data", "result", "steps").status
 
     def info(self) -> TaskInfo:
         return self._look_up()
@@ -109,8 +151,28 @@ class Task(Generic[R_co]):
     def _look_up(self, *skip: str) -> TaskInfo:
         info = self._backend.store.get(self.id, skip=skip)
         if info is None:
-            raise TaskNotFound(f"There is no task {self.id!r}: it is unknown or no longer kept.")
+            raise self._not_found()
         return info
+
+    def _not_found(self) -> TaskNotFound:
+        return TaskNotFound(f"There is no task {self.id!r}: it is unknown or no longer kept.")
+
+    def _refusal(self, name: str, sent: Sent) -> ConqueueError:
+        start = f"The message {name!r} was not sent, because"
+        match sent:
+            case "unknown":
+                return self._not_found()
+            case "group":
+                return ConfigError(f"{start} {self.id} is a group. Send it to a task.")
+            case "too many" | "too large":
+                limit = (
+                    f"{MAX_UNREAD:,}" if sent == "too many" else f"{MAX_STEPS_BYTES >> 20} MiB of"
+                )
+                return LimitExceeded(
+                    f"{start} task {self.id} would have over {limit} unread messages. Send it "
+                    "again once the task has received some."
+                )
+        return TaskEnded(f"{start} task {self.id} has ended. Its status is {sent}.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Task) and other.id == self.id
@@ -128,7 +190,7 @@ def added_at_ms(task: Task[Any]) -> int:
 
 
 class Wait:
-    """One wait for a result: everything but the sleeping."""
+    """One wait for a result. The async handle does its own sleeping."""
 
     def __init__(self, task: Task[Any], timeout: float | timedelta | None) -> None:
         if not task._facts.keeps_result:
@@ -141,6 +203,14 @@ class Wait:
         self._deadline = time.monotonic() + self._seconds
         self._warn_at = time.monotonic() + _SUSPICIOUS_SECONDS
         self._info: TaskInfo
+
+    def until_ended(self) -> None:
+        if not self.look():
+            woken = threading.Event()
+            with self.watching(woken.set):
+                while not self.look():
+                    woken.wait(self.seconds_to_next_look())
+                    woken.clear()
 
     def watching(self, wake: Callable[[], object]) -> AbstractContextManager[None]:
         self._watching = True
@@ -164,7 +234,7 @@ class Wait:
         return False
 
     def seconds_to_next_look(self) -> float:
-        return max(0, min(_SAFETY_SECONDS, self._deadline - time.monotonic()))
+        return max(0, min(SAFETY_SECONDS, self._deadline - time.monotonic()))
 
     def value(self) -> Any:
         info = self._info
@@ -178,20 +248,21 @@ class Wait:
 
     def _warn_of_a_deadlock(self) -> None:
         find_waiter = running.get(None)
-        is_unstarted = self._info.status in ("queued", "waiting")
+        is_unstarted = self._info.status in ("queued", "waiting") and self._info.queue
         if find_waiter and is_unstarted and time.monotonic() >= self._warn_at:
             self._warn_at = math.inf
             logging.getLogger("conqueue").warning(
                 "Task %s waits for the result of task %s, which has not started. A task keeps its "
                 "place in the worker while it waits, so if enough do, none ever starts. Add the "
-                "next step with depends_on, or give the queue %s a worker of its own.",
+                "next step with depends_on, use spawn and join, or give the queue %s a worker of "
+                "its own.",
                 find_waiter().id,
                 self._id,
                 self._info.queue,
             )
 
     def _look_up(self) -> TaskInfo:
-        info = self._backend.store.get(self._id, skip=("data",), waiting=True)
+        info = self._backend.store.get(self._id, skip=("data", "steps"), waiting=True)
         if info is None:
             raise TaskNotFound(
                 f"Task {self._id!r} has no result: it is unknown, or its result_ttl has passed."

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from conqueue import Addition, Conqueue, CurrentTask, Later, TaskInterrupted
+from conqueue.lib.exceptions import Suspended
 from conqueue.lib.importing import needs_extra
 
 with needs_extra("otel"):
@@ -81,7 +82,7 @@ def _span(
     ) as span:
         try:
             yield span
-        except (Later, TaskInterrupted):
+        except (Later, Suspended, TaskInterrupted):
             raise  # not an error
         except BaseException as error:  # the SDK would miss a timeout, which is no Exception
             span.record_exception(error)

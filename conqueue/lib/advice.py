@@ -46,7 +46,9 @@ _OPTIONS = _table(
         "schedule run_every crontab": "use every= or cron= on @app.task or in a schedule",
         "args kwargs": "pass the arguments to enqueue()",
         # Our own words, in a place that does not take them.
-        "at depends_on allow_failure task_id unique": "give it to one add, as in .options(...)",
+        "at depends_on allow_failure task_id unique group": (
+            "give it to one add, as in .options(...)"
+        ),
         "rate rate_per_key max_running max_running_per_key ordered weight": (
             "give it to the queue, in the setting QUEUES"
         ),

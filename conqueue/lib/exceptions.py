@@ -66,6 +66,22 @@ class ParentNotFound(TaskNotFound):
     """A task that `depends_on` names is unknown, or its result is no longer kept."""
 
 
+class TaskEnded(ConqueueError):
+    """A message was sent to a task that has ended."""
+
+
+class GroupEnded(TaskEnded):
+    """A group takes no more members, because it has ended or was cancelled."""
+
+
+class StepError(ConfigError):
+    """A durable call was made in a place, or in a way, that a rerun could not follow."""
+
+
+class LimitExceeded(ConqueueError):
+    """A durable task has too many steps, values or unread messages."""
+
+
 class ScheduleNotFound(ConqueueError, LookupError):
     """No schedule has this name."""
 
@@ -98,6 +114,10 @@ class TaskInterrupted(BaseException):
     """Raised in a handler whose worker stops, and can wait no longer. The task runs again."""
 
 
+class Suspended(BaseException):
+    """Unwinds a durable task's handler, as when it must wait. It is no failure, and not public."""
+
+
 class GiveUp(Exception):
     """Raise it in a handler to fail the task now, whatever retries it has left."""
 
@@ -125,3 +145,11 @@ class RetryIn(Exception):
 
     def __str__(self) -> str:
         return str(self.args[1])
+
+
+def group_refusal(group_id: str, status: str) -> ConqueueError:
+    """Why a group takes no more members. `status` may be "unknown"."""
+    if status == "unknown":
+        return TaskNotFound(f"There is no group {group_id!r}: it is unknown or no longer kept.")
+    how = "was cancelled" if status == "cancelled" else "has ended"
+    return GroupEnded(f"The group {group_id} {how}, so it takes no more members. Open another.")

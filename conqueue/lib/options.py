@@ -38,6 +38,7 @@ class BulkOptions(DecoratorOptions, total=False):
     at: datetime | None
     depends_on: Label | HasId | Iterable[Label | HasId] | None
     allow_failure: bool | None
+    group: str | HasId | None
 
 
 class TaskOptions(BulkOptions, total=False):
@@ -81,21 +82,25 @@ def read_options(given: Mapping[str, Any]) -> Options | None:
             case "meta":
                 fields[name] = encode_meta(value)
             case "key" | "unique":
-                fields[name] = _label(name, value)
+                fields[name] = label(name, value)
+            case "group":
+                fields["member_of"] = _group_id(value)
             case "at_front" | "allow_failure" | "keep_payload" if values.flag(name, value):
                 fields[name] = True
             case "delay" if delay_ms := values.milliseconds(values.seconds(name, value)):
                 fields["delay_ms"] = delay_ms
             case "at":
-                fields["at_ms"] = _epoch_ms(name, value)
+                fields["at_ms"] = epoch_ms(name, value)
             case "expires" if isinstance(value, datetime):
-                fields["expires_at_ms"] = _epoch_ms(name, value)
+                fields["expires_at_ms"] = epoch_ms(name, value)
             case "expires":
                 fields["expires_in_ms"] = values.milliseconds(values.positive_seconds(name, value))
             case "task_id":
                 fields["own_id"], task_id = True, _task_id(value)
             case "depends_on" if parents := _parents(value):
                 fields["parent_count"] = len(parents)
+    if "member_of" in fields and "unique" in fields:
+        fields["group_unique"] = fields.pop("unique")
     return Options(fields, overrides, task_id, parents) if fields else None
 
 
@@ -121,13 +126,21 @@ def encode_meta(meta: object) -> str:
     raise ConfigError(f"meta is over {MAX_META_BYTES:,} bytes; put large values in the payload.")
 
 
+def label(name: str, value: object, most: int = MAX_LABEL_CHARACTERS) -> str:
+    if not (text := _as_text(value)) or len(text) > most:
+        values.refuse(name, value, f"a string of 1 to {most} characters, an integer or a UUID")
+    if not text.isascii():
+        codec.encode(text, 2**40, name)
+    return text
+
+
 def id_of(task: Label | HasId) -> str:
     """Ids have no white space at their ends, so one that was read from a file works too."""
     given = getattr(task, "id", task)
     return (_as_text(given) or str(given)).strip().encode(errors="replace").decode()
 
 
-def _epoch_ms(name: str, value: object) -> int:
+def epoch_ms(name: str, value: object) -> int:
     if not isinstance(value, datetime):
         values.refuse(name, value, "a datetime with a time zone; for seconds from now, use delay")
     if value.utcoffset() is None:
@@ -139,12 +152,10 @@ def _epoch_ms(name: str, value: object) -> int:
     return max(0, values.milliseconds(value.timestamp()))
 
 
-def _label(name: str, value: object) -> str:
-    if not (text := _as_text(value)) or len(text) > MAX_LABEL_CHARACTERS:
-        fix = f"a string of 1 to {MAX_LABEL_CHARACTERS} characters, an integer or a UUID"
-        values.refuse(name, value, fix)
-    codec.encode(text, 2**40, name)
-    return text
+def _group_id(value: Any) -> str:
+    if not isinstance(getattr(value, "id", value), str) or not id_of(value):
+        values.refuse("group", value, "a group from client.group(), or its id")
+    return id_of(value)
 
 
 def _task_id(value: object) -> str:

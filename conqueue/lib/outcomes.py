@@ -26,6 +26,7 @@ Verb = Literal[
     "fail",
     "later",
     "later_key",
+    "wait",
     "unhandled",
     "crash",
     "condemn",

@@ -16,6 +16,8 @@ Status = Literal[
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "expired"})
 # The statuses by which a queue's tasks can be counted and listed.
 LISTED: tuple[Status, ...] = ("queued", "running", "scheduled", "waiting", "failed")
+StepKind = Literal["step", "sleep", "receive", "spawn"]
+StepStatus = Literal["waiting", "succeeded", "failed", "timed_out", "cancelled", "expired"]
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
@@ -37,6 +39,42 @@ class TaskError(Struct, frozen=True, kw_only=True):
 class Progress(NamedTuple):
     done: float
     total: float | None
+
+
+class StepInfo(Struct, frozen=True, kw_only=True):
+    """A saved step of a durable task. `kind` is the call that made it, and `value` plain JSON."""
+
+    name: str
+    kind: StepKind
+    status: StepStatus
+    value: Any
+    error: str | None
+    child_id: str | None
+    started_at: datetime
+    due_at: datetime | None  # when a sleep ends, or a receive times out
+    ended_at: datetime | None
+
+
+class Event(Struct, frozen=True, kw_only=True):
+    """What a task has emitted. `missed` counts those just before it that are no longer kept."""
+
+    offset: int  # from 1
+    data: Any
+    attempt: int
+    at: datetime
+    missed: int
+
+
+class GroupStats(Struct, frozen=True, kw_only=True):
+    """A group's members, counted. Its own `status` is "waiting" until it has ended."""
+
+    status: Status
+    added: int
+    unfinished: int
+    succeeded: int
+    failed: int
+    cancelled: int
+    expired: int
 
 
 class TaskInfo(Struct, frozen=True, kw_only=True):
@@ -61,6 +99,8 @@ class TaskInfo(Struct, frozen=True, kw_only=True):
     started_at: datetime | None  # of its latest attempt
     ended_at: datetime | None
     worker: str | None
+    group_id: str | None = None
+    steps: list[StepInfo] = []  # in the order in which they were saved; only `info()` reads them
 
 
 class QueueStats(Struct, frozen=True, kw_only=True):

@@ -1,7 +1,7 @@
 """What a store promises. The client and the worker know a store by this file alone.
 
-A `Store` is for clients, and hands out the other two parts: a `Session` to each child, and an
-`Upkeep` to each supervisor. These promises hold for all three:
+A `Store` is for clients, and hands out the other parts: a `Session` to each child, an `Upkeep` to
+each supervisor, and `Steps` to each attempt of a durable task. These promises hold for all of them:
 
 - A task whose add has returned is kept until it ends, whoever dies.
 - A child takes tasks by the batch, in a *claim*, under a *lease* that its supervisor keeps alive.
@@ -26,10 +26,30 @@ from conqueue.lib.outcomes import Report
 from conqueue.lib.records import Status, TaskInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.settings import Settings
+from conqueue.lib.steps import History, Scope, Step, Wait
 
 
 class Refusal(StoreError):
     """Another try would do no better."""
+
+
+class Full(StoreError):
+    """The store has no room for more."""
+
+
+class ClaimLost(Exception):
+    """The caller holds the task no longer, or must start it again from what the store has."""
+
+    def __init__(self, *, is_cancelled: bool) -> None:
+        self.is_cancelled = is_cancelled
+
+
+class TooLarge(Exception):
+    """The task's values would pass MAX_STEPS_BYTES, so nothing was saved."""
+
+
+# What became of a message. A status says that the task has ended.
+Sent = Literal["sent", "repeated", "unknown", "group", "too many", "too large"] | Status
 
 
 class Trouble(NamedTuple):
@@ -61,6 +81,9 @@ class Details(Struct, frozen=True, gc=False):
     company: int | None = None  # if it is a suspect: how many may share its child
     unhandled_since: str | None = None
     verdict: str | None = None  # the error with which it fails, once the hooks have seen it
+    member_of: str | None = None  # a group's id
+    lineage: str | None = None  # JSON, as `spawn` gave it among the options' fields
+    cursor: str | None = None  # JSON
 
 
 class Claimed(Struct, frozen=True):
@@ -155,6 +178,7 @@ class SupervisorSpec(Struct, frozen=True, kw_only=True):
 class Outlook(NamedTuple):
     has_work: bool
     next_timer_ms: float | None
+    next_timeout_ms: float | None = None  # of a receive, or of a group that is open
 
 
 class Session(ABC):
@@ -257,10 +281,10 @@ class Upkeep(ABC):
         """For another thread: renew the leases if no beat has for that long, and do no more."""
 
     @abstractmethod
-    def catch_up(self, skip_ms: float = 0) -> Outlook:
-        """For tests: a beat at once, with timers that much early. It may raise StoreError.
+    def catch_up(self, skip_ms: float = 0, *, timeouts: bool = False) -> Outlook:
+        """For tests: a beat at once, with timers, and perhaps timeouts, that much early.
 
-        It fires no schedule, and applies FAILED_TTL only the first time.
+        It fires no schedule, and applies FAILED_TTL only the first time. It may raise StoreError.
         """
 
     @abstractmethod
@@ -268,16 +292,55 @@ class Upkeep(ABC):
         """Release the worker, and close. If the store is away, the leases run out by themselves."""
 
 
-class Store(ABC):
-    """Safe across threads and forks. It waits out a short outage, and then raises StoreError.
+class Steps(ABC):
+    """One attempt's way to its task's steps. Calls come one at a time, and `load` first.
 
-    `hooked` says that the caller's app has a task_ended hook, though no worker may have said so.
+    Each raises ClaimLost unless the attempt's claim holds the task. After a StoreError the caller
+    makes the same call again, or no other. A new step or cursor gives the task fresh budgets.
     """
 
-    settings: Settings
-    title: str  # for messages, such as "Redis at localhost:6379"
-    in_process: bool  # whether only this process can reach it
+    @abstractmethod
+    def load(self) -> History: ...
 
+    @abstractmethod
+    def confirm(self) -> None:
+        """Returns if the claim still holds."""
+
+    @abstractmethod
+    def save(self, step: Step, took_ms: int) -> None:
+        """It has succeeded or failed; only a failure may be saved again. May raise TooLarge."""
+
+    @abstractmethod
+    def wait(self, step_id: str, in_ms: int | None, at_ms: int | None) -> Step:
+        """Begin a sleep or a receive, unless it has begun, and end it if it is over.
+
+        A receive takes the oldest message of its name, if that came in time. May raise TooLarge.
+        """
+
+    @abstractmethod
+    def child_id(self, seed: str, options: Options | None) -> str:
+        """The same for the same seed. It does no I/O."""
+
+    @abstractmethod
+    def spawn(
+        self, step: Step, queue: str, kind: int, payload: bytes, options: Options | None
+    ) -> None:
+        """Save the step and add its child, or neither. The child's first outcome ends the step."""
+
+    @abstractmethod
+    def emit(self, value: bytes, attempt: int, scope: Scope | None, count: int) -> None:
+        """Append an event. With a scope, `History.emits` has that count from now on."""
+
+    @abstractmethod
+    def save_cursor(self, value: bytes, dropped: Sequence[str]) -> None:
+        """Begin a round, without those steps."""
+
+    @abstractmethod
+    def describe(self, waits: Sequence[Wait]) -> bytes:
+        """For the outcome "wait". The task wakes once any is over, or if one is already."""
+
+
+class Adder(ABC):
     @abstractmethod
     def add(
         self,
@@ -293,11 +356,25 @@ class Store(ABC):
     def new_ids(self, count: int, options: Options | None) -> list[str]:
         """For an add that is still to come. It does no I/O."""
 
+
+class Store(Adder):
+    """Safe across threads and forks. It waits out a short outage, and then raises StoreError.
+
+    `hooked` says that the caller's app has a task_ended hook, though no worker may have said so.
+    """
+
+    settings: Settings
+    title: str  # for messages, such as "Redis at localhost:6379"
+    in_process: bool  # whether only this process can reach it
+
     @abstractmethod
     def get(
         self, task_id: str, *, skip: Collection[str] = (), waiting: bool = False
     ) -> TaskInfo | None:
-        """`skip` may name "data" and "result". With `waiting`, a `watch` hears of its end."""
+        """`skip` may name "data", "result" and "steps".
+
+        With `waiting`, a `watch` hears of its end.
+        """
 
     @abstractmethod
     def watch(self, task_id: str, wake: Callable[[], object]) -> AbstractContextManager[None]:
@@ -308,11 +385,18 @@ class Store(ABC):
 
     @abstractmethod
     def cancel(self, task_id: str, function_ttls_ms: Mapping[str, int], *, hooked: bool) -> bool:
-        """False if it had ended. A running task keeps its claim, but its outcome is ignored."""
+        """False if it had ended. A running task keeps its claim, but its outcome is ignored.
+
+        Its children are cancelled too, or a group's members.
+        """
 
     @abstractmethod
-    def retry(self, task_id: str) -> bool:
-        """Give a failed task fresh budgets. False if it is not failed."""
+    def retry(self, task_id: str, from_step: str | None = None) -> bool:
+        """Give a failed task fresh budgets. False if it is not failed.
+
+        It forgets the steps that its last error lists as `forget`, and any from `from_step` on.
+        Raises KeyError if neither its steps nor that error's list `raised` have that name.
+        """
 
     @abstractmethod
     def delete(self, task_id: str) -> bool:
@@ -325,6 +409,29 @@ class Store(ABC):
     @abstractmethod
     def read_ending(self, data: Any) -> TaskInfo:
         """What a task in a hidden queue of endings says of the task that has ended."""
+
+    # Durable tasks and groups. A group can be read, watched, cancelled and depended on as a task.
+
+    @abstractmethod
+    def steps(self, claim: str, task_id: str, queue: str) -> Steps: ...
+
+    @abstractmethod
+    def send(self, task_id: str, name: str, value: bytes, message_id: str | None) -> Sent: ...
+
+    @abstractmethod
+    def read_stream(self, task_id: str, after: int) -> tuple[list[records.Event], bool] | None:
+        """The next few events, and whether they are the last. A `watch` hears of more."""
+
+    @abstractmethod
+    def open_group(self, open_ms: int, ttl_ms: int) -> str:
+        """Returns its id. An add to it raises GroupEnded or TaskNotFound once it is too late."""
+
+    @abstractmethod
+    def close_group(self, group_id: str) -> bool:
+        """False if it had stayed open for too long."""
+
+    @abstractmethod
+    def count_group(self, group_id: str) -> records.GroupStats | None: ...
 
     # Queues. client/queue.py has the promises of those that it passes on.
 

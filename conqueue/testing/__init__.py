@@ -26,25 +26,30 @@ def in_memory(app: Conqueue) -> Iterator[Conqueue]:
         app.reconfigure(config)
 
 
-def drain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) -> int:
-    """Run every task on this thread, skipping delays and backoff. Returns how many attempts ran.
+def drain(
+    app: Conqueue, *, allow_failure: bool = False, timeouts: bool = False, max_added: int = 2000
+) -> int:
+    """Run every task on this thread, skipping delays, sleeps and backoff. Returns how many ran.
 
     If a task fails for good, it runs the rest and then raises TaskFailed, unless `allow_failure`.
+    A task that waits in `receive` is left waiting. With `timeouts`, its timeout is skipped to.
     It raises ConqueueError if it would never end: a task has no handler, is put off again and
     again, or more than `max_added` tasks are added along the way.
     """
-    job = _prepare(app, allow_failure, max_added)
+    job = _prepare(app, allow_failure, timeouts, max_added)
     # In an async test, this call blocks the test's own loop. Django's ORM needs this thread free.
     is_taken = loops.is_running_here() or "to_thread" in app.extensions
     with closing(loops.ThreadLoop() if is_taken else loops.OwnLoop()) as loop:
         return job.run(loop)
 
 
-async def adrain(app: Conqueue, *, allow_failure: bool = False, max_added: int = 2000) -> int:
+async def adrain(
+    app: Conqueue, *, allow_failure: bool = False, timeouts: bool = False, max_added: int = 2000
+) -> int:
     """`drain`, with async handlers and hooks on the caller's loop, and the others on a thread."""
     import asyncio
 
-    job = _prepare(app, allow_failure, max_added)
+    job = _prepare(app, allow_failure, timeouts, max_added)
     to_thread: Any = app.extensions.get("to_thread", asyncio.to_thread)
     try:
         return cast(int, await to_thread(job.run, loops.the_running_one()))
@@ -52,8 +57,8 @@ async def adrain(app: Conqueue, *, allow_failure: bool = False, max_added: int =
         job.stopping = True  # the test may have been cancelled
 
 
-def _prepare(app: Conqueue, allow_failure: bool, max_added: int) -> "Drain":
+def _prepare(app: Conqueue, allow_failure: bool, timeouts: bool, max_added: int) -> "Drain":
     check_can_run_tasks("drain()")
     from conqueue.testing.draining import Drain
 
-    return Drain(app, max_added=max_added, allow_failure=allow_failure)
+    return Drain(app, max_added=max_added, allow_failure=allow_failure, timeouts=timeouts)

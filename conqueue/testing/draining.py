@@ -6,6 +6,7 @@ handler that waits for a result comes back in here, so that the other task runs 
 """
 
 import logging
+import math
 import os
 from collections import Counter
 from collections.abc import Callable
@@ -41,7 +42,9 @@ class _Endless(BaseException):
 class Drain(Host):
     """Setting `stopping` ends it after the task that is running."""
 
-    def __init__(self, app: Conqueue, *, max_added: int, allow_failure: bool) -> None:
+    def __init__(
+        self, app: Conqueue, *, max_added: int, allow_failure: bool, timeouts: bool
+    ) -> None:
         workload = _whole_workload(app)
         if not workload.store.in_process:
             raise ConfigError(
@@ -51,7 +54,7 @@ class Drain(Host):
         super().__init__()
         stored = sum(s.queued + s.scheduled + s.waiting for s in workload.client.stats())
         self._app, self._workload = app, workload
-        self._allow_failure = allow_failure
+        self._allow_failure, self._timeouts = allow_failure, timeouts
         self._guard = _Guard(stored + max_added)
         self._errors: dict[str, BaseException] = {}  # each task's last, in the order they came
         self._waiting = 0
@@ -102,7 +105,7 @@ class Drain(Host):
 
     def _serve(self, workload: Workload, is_done: Callable[[], bool], *, is_first: bool) -> None:
         with closing(_Worker(workload, self, is_first=is_first)) as worker:
-            while not (self.stopping or is_done()) and worker.skip_to_work():
+            while not (self.stopping or is_done()) and worker.skip_to_work(self._timeouts):
                 self._guard.count_round()
                 while not (self.stopping or is_done()) and (done := worker.run_one()):
                     self._guard.check(*done)
@@ -150,11 +153,15 @@ class _Worker:
         self._upkeep = workload.store.upkeep(spec, supervisor)
         self._upkeep.grant(self._lease)
 
-    def skip_to_work(self) -> bool:
+    def skip_to_work(self, timeouts: bool) -> bool:
         """False if there is none, now or later."""
-        has_work, next_timer_ms = self._upkeep.catch_up()
+        has_work, next_timer_ms, next_timeout_ms = self._upkeep.catch_up()
+        if timeouts and next_timeout_ms is not None:
+            next_timer_ms = min(
+                next_timeout_ms, math.inf if next_timer_ms is None else next_timer_ms
+            )
         if not has_work and next_timer_ms is not None:
-            self._upkeep.catch_up(next_timer_ms)
+            self._upkeep.catch_up(next_timer_ms, timeouts=timeouts)
         self._session.look_again()
         return has_work or next_timer_ms is not None
 
@@ -180,6 +187,7 @@ class _Guard:
         self.attempts = 0
         self._max_tasks = max_tasks
         self._put_off: Counter[str] = Counter()
+        self._waits: Counter[str] = Counter()
         self._stuck_rounds = 0
 
     def check(self, batch: Claimed, report: Report) -> None:
@@ -198,6 +206,9 @@ class _Guard:
             )
         if self._put_off[task_id] > _MAX_PUT_OFF:
             raise _Endless(f"{task} has raised Later {_MAX_PUT_OFF} times")
+        self._waits[task_id] += verb == "wait"
+        if self._waits[task_id] > self._max_tasks:
+            raise _Endless(f"{task} sleeps again and again; if it does stop, raise max_added")
         if len(self._put_off) > self._max_tasks:
             raise _Endless("tasks keep adding tasks; if they do stop, raise max_added")
         return None

@@ -32,10 +32,20 @@ def act_on_queue(client: Client, name: str, action: QueueAction, fields: Mapping
     return (queue.retry_failed if action == "retry" else queue.delete_failed)(**fields)
 
 
-def act_on_task(client: Client, task_id: str, action: TaskAction) -> bool:
+def act_on_task(
+    client: Client, task_id: str, action: TaskAction, from_step: str | None = None
+) -> bool:
     """False if the task was in no state for it."""
     task = client.get_task(task_id)
-    return {"cancel": task.cancel, "retry": task.retry, "delete": task.delete}[action]()
+    if action == "retry":
+        return task.retry(from_step=from_step)
+    return task.cancel() if action == "cancel" else task.delete()
+
+
+def send_from_fields(client: Client, task_id: str, fields: Mapping[str, Any]) -> bool:
+    values.check_names("field", fields, ["name", "data", "id"])
+    message_id = None if fields.get("id") == "" else fields.get("id")  # a form's, left blank
+    return client.handle(task_id).send(fields.get("name", ""), fields.get("data"), id=message_id)
 
 
 def add_from_fields(client: Client, queue: str, fields: dict[str, Any]) -> str:

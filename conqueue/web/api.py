@@ -1,12 +1,21 @@
 """The JSON API."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Response
 
 from conqueue import Status
 from conqueue.lib import values
 from conqueue.lib.options import OPTION_NAMES
-from conqueue.web import schemas
-from conqueue.web.actions import QueueAction, TaskAction, act_on_queue, act_on_task, add_from_fields
+from conqueue.web import schemas, streams
+from conqueue.web.actions import (
+    QueueAction,
+    TaskAction,
+    act_on_queue,
+    act_on_task,
+    add_from_fields,
+    send_from_fields,
+)
 from conqueue.web.injected import AllStats, Fields, TheClient
 from conqueue.web.inputs import read_call_fields, read_task_options
 from conqueue.web.requests import reply
@@ -36,15 +45,38 @@ def add_task(client: TheClient, queue: str, fields: Fields) -> Response:
     return reply({"id": add_from_fields(client, queue, read_call_fields(fields))}, 202)
 
 
+@router.get("/api/tasks/{task_id:path}/stream", summary="A task's events, as server-sent events")
+def stream_task(
+    client: TheClient, task_id: str, after: int = 0, last_event_id: Annotated[str, Header()] = ""
+) -> Response:
+    """From the offset in `Last-Event-ID`, or else in `after`. 204 says that no more will come."""
+    offset = values.whole("Last-Event-ID" if last_event_id else "after", last_event_id or after)
+    return streams.respond(client.handle(task_id), offset, is_reconnect=bool(last_event_id))
+
+
 @router.get("/api/tasks/{task_id:path}", summary="A task, with its status, result and errors")
 def get_task(client: TheClient, task_id: str) -> Response:
     return reply(client.handle(task_id).info())
 
 
+@router.post(
+    "/api/tasks/{task_id:path}/send", summary="Send a message", openapi_extra=schemas.MESSAGE
+)
+def send_message(client: TheClient, task_id: str, fields: Fields) -> Response:
+    """`is_new` is false if a message of that name and id was sent before."""
+    return reply({"is_new": send_from_fields(client, task_id, fields)})
+
+
 @router.post("/api/tasks/{task_id:path}/{action}", summary="Cancel, retry or delete a task")
-def change_task(client: TheClient, task_id: str, action: TaskAction) -> Response:
-    """`done` is false if the task was in no state for it."""
-    return reply({"done": act_on_task(client, task_id, action)})
+def change_task(client: TheClient, task_id: str, action: TaskAction, fields: Fields) -> Response:
+    """`done` is false if the task was in no state for it. A retry takes `from_step`."""
+    values.check_names("field", fields if action == "retry" else (), ["from_step"])
+    return reply({"done": act_on_task(client, task_id, action, fields.get("from_step"))})
+
+
+@router.get("/api/groups/{group_id}", summary="A group's status, and its members by theirs")
+def get_group(client: TheClient, group_id: str) -> Response:
+    return reply(client.get_group(group_id).stats())
 
 
 @router.get("/api/queues", summary="Every queue, with its counts by status")

@@ -1,5 +1,6 @@
 """Puts the ASGI application together."""
 
+from conqueue import LimitExceeded, TaskEnded
 from conqueue.lib.importing import needs_extra
 
 with needs_extra("web"):
@@ -58,6 +59,10 @@ def _show_error(request: Request, error: Exception) -> Response:
             status, message = 503, str(error)
         case TaskNotFound() | ScheduleNotFound() if not isinstance(error, ParentNotFound):
             status, message = 404, str(error)
+        case TaskEnded():
+            status, message = 409, str(error)
+        case LimitExceeded():
+            status, message = 429, str(error)
         case _:
             status, message = 400, str(error)
     if wants_page(request):

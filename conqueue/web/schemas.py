@@ -17,6 +17,7 @@ _OPTIONS = {
     "meta": {"type": "object"},
     "depends_on": {"type": "array", "items": _LABEL},
     "allow_failure": _FLAG,
+    "group": _TEXT,
     "retries": {"type": "integer"},
     "backoff": {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2},
     "timeout": _NUMBER,
@@ -25,12 +26,12 @@ _OPTIONS = {
 
 
 def _body(properties: dict[str, Any], *required: str) -> dict[str, Any]:
-    schema = {"type": "object", "properties": properties | _OPTIONS, "required": required}
+    schema = {"type": "object", "properties": properties, "required": required}
     kinds = ("application/json", "application/x-www-form-urlencoded")
     return {"requestBody": {"content": {kind: {"schema": schema} for kind in kinds}}}
 
 
-HTTP_TASK = _body({"url": _TEXT, "params": {}, "callback": _TEXT, "queue": _TEXT}, "url")
+HTTP_TASK = _body({"url": _TEXT, "params": {}, "callback": _TEXT, "queue": _TEXT} | _OPTIONS, "url")
 TASK = _body(
     {
         "data": {},
@@ -39,4 +40,6 @@ TASK = _body(
         "params": {"type": "object"},
         "name": _TEXT,
     }
+    | _OPTIONS
 )
+MESSAGE = _body({"name": _LABEL, "data": {}, "id": _LABEL}, "name")

@@ -293,7 +293,7 @@ def test_an_old_worker_runs_a_new_producers_tasks(old, shards, client, ledger):
 
 
 def test_an_old_worker_wakes_a_new_producer_that_waits(old, shards, client, ledger, monkeypatch):
-    monkeypatch.setattr("conqueue.client.task._SAFETY_SECONDS", 600)
+    monkeypatch.setattr("conqueue.client.task.SAFETY_SECONDS", 600)
     start_old_worker(old, shards)
     task = client.add_task("jobs", "late", delay=0.5)
     assert task.result(10) == "late"

@@ -1,7 +1,7 @@
 """On a Cluster, the ids that an around_add hook sees are the ones that are stored."""
 
 from conqueue import Conqueue
-from conqueue.store.redis.connection.errors import Full
+from conqueue.store.contract import Full
 from conqueue.store.redis.connection.link import Link
 from tests.support.settings import configuration
 

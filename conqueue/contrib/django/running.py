@@ -19,6 +19,7 @@ from conqueue.lib.policy import read_overrides
 from conqueue.lib.registry import Definition
 from conqueue.lib.typed.parameters import signature_of
 from conqueue.lib.typed.signature import Signature
+from conqueue.worker.child.calling import raise_if_leaving
 
 
 class Runner:
@@ -68,6 +69,7 @@ class Runner:
         value = task.func(*context, *args, **kwargs)
         if inspect.isawaitable(value):
             value = finish(value)
+        raise_if_leaving(me)
         value = as_json(value, max_bytes, "The return value")
         # Django has no status for a success whose result was not stored.
         codec.encode(value, max_bytes, "The return value")

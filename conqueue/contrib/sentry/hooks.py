@@ -19,6 +19,7 @@ from conqueue import (
     TaskTimeout,
 )
 from conqueue.contrib.sentry import events, traces
+from conqueue.lib.exceptions import Suspended
 from conqueue.worker.child.current import background_of
 
 _SCOPES = "_sentry_scopes"  # on the task, since a failure is known only once its hooks have ended
@@ -46,7 +47,7 @@ class Hooks:
                 sentry_sdk.flush()  # this process may well go the same way
             try:
                 yield
-            except (Later, TaskCancelled, TaskInterrupted) as error:
+            except (Later, Suspended, TaskCancelled, TaskInterrupted) as error:
                 steering = error  # the span would count it as an error
         if steering:
             raise steering

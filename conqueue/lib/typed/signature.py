@@ -3,8 +3,10 @@
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from conqueue.lib import advice
 from conqueue.lib.codec import check_fits, encode
@@ -19,6 +21,7 @@ _AnyConversion = Conversion | Unusable
 # An argument's position or keyword, what errors call it, and its conversion.
 _Slot = tuple[Any, str, _AnyConversion | None]
 _LONGEST_REDIS_STRING = 2**29
+_result_conversions: WeakKeyDictionary[Any, _AnyConversion | None] = WeakKeyDictionary()
 
 
 class Signature:
@@ -141,6 +144,24 @@ class Signature:
         annotations["return"] = signature.return_annotation
         found = {name: _conversion_for(hint, scope) for name, hint in annotations.items()}
         return {name: conversion for name, conversion in found.items() if conversion}
+
+
+def result_conversion(function: Callable[..., Any]) -> _AnyConversion | None:
+    """For a step's function, which may be any callable, and is often made anew for each call."""
+    if getattr(function, "__name__", "") == "<lambda>":
+        return None
+    lasting = getattr(function, "func", None) if isinstance(function, partial) else function
+    lasting = getattr(lasting, "__func__", lasting)
+    with suppress(KeyError, TypeError):  # it may have no hash, or no weak reference
+        return _result_conversions[lasting]
+    try:
+        signature, scope, _ = parameters_of(function)
+        conversion = _conversion_for(signature.return_annotation, scope)
+    except ValueError:  # a built-in that has no signature
+        conversion = None
+    with suppress(TypeError):
+        _result_conversions[lasting] = conversion
+    return conversion
 
 
 def _conversion_for(annotation: Any, scope: dict[str, Any]) -> _AnyConversion | None:

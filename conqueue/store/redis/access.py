@@ -17,7 +17,7 @@ _READS = {
     **dict.fromkeys(["GETRANGE", "LRANGE", "ZCOUNT", "ZRANGE", "ZRANGEBYSCORE"], "K 0 0"),
 }
 _WRITES = {
-    **dict.fromkeys(["DEL", "LPOP", "PERSIST", "SPOP"], "K"),
+    **dict.fromkeys(["DEL", "LPOP", "PERSIST", "SPOP", "UNLINK"], "K"),
     **dict.fromkeys(["APPEND", "HDEL", "LPUSH", "PEXPIRE", "RPUSH", "SADD", "SREM", "ZREM"], "K 0"),
     **dict.fromkeys(["HINCRBY", "HINCRBYFLOAT", "HSET", "HSETNX", "LREM", "LSET"], "K 0 0"),
     **dict.fromkeys(["LTRIM", "SETBIT", "ZADD", "ZREMRANGEBYSCORE"], "K 0 0"),

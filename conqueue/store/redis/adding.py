@@ -7,15 +7,17 @@ read go to add_records.lua, which takes a chunk with three commands. The rest go
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from conqueue.lib.codec import dump
-from conqueue.lib.exceptions import StoreError
+from conqueue.lib.exceptions import StoreError, group_refusal
 from conqueue.lib.options import Options
-from conqueue.store.contract import Added, Refusal
+from conqueue.store.contract import Added, Full, Refusal
 from conqueue.store.redis import dependencies, messages, own_ids
-from conqueue.store.redis.connection.errors import Full, LostReply
+from conqueue.store.redis.connection.errors import LostReply
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import ClientLink, Links
+from conqueue.store.redis.connection.topology import Topology
 from conqueue.store.redis.layout import MAX_RECORD_BYTES, shard_in_id
 
 # What one script takes at most, so that Redis is never held for long.
@@ -60,18 +62,28 @@ def new_ids(links: Links, count: int, options: Options | None) -> list[str]:
     """If the shard that an id names is passed over, the task keeps that id in another."""
     if options and options.task_id:
         return [options.task_id]
-    home, ids = _home_of(options), []
+    home, ids = home_shard(links.topology, options), []
     with links.link() as link:
         for start in range(0, count, _SIMPLE_CHUNK):
-            shard = link.topology.shard_of(home) if home else _next_shard_in_reach(link)
+            shard = _next_shard_in_reach(link) if home is None else home
             ids += link.ids[shard].take(min(_SIMPLE_CHUNK, count - start))
     return ids
 
 
-def _home_of(options: Options | None) -> str | None:
-    """What decides a task's shard, if anything does."""
-    fields = options.fields if options else {}
-    return fields.get("key") or fields.get("unique") or (options.task_id if options else None)
+def home_shard(topology: Topology, options: Options | None) -> int | None:
+    """Where a task must go, if its options decide that."""
+    if not options:
+        return None
+    if label := options.fields.get("key") or options.fields.get("unique") or options.task_id:
+        return topology.shard_of(label)
+    group = options.fields.get("member_of")
+    return dependencies.likely_shard(topology, group) if group else None
+
+
+def counting_shard(topology: Topology, options: Options, shard: int) -> int:
+    """A task for that shard goes to its group's first, if it has a group."""
+    group = options.fields.get("member_of")
+    return dependencies.likely_shard(topology, group) if group else shard
 
 
 def _next_shard_in_reach(link: ClientLink) -> int:
@@ -103,7 +115,7 @@ class _Addition:
             return self._write_chunk(0, payloads, len(payloads[0]) <= self._record_room)
         if options and options.task_id and len(topology.bases) > 1:
             self.ids = [options.task_id]
-            shard = topology.shard_of(_home_of(options) or options.task_id)
+            shard = home_shard(topology, options) or 0
             with own_ids.reserved(self._link, options.task_id, shard) as is_free:
                 if is_free:
                     self._write_chunks(payloads)
@@ -117,14 +129,14 @@ class _Addition:
         if options and options.parents:
             self.ids = []
             self._parents = dependencies.expect(self._link, options.parents)
-        home = _home_of(options)
+        home = home_shard(topology, options)
         chunks: Iterable[tuple[Chunk, bool]]
         chunks = _chunks(payloads, self._record_room, len(self._parents) + _bytes_of(options))
         for chunk, is_simple in reversed(list(chunks)) if self._backwards else chunks:
             if len(topology.bases) == 1:
                 self._write_chunk(0, chunk, is_simple)
-            elif home:
-                self._write_chunk(topology.shard_of(home), chunk, is_simple)
+            elif home is not None:
+                self._write_chunk(home, chunk, is_simple)
             else:
                 self._write_anywhere(chunk, is_simple)
 
@@ -170,11 +182,7 @@ class _Addition:
             chunk = [one + self._notes for one in chunk] if self._notes else chunk
             now = _add_records(link, shard, self._queue, self._kind, ids, chunk)
         else:
-            inputs = {"queue": self._queue, "kind": self._kind, "ids": ids}
-            inputs.update(options.fields if options else {})
-            ids, are_new, now = link.run_once(
-                shard, "add", self._parents, *chunk, wait_ms=REPLICA_WAIT_MS, **inputs
-            )
+            ids, are_new, now = self._run_add(shard, ids, chunk)
         self.added_ms = int(now)
         at = 0 if self._backwards else len(self.added)
         self.added[at:at] = ids
@@ -182,6 +190,22 @@ class _Addition:
         if options and options.parents:
             with suppress(StoreError):  # the tasks are stored, and any worker can do the rest
                 messages.run_deferred(link, shard, len(options.parents) * len(ids))
+
+    def _run_add(self, shard: int, ids: list[str], chunk: Chunk) -> Any:
+        link, options = self._link, self._options or Options()
+        inputs = {"queue": self._queue, "kind": self._kind, "ids": ids, **options.fields}
+        if group := options.fields.get("member_of"):
+            inputs["target"] = str(shard)
+        first = counting_shard(link.topology, options, shard)
+        reply = link.run_once(
+            first, "add", self._parents, *chunk, wait_ms=REPLICA_WAIT_MS, **inputs
+        )
+        if group and isinstance(reply, str):
+            raise group_refusal(group, reply)
+        if first != shard:
+            with suppress(StoreError):  # the tasks are stored, and any worker can carry them
+                messages.hurry(link, first, shard)
+        return reply
 
     def _chosen_for(self, chunk: Chunk) -> list[str]:
         done = len(self.added)

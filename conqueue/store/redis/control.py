@@ -1,13 +1,17 @@
 """What a client can do to tasks that are already stored."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Literal
 
+from conqueue.lib.exceptions import StoreError
 from conqueue.lib.records import Status
-from conqueue.store.redis import layout
+from conqueue.store.redis import layout, messages
 from conqueue.store.redis.connection.link import ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.queries import PLACES, shards_for
+
+_CANCEL_STEPS = 5000  # that the caller does itself, for children and members
 
 
 def cancel(
@@ -16,8 +20,8 @@ def cancel(
     return _change(links, "cancel", task_id, function_ttls=function_ttls_ms, hooked=hooked)
 
 
-def retry(links: Links, task_id: str) -> bool:
-    return _change(links, "change_failed", task_id, retries=True)
+def retry(links: Links, task_id: str, from_step: str | None = None) -> bool:
+    return _change(links, "change_failed", task_id, retries=True, from_step=from_step)
 
 
 def delete(links: Links, task_id: str) -> bool:
@@ -74,6 +78,11 @@ def _change(links: Links, script: str, task_id: str, **inputs: object) -> bool:
     ttls = {name: queue.policy.result_ttl_ms for name, queue in links.settings.queues.items()}
     for shard in shards_for(links, task_id):
         reply = links.run_once(shard, script, id=task_id, queue_ttls=ttls, **inputs)
+        if reply == "no such step":
+            raise KeyError(inputs["from_step"])
+        if reply == "begun":
+            with links.link() as link, suppress(StoreError):  # any worker can do the rest
+                messages.run_deferred(link, shard, _CANCEL_STEPS)
         if reply != "unknown":
-            return bool(reply == "done")
+            return reply in ("done", "begun")
     return False

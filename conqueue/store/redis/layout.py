@@ -9,7 +9,7 @@ record   13 digits of time added, a kind, the queue, a space, the payload, and a
          A child gets the key as a note instead, and a capital if the task has a hash of its own.
 notes    a JSON object of texts: the options of the add, under the names of a hash's fields
 ticket   entry <4> time added, any notes, and with keep_payload <tab> kind payload; then <4>.
-         <5> before the notes says that an index has the task: its key, unique string or deadline.
+         <5> before the notes says that an index has the task: by key, unique, deadline or group.
 bucket   sections, each "<2>EXPIRES STARTED ENDED QUEUE WORKER" on a line, and then result lines
 blob     the long result lines of one batch. In its bucket each has "entry <6>BLOB START END".
 apart    a result line with a key of its own, after the line "TTL STARTED QUEUE WORKER"
@@ -41,6 +41,7 @@ MAX_RECORD_BYTES = 4096
 MAX_BUCKET_LINE_BYTES = 640
 
 _KIND = itemgetter(KIND_AT)
+_KEPT_NOTES = ("key", "meta", "member_of")
 _BUCKET_IDS = 256
 _BUCKET_SECONDS = 10
 _GENERATED = re.compile(r"[0-9a-f]{28}")
@@ -124,7 +125,7 @@ def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> C
             else:
                 if notes.keep_payload:
                     text = b"%b\t%c%b" % (text, kind, payload)
-                if notes.key or notes.unique or notes.expires:
+                if notes.key or notes.unique or notes.expires or notes.member_of:
                     text = b"\5" + text
         tickets.append(b"%b\4%.13b%b\4" % (entries[index], records[index], text))
     return Claimed(queue, claim, joined, tickets, kinds.lower(), payloads, details)
@@ -138,7 +139,7 @@ def read_line(line: bytes) -> dict[str, bytes]:
         return fields | {"added": line[:KIND_AT], "result": result}
     _, kept, result = line.split(b"\4")
     notes, _, payload = kept[KIND_AT:].removeprefix(b"\5").partition(b"\t")
-    fields = {n: v.encode() for n, v in decode(notes or b"{}").items() if n in ("key", "meta")}
+    fields = {n: v.encode() for n, v in decode(notes or b"{}").items() if n in _KEPT_NOTES}
     if payload:
         fields |= {"kind": payload[:1], "data": payload[1:]}
     return fields | {"added": kept[:KIND_AT], "result": result}

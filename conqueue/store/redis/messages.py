@@ -9,16 +9,29 @@ from conqueue.store.redis.connection.link import Link, ScriptCall
 # Short, since a supervisor waits it out. What is not confirmed is delivered again.
 _REPLICA_WAIT_MS = 200
 
+_MOST_ROUNDS = 20
+_PAGE, _PAGE_BYTES = 250, 1024 * 1024  # as lists.lua reads them
+
 Way = tuple[int, int]  # from one shard to another
 
 
 def run_deferred(link: Link, shard: int, steps: int) -> None:
     """Do about that many steps now, so that they are done even while no worker runs."""
-    for _ in range(steps // 100 + 20):
+    for _ in range(steps // 100 + _MOST_ROUNDS):
         done, targets = link.run(shard, "run_deferred")
         for error in deliver(link, [(shard, int(target)) for target in targets]).values():
             raise error
         if done and not targets:
+            return
+
+
+def hurry(link: Link, source: int, target: int) -> None:
+    """Deliver what one shard has for another by now, so that a task which travels can be read."""
+    for _ in range(_MOST_ROUNDS if source != target else 0):
+        errors, carried = _carry(link, [(source, target)])
+        for error in errors.values():
+            raise error
+        if len(carried) < _PAGE and sum(map(len, carried)) < _PAGE_BYTES:
             return
 
 
@@ -27,6 +40,10 @@ def deliver(link: Link, ways: Sequence[Way]) -> dict[Way, StoreError]:
 
     Returns the ways that failed.
     """
+    return _carry(link, ways)[0]
+
+
+def _carry(link: Link, ways: Sequence[Way]) -> tuple[dict[Way, StoreError], list[bytes]]:
     errors: dict[Way, StoreError] = {}
 
     def run(calls: dict[Way, ScriptCall], wait_ms: int = 0) -> dict[Way, Any]:
@@ -43,4 +60,4 @@ def deliver(link: Link, ways: Sequence[Way]) -> dict[Way, StoreError]:
             for way in done
         }
     )
-    return errors
+    return errors, [message for page in read.values() for message in page]

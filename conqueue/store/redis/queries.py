@@ -58,15 +58,19 @@ def _look_up(
     cut: int | None = None,
 ) -> TaskInfo | None:
     for shard in shards_for(links, task_id):
-        reply = links.run(
-            shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), watcher=watcher, cut=cut
-        )
-        if reply:
-            fields = {k.decode(): v for k, v in zip(reply[::2], reply[1::2], strict=True)}
+        if fields := read_fields(links, shard, task_id, skip, watcher=watcher, cut=cut):
             if not skip and fields["status"] == b"queued" and "blocker" not in fields:
                 fields["blocker"] = _find_blocker(links, shard, fields)
             return read_info(task_id, fields, links.settings.max_payload_bytes)
     return None
+
+
+def read_fields(
+    links: Links, shard: int, task_id: str, skip: Collection[str], **inputs: object
+) -> dict[str, Any]:
+    """Empty if that shard has no such task."""
+    reply = links.run(shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), **inputs)
+    return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
 
 
 def _find_blocker(links: Links, shard: int, fields: Mapping[str, bytes]) -> bytes:
@@ -209,7 +213,7 @@ def page(
         found, size, *_ = links.run(shard, "page", offset=offset, count=count, exact=True, **inputs)
         ids += found
         offset, count = max(0, offset - size), count - min(count, max(0, size - offset))
-    infos = (_look_up(links, i.decode(), ["result"], cut=PREVIEW_BYTES) for i in ids)
+    infos = (_look_up(links, i.decode(), ["result", "steps"], cut=PREVIEW_BYTES) for i in ids)
     return [info for info in infos if info]
 
 

@@ -23,7 +23,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from conqueue.lib import http_tasks
+from conqueue.lib import http_tasks, steps
 from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.store.redis import access, layout
 from conqueue.store.redis.keys import CHANNELS, FAILED_SUFFIX, KEYS
@@ -43,6 +43,9 @@ _CONSTANTS = {
     "ENTRY_BYTES": layout.ENTRY_BYTES,
     "BUCKET_BYTES": layout.BUCKET_BYTES,
     "MAX_RECORD_BYTES": layout.MAX_RECORD_BYTES,
+    "MAX_STEPS_BYTES": steps.MAX_STEPS_BYTES,
+    "MAX_UNREAD": steps.MAX_UNREAD,
+    "MAX_EVENTS": steps.MAX_EVENTS,
 }
 _NOT_CODE = re.compile(r"""(\buse\("\w+"\))|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|--.*""")
 

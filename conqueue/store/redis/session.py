@@ -25,11 +25,11 @@ from typing import Any
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
-from conqueue.store.contract import ChildSpec, Claimed, Room, Session, Trouble, WorkerSpec
+from conqueue.store.contract import ChildSpec, Claimed, Full, Room, Session, Trouble, WorkerSpec
 from conqueue.store.ordering import EndingsShare, QueueOrder
 from conqueue.store.redis import claiming, keys, layout, reports, scripts
 from conqueue.store.redis.claiming import Exchanged, Reply
-from conqueue.store.redis.connection.errors import FULL_ADVICE, Full
+from conqueue.store.redis.connection.errors import FULL_ADVICE
 from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.connection.route import Parking, Unparked
 from conqueue.store.redis.connection.subscription import Subscription

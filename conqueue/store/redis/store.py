@@ -7,10 +7,20 @@ from typing import Any
 from conqueue.lib.records import TaskInfo
 from conqueue.lib.settings import Settings
 from conqueue.store.contract import ChildSpec, Store, SupervisorSpec, WorkerSpec
-from conqueue.store.redis import adding, control, lists, queries, reading, schedules
+from conqueue.store.redis import (
+    adding,
+    control,
+    groups,
+    lists,
+    queries,
+    reading,
+    schedules,
+    streams,
+)
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.connection.urls import find_topology
 from conqueue.store.redis.session import RedisSession
+from conqueue.store.redis.steps import RedisSteps
 from conqueue.store.redis.upkeep import RedisUpkeep
 
 
@@ -41,6 +51,12 @@ class RedisStore(Links, Store):
     retry_failed = control.retry_failed
     purge = control.purge
 
+    send = streams.send
+    read_stream = streams.read
+    open_group = groups.open_group
+    close_group = groups.close_group
+    count_group = groups.count
+
     queue_names = lists.queue_names
     list_lengths = lists.list_lengths
     unread_lists = lists.unread_lists
@@ -55,6 +71,9 @@ class RedisStore(Links, Store):
 
     def read_ending(self, data: Any) -> TaskInfo:
         return reading.read_ending(data, self.settings.max_payload_bytes)
+
+    def steps(self, claim: str, task_id: str, queue: str) -> RedisSteps:
+        return RedisSteps(self, claim, task_id, queue)
 
     def session(self, worker: WorkerSpec, child: ChildSpec) -> RedisSession:
         return RedisSession(self.topology, worker, child)

@@ -57,6 +57,7 @@ class Findings(msgspec.Struct, frozen=True):
     departures: int = 0  # how many workers have ever left
     next_tick_ms: float | None = None
     next_timer_ms: float | None = None
+    next_timeout_ms: float | None = None
     outboxes: Sequence[int] = ()  # the shards for which this one has messages
     cancelled: Mapping[str, str] = {}  # entries, with the claims that hold them
     suspects: Mapping[str, float] = {}  # by queue, how many children they would fill
@@ -209,19 +210,22 @@ class RedisUpkeep(Upkeep):
             shard.renewed_at = shard.renewed_at if isinstance(reply, StoreError) else now
         self._complain("renewal", next((r for r in replies if isinstance(r, StoreError)), None))
 
-    def catch_up(self, skip_ms: float = 0) -> Outlook:
+    def catch_up(self, skip_ms: float = 0, *, timeouts: bool = False) -> Outlook:
+        skip = {"skip_ms": skip_ms or None, "skips_timeouts": timeouts or None}
         self._finish_errands(0)
         due = self._shards
         while due:
             for shard in due:
                 shard.scan_at = 0.0
-            self._deliver_messages(self._run_upkeep(due, skip_ms, raises=True))
+            self._deliver_messages(self._run_upkeep(due, skip))
             self._clear_suspects()
             due = [s for s in due if s.must_declare or s.old_failures.is_in_first_round]
         for shard in self._shards:
             shard.old_failures.stop()
         timers = [s.found.next_timer_ms for s in self._shards if s.found.next_timer_ms is not None]
-        return Outlook(any(s.found.work_left for s in self._shards), min(timers, default=None))
+        timeouts_ms = [f for s in self._shards if (f := s.found.next_timeout_ms) is not None]
+        has_work = any(shard.found.work_left for shard in self._shards)
+        return Outlook(has_work, min(timers, default=None), min(timeouts_ms, default=None))
 
     def sign_off(self) -> None:
         self.release(self._worker)
@@ -261,18 +265,19 @@ class RedisUpkeep(Upkeep):
         return not all(isinstance(reply, StoreError) for reply in replies)
 
     def _run_upkeep(
-        self, due: Sequence[_Shard], skip_ms: float = 0, *, raises: bool = False
+        self, due: Sequence[_Shard], skip: dict[str, Any] | None = None
     ) -> list[_Shard]:
-        """Returns the shards that had one."""
+        """Returns the shards that had one. With `skip`, it is for `catch_up`, and may raise."""
         started = time.monotonic()
         for shard in due:
             shard.wanted = False  # before the leases are read, so that a new one is not missed
         leases, upkept = self._leases, []
         calls = [
-            ScriptCall(s.number, "upkeep", self._inputs(s, leases, started, skip_ms)) for s in due
+            ScriptCall(s.number, "upkeep", self._inputs(s, leases, started) | (skip or {}))
+            for s in due
         ]
         for shard, call, reply in zip(due, calls, self._link.run_many(calls), strict=True):
-            if raises and isinstance(reply, StoreError):
+            if skip and isinstance(reply, StoreError):
                 raise reply
             if self._failed("upkeep", shard, reply):
                 shard.upkeep_at, shard.retry_at = 0.0, time.monotonic() + _RETRY_SECONDS
@@ -293,9 +298,7 @@ class RedisUpkeep(Upkeep):
         lease_ms = milliseconds(self._spec.lease_seconds)
         return {"worker": self._worker, "leases": leases, "lease_ms": lease_ms}
 
-    def _inputs(
-        self, shard: _Shard, leases: Mapping[str, int], now: float, skip_ms: float
-    ) -> dict[str, Any]:
+    def _inputs(self, shard: _Shard, leases: Mapping[str, int], now: float) -> dict[str, Any]:
         about, roster = self._supervisor.describe(leases), self._names.roster
         return self._lease_inputs([*leases]) | {
             "names": self._names.all,
@@ -305,7 +308,6 @@ class RedisUpkeep(Upkeep):
             "declare": self._declaration() if shard.must_declare else None,
             "scan": roster.queues if roster and now >= shard.scan_at else None,
             "old_failures": shard.old_failures.inputs(now),
-            "skip_ms": skip_ms or None,
         }
 
     def _declaration(self) -> dict[str, object]:
@@ -337,7 +339,7 @@ class RedisUpkeep(Upkeep):
         shard.must_declare = found.departures != shard.found.departures
         shard.found, shard.about = found, inputs["about"] or shard.about
         shard.upkeep_at = 0.0 if shard.must_declare else started + self._interval
-        for due_ms in (found.next_timer_ms, found.next_tick_ms):
+        for due_ms in (found.next_timer_ms, found.next_timeout_ms, found.next_tick_ms):
             if due_ms is not None:
                 shard.upkeep_at = min(shard.upkeep_at, time.monotonic() + due_ms / 1000)
 

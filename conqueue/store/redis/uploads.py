@@ -10,8 +10,8 @@ from queue import SimpleQueue
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.outcomes import Report
+from conqueue.store.contract import Full
 from conqueue.store.redis import layout, reports
-from conqueue.store.redis.connection.errors import Full
 from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.connection.topology import Topology
 

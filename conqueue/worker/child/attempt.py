@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 from subprocess import CalledProcessError
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec import UNSET, DecodeError, Struct
 
@@ -22,6 +22,7 @@ from conqueue.lib.exceptions import (
     Later,
     PayloadError,
     ProcessDied,
+    Suspended,
     TaskCancelled,
     TaskFailed,
     TaskInterrupted,
@@ -36,12 +37,15 @@ from conqueue.lib.running import running
 from conqueue.store.contract import Claimed, Details
 from conqueue.worker import libraries
 from conqueue.worker.child import calling, forks
-from conqueue.worker.child.current import CurrentTask
+from conqueue.worker.child.current import CurrentTask, delay_after
 from conqueue.worker.child.host import Host
 from conqueue.worker.journal import GRACE_IS_OVER, Journal
 from conqueue.worker.logs import defaults
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.workload import Recipe, Workload
+
+if TYPE_CHECKING:
+    from conqueue.worker.child.durable.run import DurableRun
 
 FIRST_ATTEMPT = Details()
 _GIVEN_UP = "given_up"  # in a timeout's error, which has then been reported already
@@ -139,15 +143,23 @@ class Attempt(Struct, eq=False):
 
     def note_stop(self, reason: BaseException) -> None:
         """The runner is about to raise that in the handler. Safe in a signal handler."""
-        self.stop_reason = reason
+        self.stop_reason = self.task()._stop_reason = reason
         libraries.expect_an_interrupt()
         self.host.offshoots.note_stop(self.task())
+
+    @property
+    def durable(self) -> "DurableRun | None":
+        return self._task._durable if self._task else None
 
     def interrupt_offshoots(self) -> None:
         self.host.offshoots.interrupt(self.task())
 
     def succeeded(self, value: object, report: Report, result: bytes = b"") -> bytes | Outcome:
         """A result line, if the report can take one. `result` is the value, if it is encoded."""
+        if (task := self._task) is not None:
+            if task._durable and (swallowed := task._durable.gate.leaving):
+                return self.failed(swallowed)
+            task._has_ended = True
         if self.stop_reason:
             self.host.offshoots.end(self.task())
         if log.isEnabledFor(logging.DEBUG):
@@ -170,7 +182,12 @@ class Attempt(Struct, eq=False):
         return line if fits else Outcome(self.id, "succeed", recipe.result_ttl_ms, line[:-1])
 
     def failed(self, error: BaseException) -> Outcome:
-        error = calling.as_meant(error, self.stop_reason)
+        error, task = calling.as_meant(error, self.stop_reason), self.task()
+        task._has_ended = True
+        if isinstance(error, Suspended) and (durable := task._durable):
+            if not durable.progress.refusal and not self.stop_reason:
+                return self._suspended(durable)
+            error = self.stop_reason or durable.progress.refusal or error
         self.host.note_error(self.id, error)
         if self.stop_reason:
             self.host.offshoots.end(self.task())
@@ -184,15 +201,19 @@ class Attempt(Struct, eq=False):
             if not isinstance(error, TaskInterrupted):
                 log.warning("%s failed as it was interrupted, and runs again", self, exc_info=error)
             return Outcome(self.id, "interrupt")
-        delay_ms = self.policy.delay_after(error, self.details.failures)
+        delay_ms, failures = delay_after(task, error), task._details.failures
         then = "it has failed" if delay_ms is None else f"retrying in {delay_ms / 1000:.1f} s"
         # Error trackers hear of the first failure at once, and of the last, but not of each.
-        level = logging.WARNING if self.details.failures and delay_ms is not None else logging.ERROR
+        level = logging.WARNING if failures and delay_ms is not None else logging.ERROR
         self._report(level, f"failed on attempt {self.details.attempt}; {then}", error)
         if delay_ms is None:
             self._prepare_failure_hooks(error)
         verb: Verb = "fail" if delay_ms is None else "retry"
-        return Outcome(self.id, verb, delay_ms or 0, outcomes.describe_exception(error))
+        body = outcomes.describe_exception(error)
+        if task._durable:
+            steps = task._durable.exceptions.for_the_store(error, is_last=delay_ms is None)
+            body = codec.dump(codec.decode(body) | steps)
+        return Outcome(self.id, verb, delay_ms or 0, body)
 
     def given_up(self) -> Outcome:
         """It could not be stopped. This counts once its process is dead; another runs its hooks."""
@@ -207,6 +228,13 @@ class Attempt(Struct, eq=False):
             return f"The task_ended hook for task {self._data['id']} in {self._data['queue']}"
         what = f" ({self._type!s:.200})" if self._type else ""
         return f"Task {self.id}{what} in {self.batch.queue}"
+
+    def _suspended(self, durable: "DurableRun") -> Outcome:
+        if waits := durable.gate.waits:
+            log.debug("%s waits", self)
+            return Outcome(self.id, "wait", 0, durable.progress.store.describe(waits))
+        log.warning("%s has stopped here. %s", self, durable.gate.leaving)
+        return Outcome(self.id, "interrupt")
 
     def _is_interruption(self, error: BaseException) -> bool:
         """While its worker stops, a handler may raise TaskInterrupted by itself.
@@ -309,4 +337,5 @@ class Attempt(Struct, eq=False):
                 self.host.note_error("", raised)
                 log.exception("A task_failed hook failed")
 
+        self.task()._has_ended = True
         self.failure_hooks = deque(partial(run, hook) for hook in self.workload.failure_hooks)

@@ -13,6 +13,7 @@ from conqueue.lib.exceptions import (
     GiveUp,
     Later,
     RetryIn,
+    Suspended,
     TaskCancelled,
     TaskInterrupted,
     TaskTimeout,
@@ -21,6 +22,7 @@ from conqueue.worker.child import forks
 
 if TYPE_CHECKING:
     from conqueue.worker.child.attempt import Attempt
+    from conqueue.worker.child.current import CurrentTask
 
 # Asking whether a value is an Awaitable takes ten times as long as looking here first.
 JSON_TYPES = frozenset({type(None), bool, int, float, str, list, dict})
@@ -47,9 +49,15 @@ def run(attempt: "Attempt", level: int = 0) -> object:
         value = recipe.function(*attempt.args, **attempt.kwargs)
         attempt.value = value if type(value) in JSON_TYPES else finished(value)
     except BaseException as error:
+        let_steps_end(attempt, depth)
         _raise_as_meant(attempt, error, depth)
         raise
-    return attempt.value if forks.depth == depth else forks.end_copy(None)
+    if forks.depth != depth:
+        forks.end_copy(None)
+    if attempt._task is not None and attempt._task._durable:  # in line, since every task comes here
+        let_steps_end(attempt, depth)
+        raise_if_leaving(attempt._task)
+    return attempt.value
 
 
 async def run_async(attempt: "Attempt", level: int = 0) -> object:
@@ -70,9 +78,27 @@ async def run_async(attempt: "Attempt", level: int = 0) -> object:
     try:
         attempt.value = await attempt.recipe.function(*attempt.args, **attempt.kwargs)
     except BaseException as error:
+        if attempt.durable and forks.depth == depth:
+            await attempt.durable.gate.alet_calls_end()
         _raise_as_meant(attempt, error, depth)
         raise
-    return attempt.value if forks.depth == depth else forks.end_copy(None)
+    if forks.depth != depth:
+        forks.end_copy(None)
+    if attempt.durable:
+        await attempt.durable.gate.alet_calls_end()
+        raise_if_leaving(attempt.task())
+    return attempt.value
+
+
+def let_steps_end(attempt: "Attempt", depth: int) -> None:
+    if attempt.durable and forks.depth == depth:
+        attempt.durable.gate.let_calls_end()
+
+
+def raise_if_leaving(task: "CurrentTask") -> None:
+    """Its handler has returned. If that has swallowed a wait, the hooks must not see a success."""
+    if task._durable and task._durable.gate.leaving:
+        task._durable.gate.check()
 
 
 def finished(value: object) -> object:
@@ -114,11 +140,11 @@ def _is_ours(frames: TracebackType) -> bool:
     return str(frames.tb_frame.f_globals.get("__name__")).startswith(_OUR_MODULES)
 
 
-_STRONGEST_FIRST = (TaskCancelled, TaskTimeout, GiveUp, TaskInterrupted, RetryIn, Later)
+_STRONGEST_FIRST = (TaskCancelled, TaskTimeout, GiveUp, TaskInterrupted, RetryIn, Later, Suspended)
 
 
 def _unwrapped(error: BaseException) -> BaseException:
-    """Of two waits the longer holds. An ordinary error beside a Later still fails the attempt."""
+    """Of two waits the longer holds. An ordinary error beside a wait still fails the attempt."""
     if not isinstance(error, BaseExceptionGroup):
         return error
     members = list(_members(error))
@@ -126,7 +152,7 @@ def _unwrapped(error: BaseException) -> BaseException:
     for kind in _STRONGEST_FIRST:
         if found := [one for one in members if isinstance(one, kind)]:
             chosen: BaseException = max(found, key=lambda one: getattr(one, "delay_ms", 0))
-            if others and isinstance(chosen, Later):
+            if others and isinstance(chosen, Later | Suspended):
                 return error
             for other in others:
                 chosen.add_note(f"Its group also raised {other!r:.500}")

@@ -187,9 +187,9 @@ class ConcurrentRunner:
         """Called by a pool, on its own thread."""
         if run.done:
             return None  # it was given up on
-        if error is None:
-            return self._record(run, run.attempt.succeeded(value, run.heading))
-        return self._end(run, run.attempt.failed(error))
+        attempt = run.attempt
+        outcome = attempt.succeeded(value, run.heading) if error is None else attempt.failed(error)
+        return self._record(run, outcome) if isinstance(outcome, bytes) else self._end(run, outcome)
 
     def _end(self, run: Run, outcome: Outcome) -> None:
         if not run.attempt.failure_hooks:

@@ -19,6 +19,7 @@ from conqueue.lib import codec, loops
 from conqueue.lib.exceptions import TaskTimeout
 from conqueue.lib.outcomes import MAX_LINE_BYTES, Outcome, Report, id_in
 from conqueue.lib.payloads import CALL, DATA, decode_call
+from conqueue.lib.policy import Policy
 from conqueue.lib.running import running
 from conqueue.store.contract import Claimed, Room
 from conqueue.worker.child import calling, current, forks, sizing
@@ -69,6 +70,7 @@ class SerialRunner:
         self._claim = ""
         self._reports: list[Report] = []
         self._in_handler = self._in_hooks = False
+        host.note_fresh_budgets = self._note_fresh_budgets
 
     @property
     def idle(self) -> bool:
@@ -161,7 +163,7 @@ class SerialRunner:
         tickets, kinds, details, decode = batch.tickets, batch.kinds, batch.details, codec.decode
         words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
         clock, keep, set_index = time.monotonic_ns, report.results.append, _index.set
-        max_bytes = workload.settings.max_payload_bytes
+        max_bytes, made = workload.settings.max_payload_bytes, attempts.made
         is_too_large = self._recycling.is_too_large if self._recycling.watches_memory else None
         if workload.registry.around or log.isEnabledFor(logging.DEBUG):
             kinds = bytes(len(kinds))  # as if none were of a kind that can be called directly
@@ -220,7 +222,7 @@ class SerialRunner:
                     else:
                         value = context.run(recipe.function, *call.args)
                     if value is not None and not (attempt or type(value) in calling.JSON_TYPES):
-                        value = context.run(calling.finished, value)
+                        value = context.run(attempts.finish, index, value)
                 finally:
                     self._in_handler = False
             except BaseException as error:
@@ -234,6 +236,8 @@ class SerialRunner:
             if timeout_ns:
                 words[TIMEOUT_AT] = 0
 
+            if made and index in made:
+                attempt = made[index]  # it may have made durable calls
             if value is None and attempt is None:
                 line: Any = tickets[index] + b"null\n"
             else:
@@ -245,7 +249,7 @@ class SerialRunner:
                 if not result or len(line) > MAX_LINE_BYTES:
                     line = context.run(attempts.at(index).succeeded, value, report, result)
                     if type(line) is Outcome:
-                        self._record(report, line)
+                        context.run(self._end, attempts.at(index), line, report)
                         continue
             keep(line)
             write(line)
@@ -267,6 +271,9 @@ class SerialRunner:
                     self._in_handler = False
             self._journal.words[TIMEOUT_AT], self._in_hooks = 0, False
         self._record(report, outcome)
+
+    def _note_fresh_budgets(self, policy: Policy) -> None:
+        self._journal.words[RETRY_MS] = _retry_ms(policy, 0)
 
     def _reason_to_interrupt(self) -> BaseException | None:
         is_overdue = 0 < self._journal.words[TIMEOUT_AT] <= time.monotonic_ns()
@@ -296,18 +303,27 @@ class _Attempts:
     def __init__(self, workload: Workload, host: Host, batch: Claimed) -> None:
         self.make = partial(Attempt, workload, host, batch)
         self._batch = batch
-        self._made: dict[int, Attempt] = {}
+        self.made: dict[int, Attempt] = {}
         self.latest: Attempt | None = None  # of the others; their contexts keep the earlier ones
 
     def at(self, index: int) -> Attempt:
         if (latest := self.latest) and latest.index == index:
             return latest
-        if index not in self._made:
+        if index not in self.made:
             attempt = self.make(index, self._batch.details.get(index, FIRST_ATTEMPT))
             with suppress(Exception):  # only if another thread asks before the task has begun
                 attempt.read()
-            self._made.setdefault(index, attempt)  # whole, since a signal may come at any point
-        return self._made[index]
+            self.made.setdefault(index, attempt)  # whole, since a signal may come at any point
+        return self.made[index]
+
+    def finish(self, index: int, returned: object) -> object:
+        """For a task that was called directly, and may have returned a coroutine."""
+        depth = forks.depth
+        try:
+            return calling.finished(returned)
+        finally:
+            if index in self.made:
+                calling.let_steps_end(self.made[index], depth)
 
     def task_at_position(self, words: memoryview) -> current.CurrentTask:
         # Another thread asks, so the position may be that of the next batch by now.
@@ -318,5 +334,9 @@ class _Attempts:
 
 
 def _retry_ms_if_killed(recipe: Recipe, failures: int) -> int:
-    delay_ms = recipe.policy.delay_after(TaskTimeout(), failures)
+    return _retry_ms(recipe.policy, failures)
+
+
+def _retry_ms(policy: Policy, failures: int) -> int:
+    delay_ms = policy.delay_after(TaskTimeout(), failures)
     return -1 if delay_ms is None else delay_ms

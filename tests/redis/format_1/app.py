@@ -64,13 +64,18 @@ def report(client, ids):
     stats = plain(client.stats())
     activities = {one["name"]: client.queue(one["name"]).activity() for one in stats}
     return {
-        "tasks": {name: plain(client.handle(task_id).info()) for name, task_id in ids.items()},
+        "tasks": {name: as_it_was(client.handle(task_id).info()) for name, task_id in ids.items()},
         "stats": {one.pop("name"): one | {"oldest_wait_seconds": None} for one in stats},
         "schedules": plain(client.schedules()),
         "failures": {queue: plain(client.queue(queue).failures()) for queue in activities},
         "retried": {queue: plain(client.queue(queue).retried_errors()) for queue in activities},
         "totals": {queue: plain([a.outcomes, a.wait, a.run]) for queue, a in activities.items()},
     }
+
+
+def as_it_was(info):
+    """Fields that 0.1.0 lacked are left out, as long as they say nothing."""
+    return {k: v for k, v in plain(info).items() if v or k not in ("group_id", "steps")}
 
 
 def plain(value):

@@ -5,7 +5,7 @@ import re
 import redis.exceptions as errors
 
 from conqueue.lib.exceptions import StoreError
-from conqueue.store.contract import Refusal
+from conqueue.store.contract import Full, Refusal
 from conqueue.store.redis import scripts
 
 BROKEN = (errors.ConnectionError, errors.TimeoutError)
@@ -24,10 +24,6 @@ FULL_ADVICE = (
 
 class LostReply(StoreError):
     """The call failed in a way that leaves open whether it took effect."""
-
-
-class Full(StoreError):
-    """That node has no room, but another may."""
 
 
 class Unconfirmed(errors.RedisError):

@@ -38,7 +38,7 @@ local is_full = not (last_call and redis.pcall("HSET", key.calls, args.lease, ca
 local function take_ready(batch)
   local items = batch.room > 0 and redis.pcall("LPOP", key.ready .. batch.queue, string.format("%d", batch.room))
   if not items or items.err then return end -- upkeep tells of a key that is no list
-  local found, as_they_are = redis.call("HMGET", key.tasks, unpack(items)), not (batch.entries or batch.rules.expiring)
+  local found, as_they_are = redis.call("HMGET", key.tasks, unpack(items)), not (batch.entries or batch.rules.inspects)
   batch.looked = true
   for i = 1, #items do as_they_are = as_they_are and found[i] end
   if not as_they_are then return use("take_mixed").into(batch, items, found) end

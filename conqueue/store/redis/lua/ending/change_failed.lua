@@ -1,8 +1,8 @@
--- Give a failed task fresh budgets, or purge it. Inputs: id; retries, for the first.
--- Replies "done", "not failed" or "unknown".
+-- Give a failed task fresh budgets, or purge it. Inputs: id; for the first, retries and any from_step.
+-- Replies "done", "not failed", "no such step" or "unknown".
 --use even_when_full, chores, failed, once
 return once.run(function()
-  local reply = failed.change(args.id, args.retries and failed.retry or failed.purge)
+  local reply = failed.change(args.id, args.retries and failed.retry or failed.purge, args.from_step)
   chores.follow_up()
   return reply
 end)

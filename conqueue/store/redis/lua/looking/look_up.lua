@@ -1,4 +1,4 @@
--- Read one task. Inputs: id; skip, fields to leave out; watcher, who is told when it ends;
+-- Read one task. Inputs: id; skip, fields to leave out, or "steps"; watcher, who is told when it ends;
 --   cut, to have only that many bytes of its payload, as "preview".
 -- Replies with names and values, of which later ones win; nothing if there is no such task.
 --use holders, queues, records
@@ -22,6 +22,9 @@ local function read()
   if not found[1] then return (use("results").find(args.id, args.skip.result)) or {} end
   for _, name in ipairs(redis.call("HKEYS", hash)) do
     if not args.skip[name] then extend(fields, name, redis.call("HGET", hash, name)) end
+  end
+  if not args.skip.steps and redis.call("EXISTS", key.steps .. args.id) == 1 then
+    extend(fields, "steps", redis.call("HGETALL", key.steps .. args.id))
   end
   return fields, {queue = found[1], status = found[2], cancelled = found[3], ended = found[4]}
 end

@@ -5,8 +5,7 @@
 -- Why a task waits for another attempt; nothing if its handler only put it off.
 local function last_error(task)
   if task.unhandled_since then return redis.call("HGET", task.hash, "unhandled") end
-  local count = task.failures and tonumber(redis.call("HGET", task.hash, "errors"))
-  return count and redis.call("HGET", task.hash, finish.error_field(count)):match("^%S+ %S+ %S+ %S* (.*)$")
+  return task.failures and (finish.last_error(task))
 end
 
 -- Whether the last tick's task is out of the way. One that waits to run again is replaced. If an

@@ -2,7 +2,8 @@
 -- Inputs: worker, leases, lease_ms; names, the queues and the rosters that its children ask for;
 --   takes, as in ready.lua; about (JSON), if that has changed; declare, which a shard that does not
 --   know the worker needs; scan, queues of its roster to look at; burst; skip_ms, by which a test fires
---   timers early; old_failures, the queues in which to apply FAILED_TTL, and its ttl_ms.
+--   timers early, and with skips_timeouts those too; old_failures, the queues in which to apply
+--   FAILED_TTL, and its ttl_ms.
 -- Replies with the JSON of upkeep.py's Findings.
 --use even_when_full, chores, claims, declare, enqueue, failed, finish, heartbeat, hooks, lanes, leases
 --use limits, lists, queues, ready, records, rosters, tally, tasks, timers, wake, withdraw
@@ -35,6 +36,10 @@ local function grant_leases()
 end
 
 local TIMERS = {promote = enqueue.promote, expire = withdraw.expire}
+
+function TIMERS.rouse(...) return use("waits").rouse(...) end
+function TIMERS.time_out(...) return use("waits").time_out(...) end
+function TIMERS.abandon(id) return use("groups").abandon(id) end
 
 function TIMERS.list(id)
   local task = tasks.load(id)
@@ -69,8 +74,8 @@ function TIMERS.resume(subject, limit)
 end
 
 -- Returns when the next is due.
-local function fire(set)
-  local steps, limit = 0, now + (args.skip_ms or 0)
+local function fire(set, skip_ms)
+  local steps, limit = 0, now + (skip_ms or 0)
   while true do
     local name, due = unpack(redis.call("ZRANGE", set, 0, 0, "WITHSCORES"))
     if not name or tonumber(due) > limit or steps >= STEPS then return tonumber(due or "") or math.huge end
@@ -180,7 +185,8 @@ if args.declare then declare.record(not known) end
 
 local dead = redis.call("ZRANGEBYSCORE", key.leases, "-inf", now, "LIMIT", 0, 50)
 local more_to_reap = may_reap and leases.reap(dead)
-local next_timer = math.min(fire(key.deadlines), fire(key.timers))
+local next_timer = math.min(fire(key.deadlines, args.skip_ms), fire(key.timers, args.skip_ms))
+local next_timeout = fire(key.timeouts, args.skips_timeouts and args.skip_ms)
 local more_old_failures = args.old_failures and failed.delete_old(args.old_failures.queues, args.old_failures.ttl_ms)
 local deferred_done = chores.run()
 local more_to_review = hooks.review()
@@ -188,7 +194,7 @@ tally.write()
 claims.write_running()
 local any_ready = wake_for_ready_tasks()
 
-local next_timer_ms = (more_to_reap or more_to_review or more_old_failures or not deferred_done) and 0
+local next_timer_ms = (more_to_reap or more_to_review or more_old_failures or not deferred_done or next_timeout <= now) and 0
   or next_timer < math.huge and math.max(0, next_timer - now) or nil
 local next_tick = redis.call("ZRANGE", key.ticks, 0, 0, "WITHSCORES")[2]
 local outboxes = tag and redis.call("SMEMBERS", key.outboxes) or {}
@@ -199,6 +205,7 @@ return cjson.encode({
   granted = granted, departures = number(departures), solved = solved and true,
   limit_changes = declare.limit_changes[1] and declare.limit_changes, not_a_list = lists.not_a_list,
   next_tick_ms = next_tick and math.max(0, next_tick - now), next_timer_ms = next_timer_ms,
+  next_timeout_ms = next_timeout < math.huge and math.max(0, next_timeout - now) or nil,
   outboxes = outboxes[1] and outboxes, cancelled = find_cancelled(), suspects = count_suspects(),
   more_old_failures = more_old_failures or nil,
   work_left = #dead > 0 or any_ready or #outboxes > 0 or next_timer_ms == 0,

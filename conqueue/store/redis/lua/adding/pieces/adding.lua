@@ -1,5 +1,5 @@
 -- Stores one task, for add.lua and for the scripts that fire schedules. It is a record, with its
--- options as notes, unless it is large, has parents, or could be mistaken for another task.
+-- options as notes, unless it is large, has parents of either kind, or could be mistaken for another task.
 --use lanes, lists, records, timers, wake
 local is_early -- whether the store is still of format 1, whose workers cannot read notes
 
@@ -42,6 +42,7 @@ end
 local function store_hash(spec, id, data, notes, due, parents)
   local task = use("tasks").create(id, now, spec.kind, spec.queue, data)
   notes.key, notes.due, notes.ticket = spec.key, nil, nil
+  notes.parent, notes.lineage = spec.parent, spec.lineage
   for name, value in pairs(notes) do use("tasks").save(task, name, value) end
   if not spec.parent_count then return use("enqueue").at(task, due) end
 
@@ -70,14 +71,15 @@ function adding.store(spec, id, data, parents)
   local expires = spec.expires_at_ms or spec.expires_in_ms and now + spec.expires_in_ms
   local notes = {
     options = spec.options, meta = spec.meta, unique = spec.unique, expires = expires and string.format("%d", expires),
-    front = spec.at_front and "1", keep_payload = spec.keep_payload and "1",
+    front = spec.at_front and "1", keep_payload = spec.keep_payload and "1", member_of = spec.member_of,
   }
   if is_early == nil then is_early = records.are_format_1() end
   if expires then
     redis.call("HSET", key.queue .. spec.queue, "expiring", 1)
     timers[is_early and "set" or "set_deadline"]("expire " .. id, expires)
   end
-  local needs_hash = is_early or spec.parent_count or #data > MAX_RECORD_BYTES or (spec.own_id and is_ambiguous(id))
+  local needs_hash = is_early or spec.parent_count or spec.parent or #data > MAX_RECORD_BYTES
+    or (spec.own_id and is_ambiguous(id))
   if needs_hash or not store_record(spec, id, data, notes, due) then store_hash(spec, id, data, notes, due, parents) end
   return id, true
 end

@@ -3,7 +3,7 @@
 --use lanes, lists, queues, records, removed, tasks, timers, wake
 
 -- An ordered key's task keeps its slot until it is back at the head of its lane.
-local function keeps_its_place(task)
+function enqueue.keeps_its_place(task)
   return task.slot and queues.rules(task.queue).ordered
 end
 
@@ -20,7 +20,7 @@ end
 function enqueue.now(task, at_front)
   tasks.save(task, "status", "queued", "queued", now)
   if task.company then return set_apart(task) end
-  at_front = at_front or keeps_its_place(task)
+  at_front = at_front or enqueue.keeps_its_place(task)
   if at_front then removed.drop_earlier_entries(task) end
   if task.key then
     lanes.join(task.queue, task.key, task.entry, at_front, task.front)
@@ -38,7 +38,7 @@ function enqueue.at(task, due)
     if task.due then tasks.unset(task, "due") end
     return enqueue.now(task, task.front)
   end
-  if not keeps_its_place(task) and not task.company then lanes.free_slot(task) end
+  if not enqueue.keeps_its_place(task) and not task.company then lanes.free_slot(task) end
   local ticket = tasks.new_ticket()
   tasks.save(task, "status", "scheduled", "due", due, "ticket", ticket)
   redis.call("ZADD", key.scheduled .. task.queue, due, ticket .. task.entry)

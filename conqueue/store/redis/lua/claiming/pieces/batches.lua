@@ -11,10 +11,17 @@ function batches.push(batch, entry, record)
   batch.room = batch.room - 1
 end
 
--- If not, its task has a hash of its own by now, and `fits` or `admit` will see to its expiry.
+local function is_dropped(batch, task)
+  return batch.rules.dropping and task.member_of
+    and redis.call("HEXISTS", key.queue .. batch.queue, "drops " .. task.member_of) == 1
+end
+
+-- If not, its task has a hash of its own by now, and `fits` or `admit` will see to its end.
 function batches.stays_a_record(batch, entry, record)
-  local expires = batch.rules.expiring and records.read(record).expires
-  if not expires or (tonumber(expires) > now and not args.parked) then return true end
+  if not batch.rules.inspects then return true end
+  local notes = records.read(record)
+  local may_start = not notes.expires or (tonumber(notes.expires) > now and not args.parked)
+  if may_start and not is_dropped(batch, notes) then return true end
   use("tasks").load_to_change(entry:sub(2))
 end
 
@@ -31,8 +38,9 @@ end
 -- Takes a task with a hash of its own, which has left its list. Returns whether it joined the batch.
 function batches.admit(batch, task)
   use("tasks").save(task, "status", "running", unpack(task.key and {"slot", "1"} or {}))
-  if task.expires and tonumber(task.expires) <= now then
-    use("finish").unrun(task, "expired")
+  local ending = is_dropped(batch, task) and "cancelled" or task.expires and tonumber(task.expires) <= now and "expired"
+  if ending then
+    use("finish").unrun(task, ending)
     return false
   end
 
@@ -40,10 +48,12 @@ function batches.admit(batch, task)
     attempt = number(task.attempts) + 1, failures = number(task.failures),
     options = task.options, key = task.key, meta = task.meta, company = tonumber(task.company or ""),
     unhandled_since = task.unhandled_since, verdict = task.verdict, crashes = tonumber(task.crashes or ""),
+    member_of = task.member_of, lineage = task.parent and redis.call("HGET", task.hash, "lineage") or nil,
+    cursor = task.durable and redis.call("HGET", key.steps .. task.id, "#cursor") or nil,
   })
   local data = redis.call("HGET", task.hash, "data")
   batches.push(batch, task.entry, task.added .. task.kind:upper() .. task.queue .. " " .. data .. "\t" .. details)
-  batch.bytes = (batch.bytes or 0) + task.size
+  batch.bytes = (batch.bytes or 0) + task.size + #details
   if task.size > LARGE_BYTES or batch.bytes > BATCH_BYTES then batch.room = 0 end
   return true
 end

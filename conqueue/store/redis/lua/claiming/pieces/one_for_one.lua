@@ -10,9 +10,9 @@ local its_queue, started, held = (record and claim or ""):match("^(%S+) (%d+) si
 if its_queue ~= queue or held ~= ended or redis.call("HEXISTS", key.tasks, ended) == 0 then return end
 if tonumber(redis.call("HGET", key.calls, args.lease)) ~= args.answered or args.call <= args.answered then return end
 if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.suspects .. queue, key.watchers .. queue) > 0 then return end
-local rules = redis.call("HMGET", key.queue .. queue, "limits", "paused", "hooked", "expiring", "running")
+local rules = redis.call("HMGET", key.queue .. queue, "limits", "paused", "hooked", "expiring", "running", "dropping")
 local limits = cjson.decode(rules[1] or "{}") -- under max_running, the next task takes the last one's slot
-if limits.rate or rules[2] or rules[3] or rules[4] then return end
+if limits.rate or rules[2] or rules[3] or rules[4] or rules[6] then return end
 if limits.max_running and (tag or number(rules[5]) > limits.max_running) then return end
 
 -- It stops here if Redis is full, or if the tallies are due to be added up.

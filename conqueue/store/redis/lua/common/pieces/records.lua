@@ -39,3 +39,7 @@ function records.unique_field(queue, task_key, unique)
 end
 
 function records.are_format_1() return redis.call("HGET", key.meta, "format") == "1" end -- see upgrade.lua
+
+function records.refusal(feature)
+  return {err = "REFUSED " .. feature .. " need a newer format; start a worker of this release, and stop the older ones"}
+end

@@ -11,7 +11,8 @@ local RARE = {
   "suspicion", "company", "crowd", "cleared", -- as a suspect
   "ticket", "due", "front", "unique", "meta", "expires", "keep_until", "keep_payload",
   "parents", "pending", "round", "allow_failure", -- as a dependent
-  "holds", "expected", "expected_until", -- as a parent
+  "holds", "expected", "expected_until", -- as a parent of those
+  "durable", "waits", "parent", "member_of",
 }
 local is_rare
 

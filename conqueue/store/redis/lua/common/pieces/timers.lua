@@ -1,5 +1,6 @@
 -- A timer is named "KIND SUBJECT". Upkeep fires it. Those of whole queues are kept apart from the
--- deadlines of single tasks and keys, of which a great many can fall due at once.
+-- deadlines of single tasks and keys, of which a great many can fall due at once. Timeouts, which
+-- end a wait for someone outside, are apart too, so that a test can skip the others alone.
 --use wake
 local function add_to(set, name, at)
   local moved = redis.call("ZADD", set, "LT", "CH", at, name) == 1
@@ -15,4 +16,8 @@ end
 
 function timers.set_deadline(name, at)
   add_to(key.deadlines, name, at)
+end
+
+function timers.set_timeout(name, at)
+  add_to(key.timeouts, name, at)
 end

@@ -1,11 +1,16 @@
 -- The ways out of the failed list. Before `retry` or `purge`, the caller removes the task's entry.
---use causes, dependencies, enqueue, finish, lists, records, tally, tasks
+--use causes, deferred, dependencies, enqueue, finish, lists, records, tally, tasks
 function failed.retry(task)
   causes.leave(task)
   tasks.unset(task, "failures", "crashes", "suspicion", "company", "crowd", "cleared")
   tasks.unset(task, "unhandled_since", "verdict", "ended", "cause")
   if task.unique then
     redis.call("HSETNX", key.unique, records.unique_field(task.queue, task.key, task.unique), task.id)
+  end
+  if task.durable then use("forgetting").exceptions(task, (finish.last_error(task))) end
+  if task.member_of then
+    local message = {kind = "member_returns", group = task.member_of, id = task.id, target = shard, queue = task.queue}
+    deferred.send(deferred.shard_in(task.member_of), message)
   end
   if number(task.pending) > 0 then return dependencies.wait_for_parents(task, false) end
   enqueue.now(task)
@@ -19,10 +24,11 @@ function failed.purge(task)
 end
 
 -- Takes one task out of the failed list and passes it to `act`.
-function failed.change(id, act)
+function failed.change(id, act, from_step)
   local task = tasks.load(id)
   if not task then return "unknown" end
-  if task.status ~= "failed" then return "not failed" end
+  if task.status ~= "failed" or task.kind == "g" then return "not failed" end
+  if from_step and not use("forgetting").from_step(task, from_step, (finish.last_error(task))) then return "no such step" end
   lists.call("LREM", key.ready .. task.queue .. FAILED_SUFFIX, -1, task.entry)
   redis.call("ZREM", key.deadlines, "list " .. id)
   act(task)

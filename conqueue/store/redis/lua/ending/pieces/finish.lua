@@ -7,14 +7,21 @@ function finish.own_error(kind, message)
 end
 
 -- The first error and the last four are kept.
-function finish.error_field(count)
+local function error_field(count)
   return "error" .. (count == 1 and 0 or 1 + count % 4)
 end
 
 function finish.record_error(task, error_json, worker)
   local count = redis.call("HINCRBY", task.hash, "errors", 1)
   local header = table.concat({count, number(task.attempts), now, worker}, " ")
-  redis.call("HSET", task.hash, finish.error_field(count), header .. " " .. error_json)
+  redis.call("HSET", task.hash, error_field(count), header .. " " .. error_json)
+end
+
+-- Returns its JSON, and then all that is stored of it.
+function finish.last_error(task)
+  local count = tonumber(redis.call("HGET", task.hash, "errors") or "")
+  local stored = count and redis.call("HGET", task.hash, error_field(count))
+  return stored and stored:match("^%S+ %S+ %S+ %S* (.*)$"), stored
 end
 
 function finish.free_unique(task)
@@ -31,6 +38,27 @@ function finish.stop_expiry(task)
   tasks.unset(task, "expires")
 end
 
+-- children.lua describes this message and the next. Their statuses are those of steps.py.
+function finish.tell_parent(task)
+  local parent, status, value = cjson.decode(task.parent), task.status:sub(1, 1), nil
+  if task.status == "succeeded" then
+    local result, result_error = unpack(redis.call("HMGET", task.hash, "result", "result_error"))
+    status, value = result and "s" or "u", result and result:match("^[^\t]*") or result_error
+  elseif task.status == "failed" then
+    value = select(2, finish.last_error(task))
+  end
+  deferred.send(parent.shard, {
+    kind = "child_ended", id = parent.id, step = parent.step, shard = shard, child = task.id, status = status, value = value,
+  })
+end
+
+function finish.cancel_children(task)
+  if not task.durable or redis.call("EXISTS", key.children .. task.id) == 0 then return end
+  local set = key.children .. task.id .. MARK .. tasks.new_ticket()
+  redis.call("RENAME", key.children .. task.id, set)
+  deferred.add({kind = "cancel_children", set = set})
+end
+
 -- Any further arguments are fields to save with the status.
 local function close(task, status, ...)
   local is_news = not tasks.ENDED[task.status] -- deleting a failed task does not end it again
@@ -42,22 +70,31 @@ local function close(task, status, ...)
   finish.free_unique(task)
   watchers.tell(task.queue, {task.entry})
   deferred.tell_dependents(task)
+  if task.parent then finish.tell_parent(task) end
+  if is_news and task.member_of then deferred.tell_group(task.member_of, status, {task.id}) end
+  if is_news and status == "cancelled" then finish.cancel_children(task) end
 end
 
 -- An ended task is kept for its lifetime, and for as long as a dependent holds or expects it.
 function finish.set_lifetime(task)
   if not task.keep_until then return end
-  if number(task.holds) > 0 then return redis.call("PERSIST", task.hash) end
   local expected_until = number(task.expected) > 0 and number(task.expected_until) or 0
   local until_ms = math.max(task.keep_until, expected_until)
-  if until_ms <= now then return redis.call("DEL", task.hash) end
-  redis.call("PEXPIRE", task.hash, until_ms - now)
+  local own = task.durable and {task.hash, key.steps .. task.id, key.mail .. task.id, key.stream .. task.id}
+  for _, name in ipairs(own or {task.hash}) do
+    if number(task.holds) > 0 then
+      redis.call("PERSIST", name)
+    else
+      redis.call("PEXPIRE", name, string.format("%d", math.max(0, until_ms - now))) -- 0 deletes it
+    end
+  end
 end
 
 -- Ends a task in any status but "failed": its payload goes now, and the rest after `ttl_ms`.
 function finish.as(task, status, ttl_ms, ...)
   close(task, status, "keep_until", string.format("%d", now + ttl_ms), ...)
   if not task.keep_payload then redis.call("HDEL", task.hash, "data") end
+  if task.durable then redis.call("DEL", key.children .. task.id) end
   if task.parents then deferred.add({kind = "let_go", parents = task.parents, offset = 0}) end
   finish.set_lifetime(task)
 end

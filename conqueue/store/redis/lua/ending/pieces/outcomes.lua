@@ -31,7 +31,7 @@ local function end_attempt(task, claim)
   tally.attempt(claim, task.queued or task.added)
   note_start(task, claim)
   tasks.increase(task, "attempts")
-  if task.unhandled_since or task.front then tasks.unset(task, "unhandled_since", "unhandled", "front") end
+  if task.unhandled_since or task.front or task.waits then tasks.unset(task, "unhandled_since", "unhandled", "front", "waits") end
 end
 
 local OUTCOMES = {}
@@ -39,6 +39,7 @@ local MAX_ENDING_WAIT_MS = 60000 -- as in worker/child/endings.py
 
 local function succeed(task, claim, ttl_ms, field, value)
   tally.attempt(claim, task.queued or task.added)
+  if task.waits then tasks.unset(task, "waits") end
   finish.as(
     task, "succeeded", ttl_ms, field, value,
     "attempts", task.attempts and task.attempts + 1 or "1",
@@ -61,6 +62,7 @@ function OUTCOMES.retry(task, claim, delay_ms, error_json)
   causes.note_retry(task, error_json)
   suspects.clear(task)
   finish.record_error(task, error_json, claim.worker)
+  if task.durable then use("forgetting").exceptions(task, error_json) end
   enqueue.at(task, now + delay_ms)
 end
 
@@ -75,9 +77,14 @@ function OUTCOMES.hand_back(task)
   returning[#returning + 1] = task
 end
 
--- It was stopped through no fault of its own, so nothing is charged.
+-- It was stopped through no fault of its own, so nothing is charged. But the readers of a stream go
+-- by the attempt to tell that a step emits again.
 function OUTCOMES.interrupt(task, claim)
   note_start(task, claim)
+  if task.durable and redis.call("EXISTS", key.stream .. task.id) == 1 then
+    tasks.increase(task, "attempts")
+    tasks.unset(task, "waits")
+  end
   OUTCOMES.hand_back(task)
 end
 
@@ -90,6 +97,15 @@ function OUTCOMES.later(task, claim, delay_ms)
   end_attempt(task, claim)
   suspects.clear(task)
   enqueue.at(task, now + delay_ms)
+end
+
+-- It is durable, and has left its child. Its attempt goes on when it wakes.
+function OUTCOMES.wait(task, claim, _, waits_json)
+  tally.attempt(claim, task.queued or task.added)
+  note_start(task, claim)
+  suspects.clear(task)
+  tasks.unset(task, "unhandled_since", "unhandled", "front")
+  use("waits").begin(task, waits_json)
 end
 
 function OUTCOMES.later_key(task, claim, delay_ms)

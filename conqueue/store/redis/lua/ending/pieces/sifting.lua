@@ -54,15 +54,19 @@ function sifting.keep_endings(claim, entries, report)
   if copies[1] then use("endings").keep_copies(claim.queue, copies) end
 end
 
--- Frees the slots, unique strings and deadlines of the records that have any.
+-- Frees the slots, unique strings and deadlines of the records that have any, and tells their groups.
 function sifting.leave_indexes(queue, report)
-  local task_keys, fields, ids, deadlines = {}, {}, {}, {}
+  local task_keys, fields, ids, deadlines, members = {}, {}, {}, {}, {}
   for id, text in report.indexed:gmatch("\1([^\4]+)\4([^\1]+)") do
     if not report.records or report.records[MARK .. id] then
       local notes = cjson.decode(text)
       task_keys[#task_keys + 1] = notes.key
       if notes.unique then fields[#fields + 1], ids[#ids + 1] = records.unique_field(queue, notes.key, notes.unique), id end
       if notes.expires then deadlines[#deadlines + 1] = "expire " .. id end
+      if notes.member_of then
+        members[notes.member_of] = members[notes.member_of] or {}
+        table.insert(members[notes.member_of], id)
+      end
     end
   end
   local own = {} -- a task may have passed its string on to its successor
@@ -72,4 +76,5 @@ function sifting.leave_indexes(queue, report)
   if own[1] then redis.call("HDEL", key.unique, unpack(own)) end
   if deadlines[1] then redis.call("ZREM", key.deadlines, unpack(deadlines)) end
   if task_keys[1] then use("lanes").free_slots(queue, task_keys) end
+  for group, its_ids in pairs(members) do use("deferred").tell_group(group, "succeeded", its_ids) end
 end

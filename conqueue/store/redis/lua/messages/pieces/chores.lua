@@ -5,7 +5,9 @@ local STEPS = 250
 
 -- Returns about how many steps it took.
 function chores.act_on(message)
-  local act = use("dependencies").MESSAGES[message.kind]
+  local kind = message.kind
+  local act = use("groups").MESSAGES[kind] or use("dependencies").MESSAGES[kind] or use("children").MESSAGES[kind]
+    or use("cancels").MESSAGES[kind] or use("arrivals").MESSAGES[kind]
   act(message)
   return message.steps or 1
 end

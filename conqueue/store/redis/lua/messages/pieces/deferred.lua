@@ -20,6 +20,23 @@ function deferred.send(target, message)
   if redis.call("SADD", key.outboxes, target) == 1 then wake.upkeep() end
 end
 
+-- The ids of groups and of children are always generated.
+function deferred.shard_in(id)
+  return string.format("%d", tonumber(id:sub(1, 2), 16))
+end
+
+-- `place` is "SHARD ID".
+function deferred.cancel(place)
+  local target, id = place:match("^(%d+) (.*)")
+  deferred.send(target, {kind = "cancel", id = id})
+end
+
+function deferred.tell_group(group, status, ids)
+  local members = {}
+  for i, id in ipairs(ids) do members[i] = shard .. " " .. id end
+  deferred.send(deferred.shard_in(group), {kind = "members_ended", group = group, status = status, members = members})
+end
+
 -- What a dependent is told about a parent that has ended.
 function deferred.ending_of(task)
   local cause = task.status == "failed" and redis.call("HGET", task.hash, "cause") or nil
