@@ -38,6 +38,21 @@ async def own_acount():
 def fail():
     raise KeyError("broken")
 
+@task
+def parent():
+    from conqueue import current_task
+    me = current_task()
+    me.step("note", lambda: Note.objects.create(text="once").pk)
+    return me.join([me.spawn("count", count), me.spawn("acount", acount)])
+
+@task
+async def aparent():
+    from conqueue import current_task
+    me = current_task()
+    await me.asleep("nap", 60)
+    counts = await me.ajoin([await me.aspawn("count", count)])
+    return counts, await me.astep("own", Note.objects.acount)
+
 @app.around_task
 async def wrap():
     loop = asyncio.get_running_loop()
@@ -75,6 +90,18 @@ class Checks:
         with self.assertRaisesMessage(TaskFailed, "broken"):
             testing.drain(app)
         self.assertEqual(Note.objects.count(), 2)
+
+    def test_a_durable_task_spawns_djangos_tasks_and_finishes_once(self):
+        from django.tasks.signals import task_finished
+        finished = []
+        task_finished.connect(note := lambda task_result, **_: finished.append(task_result.id))
+        self.addCleanup(task_finished.disconnect, note)
+        for function, expected in ((parent, [2, 2]), (aparent, [[2], 2])):
+            result = function.enqueue()
+            testing.drain(app)
+            result.refresh()
+            self.assertEqual((result.return_value, result.attempts), (expected, 1))
+            self.assertEqual(finished.count(result.id), 1)
 
     async def test_adrain(self):
         results = [await count.aenqueue(), await acount.aenqueue()]

@@ -105,7 +105,11 @@ def test_one_event_at_the_first_failure_and_one_at_the_last(report, start, setti
         def cancels():
             raise TaskCancelled
 
-        for task in (always, recovers, gives_up, logs_it_too, cancels):
+        @app.task
+        def waits():
+            current_task().receive("never")
+
+        for task in (always, recovers, gives_up, logs_it_too, cancels, waits):
             task.enqueue()
     """
     assert sorted(map(summary, report(source, **settings).events)) == [

@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SOURCE = """\
 from typing import assert_type
 from uuid import uuid4
-from conqueue import BaseConfig, Conqueue, Task
+from conqueue import BaseConfig, Conqueue, Task, current_task
 
 app = Conqueue(REDIS_URL="redis://host", CONCURRENCY=20, RETRY_BEHAVIOUR=(True, 3))
 Conqueue(BaseConfig, TASK_TIMEOUT=None, QUEUES={"feeds": {"retries": 1}})
@@ -37,7 +37,19 @@ fetch.options(key=7.5)  # wrong
 fetch.delay("a")  # wrong
 fetch.enqueue("a").get()  # wrong
 
+me = current_task()
+assert_type(me.step("fetch", fetch, "a", limit=2), list[str])
+assert_type(me.join([me.spawn("size", size.options(delay=1), "a")]), list[int])
+assert_type(me.join([me.spawn("size", size, "a")], allow_failure=True), list[int | Exception])
+me.step("fetch", fetch, 1)  # wrong
+me.spawn("fetch", fetch, 1)  # wrong
+fetch.options(group=me.group, depends_on=[app.client().group()])
+
 async def main() -> None:
+    assert_type(await me.astep("size", size, "a"), int)
+    assert_type(await me.ajoin([await me.aspawn("size", size, "a")]), list[int])
+    async with app.async_client().group() as group:
+        assert_type((await group.stats()).added, int)
     assert_type(await (await fetch.aenqueue("a")).result(), list[str])
     task = await app.async_client().add_task("feeds", 1, delay=2)
     assert_type(await task.cancel(), bool)

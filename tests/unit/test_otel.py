@@ -75,3 +75,22 @@ def test_a_child_exports_its_last_spans(project, client):
         worker.listen_tasks(burst=True)
     """)
     assert (worker.wait(), worker.output.count('"process jobs"')) == (0, 1)
+
+
+def test_a_wait_is_no_error_and_a_child_is_in_its_parents_trace():
+    app, provider, exporter = Conqueue(), TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    instrument(app, provider)
+    child = app.task(name="child", queue="children")(lambda: None)
+    parent = app.task(name="parent")(
+        lambda: current_task().join([current_task().spawn("c", child)])
+    )
+    with in_memory(app):
+        parent.enqueue()
+        drain(app)
+    spans = exporter.get_finished_spans()
+    names = ["send default", "send children", "process default", "process children"]
+    assert [span.name for span in spans] == [*names, "process default"]
+    assert {(s.context.trace_id, s.status.is_ok) for s in spans} == {
+        (spans[0].context.trace_id, True)
+    }

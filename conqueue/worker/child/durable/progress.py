@@ -176,7 +176,7 @@ class Progress:
             except TooLarge:
                 raise self._too_much(f"save over {MAX_STEPS_BYTES >> 20} MiB", step_id) from None
             except Full as error:  # if every child waited for room, none would make any
-                self.refusal = error
+                self.refusal = StoreError(str(error))
                 raise self._gate.leave(Suspended(str(error))) from None
             except StoreError as error:
                 if self._task._has_ended or self._task._stop_reason:
