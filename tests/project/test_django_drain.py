@@ -149,7 +149,7 @@ def test_tasks_run_on_the_tests_own_connection(site, database_url):
     site.use_postgres(database_url)
     for name, source in {"models": MODELS, "tasks": TASKS, "tests": TESTS}.items():
         site.add(f"shop/{name}.py", source)
-    assert "Ran 9 tests" in site.manage("test", "--noinput")
+    assert "Ran 11 tests" in site.manage("test", "--noinput")
 
 
 def test_the_project_in_the_docs_passes_its_tests(follow_page, django_python, tmp_path):

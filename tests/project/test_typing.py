@@ -46,7 +46,7 @@ me.spawn("fetch", fetch, 1)  # wrong
 fetch.options(group=me.group, depends_on=[app.client().group()])
 
 async def main() -> None:
-    assert_type(await me.astep("size", size, "a"), int)
+    assert_type(await me.astep("main", main), None)
     assert_type(await me.ajoin([await me.aspawn("size", size, "a")]), list[int])
     async with app.async_client().group() as group:
         assert_type((await group.stats()).added, int)

@@ -95,6 +95,28 @@ def test_adds_raise_while_the_replica_is_cut_off(project, ledger, pair, cut):
     ledger.wait_for("end", "before", timeout=40)
 
 
+def test_a_step_and_a_message_wait_for_the_replica_and_outlast_a_failover(project, ledger, pair):
+    primary, replica = pair
+    client = project.client()
+    plan = [["step", "a"], ["step", "b", "hold"], ["step", "c"], ["receive", "go"]]
+    task = client.enqueue("plain", plan, key="here")
+    task.send("go", "safe")
+    source = "from tests.acceptance.durable_app import app\napp.worker().listen_tasks()"
+    worker = project.start_script(source)
+    ledger.wait_for("step", "b")
+    replica.freeze()
+    ledger.open_gate("b")
+    with pytest.raises(StoreError, match="0 of 1 replicas confirmed"):
+        task.send("other")
+    worker.wait_for_output("waits to save its progress")
+    assert ledger.names("step") == ["a", "b"]
+    primary.kill()
+    replica.thaw()
+    wait_until(lambda: is_primary(replica), timeout=60)
+    ledger.wait_for("step", "c", timeout=60)
+    assert (task.result(timeout=60)[-1], ledger.counts("step")["a"]) == ("safe", 1)
+
+
 def test_a_client_and_a_worker_on_a_demoted_primary_find_the_new_one(project, ledger, folder):
     with Sentinels(folder) as servers:
         project.configure(REDIS_URL=servers.start(down_after_ms=10_000).url, WAIT_FOR_REPLICAS=0)

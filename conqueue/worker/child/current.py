@@ -35,11 +35,15 @@ Duration = float | timedelta | datetime
 Children: TypeAlias = "Iterable[Task[R] | AsyncTask[R]]"
 
 
-class Enqueues(Protocol):
-    """One of Django's tasks, say."""
+class _DjangosResult(Protocol):
+    def refresh(self) -> None: ...
+
+
+class DjangosTask(Protocol):
+    """Told from a task function by what it returns, so that the arguments of those are checked."""
 
     @property
-    def enqueue(self) -> Callable[..., Any]: ...
+    def enqueue(self) -> Callable[..., _DjangosResult]: ...
 
 
 def current_task() -> "CurrentTask":
@@ -171,7 +175,9 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
         self, name: Label, function: TaskFunction[P, Any, R], /, *args: P.args, **kwargs: P.kwargs
     ) -> Task[R]: ...
     @overload
-    def spawn(self, name: Label, function: Enqueues, /, *args: Any, **kwargs: Any) -> Task[Any]: ...
+    def spawn(
+        self, name: Label, function: str | DjangosTask, /, *args: Any, **kwargs: Any
+    ) -> Task[Any]: ...
     def spawn(self, name: Label, function: Any, /, *args: Any, **kwargs: Any) -> Task[Any]:
         """Add a task as a child of this one, once. Cancelling this task cancels it."""
         return self._workload.client.handle(self._run().spawn(name, function, args, kwargs))
@@ -182,7 +188,7 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
     ) -> "AsyncTask[R]": ...
     @overload
     async def aspawn(
-        self, name: Label, function: Enqueues, /, *args: Any, **kwargs: Any
+        self, name: Label, function: str | DjangosTask, /, *args: Any, **kwargs: Any
     ) -> "AsyncTask[Any]": ...
     async def aspawn(
         self, name: Label, function: Any, /, *args: Any, **kwargs: Any
