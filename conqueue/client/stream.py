@@ -25,16 +25,17 @@ class Reader:
         self._seconds = math.inf if timeout is None else values.seconds("timeout", timeout)
         self._deadline: float | None = None  # set while it has read all that there is
         self._has_seen_task = False
+        self._outage: StoreError | None = None
 
     def read(self) -> list[Event]:
-        """Raises TimeoutError if there has been no event for too long."""
+        """If there has been no event for too long, raises TimeoutError or the store's error."""
         events = self._read_some()
         if events or self.is_over:
             self._after, self._deadline = events[-1].offset if events else self._after, None
             return events
         self._deadline = self._deadline or time.monotonic() + self._seconds
         if time.monotonic() >= self._deadline:
-            raise TimeoutError(
+            raise self._outage or TimeoutError(
                 f"Task {self._id} has emitted nothing after offset {self._after} for "
                 f"{self._seconds:g} s, and has not ended."
             )
@@ -46,13 +47,14 @@ class Reader:
     def _read_some(self) -> list[Event]:
         try:
             found = self._store.read_stream(self._id, self._after)
-        except StoreError:
+        except StoreError as error:
             if not self._has_seen_task:  # from then on, it outlasts an outage
                 raise
+            self._outage = error
             return []
         if found is None:
             raise TaskNotFound(
                 f"Task {self._id!r} has no stream: it is unknown, or its result_ttl has passed."
             )
-        self._has_seen_task, self.is_over = True, found[1]
+        self._has_seen_task, self._outage, self.is_over = True, None, found[1]
         return found[0]

@@ -105,7 +105,7 @@ class Task(Generic[R_co]):
     ) -> Iterator[Event]:
         """The events after that offset, as they come, until the task ends.
 
-        Raises TimeoutError if `timeout` seconds pass with no event.
+        Raises TimeoutError if `timeout` seconds pass with no event, or StoreError if Redis is away.
         """
         reader, woken = Reader(self._backend.store, self.id, after, timeout), threading.Event()
         with self._backend.store.watch(self.id, woken.set):
@@ -275,5 +275,7 @@ class Wait:
         if info.status != "running":
             so_far = f"after attempt {info.attempts}" if info.attempts else "and has had no attempt"
             state = f"it is {info.status} {so_far}"
+        if info.status == "waiting":
+            state = f"it waits for {info.waiting_for}"
         last = f" Its last error: {info.errors[-1]}" if info.errors else ""
         return f"Task {info.id} has no result after {self._seconds:g} s: {state}.{last}"

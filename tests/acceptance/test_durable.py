@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from conqueue import TaskFailed
+from conqueue import StoreError, TaskFailed
 from tests.support.redis_server import RedisServer
 from tests.support.waiting import assert_stays, wait_until
 
@@ -180,6 +180,16 @@ def test_a_stream_is_followed_as_it_grows(start, add, monkeypatch):
         assert next(events).data == expected
         task.send("go")
     assert [*events] == []
+
+
+def test_a_stream_that_times_out_in_an_outage_says_so(redis_server, start, add):
+    events = add(["emit", "one"], ["receive", "never"]).stream(timeout=3)
+    start()
+    wait_until(lambda: redis_server.call("KEYS", "*#stream:*"))
+    next(events)
+    redis_server.kill()
+    with pytest.raises(StoreError, match="unreachable"):
+        next(events)
 
 
 def test_a_group_grows_across_shards_and_each_member_runs_once(start, client, add, ledger):

@@ -56,6 +56,8 @@ def test_a_skipped_sleep_does_not_time_out_the_next_receive(app):
     assert (info.status, info.waiting_for, info.attempts) == ("waiting", "approval", 1)
     assert info.due_at == info.steps[1].due_at
     assert app.client().queue("default").stats().waiting == 1
+    with pytest.raises(TimeoutError, match="it waits for approval"):
+        task.result(timeout=0)
     task.send("approval", ["book"])
     drain(app)
     assert task.result() == ["book"]
