@@ -3,6 +3,10 @@
 A step's id is its scope, a letter for its kind, how often its name has come up before, a space and
 its name: "ps0 charge". The scope is "p" until the handler reads its cursor, and "r", for the
 cursor's present round, from then on.
+
+Emits outside steps are counted in *series*, and the nth of each is stored once. The handler's own
+series is named by its scope, and that of a coroutine or a thread beside it by its last step's id.
+While an exception is being handled there is a "!" before either, since a retry may not come there.
 """
 
 from collections.abc import Iterable
@@ -14,7 +18,7 @@ from conqueue.lib import codec
 from conqueue.lib.records import StepInfo, StepKind, StepStatus, TaskError, moment
 
 MAX_STEPS = 10_000
-MAX_STEPS_BYTES = 32 * 1024 * 1024  # of a task's values, and again of its unread messages
+MAX_STEPS_BYTES = 32 * 1024 * 1024  # of a task's values; of its unread messages; of its stream
 MAX_UNREAD = 1000
 MAX_EVENTS = 10_000
 MAX_NAME_CHARACTERS = 1024
@@ -50,7 +54,7 @@ class History(Struct):
     seed: str  # tells it from an earlier task of its id, and changes with retry(from_step=...)
     round: int
     respawns: int  # how many children a retry has had it forget
-    emits: dict[Scope, int]  # how many events it has stored outside steps
+    emits: dict[str, int]  # by series, how many it has stored
 
 
 class Wait(Struct, frozen=True):

@@ -26,7 +26,7 @@ from conqueue.lib.outcomes import Report
 from conqueue.lib.records import Status, TaskInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.settings import Settings
-from conqueue.lib.steps import History, Scope, Step, Wait
+from conqueue.lib.steps import History, Step, Wait
 
 
 class Refusal(StoreError):
@@ -307,8 +307,11 @@ class Steps(ABC):
         """Returns if the claim still holds."""
 
     @abstractmethod
-    def save(self, step: Step, took_ms: int) -> None:
-        """It has succeeded or failed; only a failure may be saved again. May raise TooLarge."""
+    def save(self, step: Step, took_ms: int, is_progress: bool = True) -> None:
+        """It has succeeded or failed; only a failure may be saved again. May raise TooLarge.
+
+        Without `is_progress`, the budgets stay as they are.
+        """
 
     @abstractmethod
     def wait(self, step_id: str, in_ms: int | None, at_ms: int | None) -> Step:
@@ -316,6 +319,10 @@ class Steps(ABC):
 
         A receive takes the oldest message of its name, if that came in time. May raise TooLarge.
         """
+
+    @abstractmethod
+    def cancel_wait(self, step_id: str) -> None:
+        """Until the next `wait`, that step is cancelled. A message that it took is unread again."""
 
     @abstractmethod
     def child_id(self, seed: str, options: Options | None) -> str:
@@ -328,12 +335,12 @@ class Steps(ABC):
         """Save the step and add its child, or neither. The child's first outcome ends the step."""
 
     @abstractmethod
-    def emit(self, value: bytes, attempt: int, scope: Scope | None, count: int) -> None:
-        """Append an event. With a scope, `History.emits` has that count from now on."""
+    def emit(self, value: bytes, attempt: int, series: str | None, count: int) -> None:
+        """Append an event. With a series, `History.emits` has that count from now on."""
 
     @abstractmethod
     def save_cursor(self, value: bytes, dropped: Sequence[str]) -> None:
-        """Begin a round, without those steps."""
+        """Begin a round, without those steps and the series of those names."""
 
     @abstractmethod
     def describe(self, waits: Sequence[Wait]) -> bytes:

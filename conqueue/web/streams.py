@@ -31,11 +31,16 @@ def respond(task: Task[Any], after: int, *, is_reconnect: bool) -> Response:
 
 async def _events(task: AsyncTask[Any], after: int) -> AsyncIterator[bytes]:
     """JSON has no line break, so a user's text cannot start a field of its own."""
+    attempt = 1
     while True:
         try:
             async for event in task.stream(after, timeout=_QUIET_SECONDS):
-                after, data = event.offset, codec.dump(event.data)
-                yield b"id: %d\nattempt: %d\ndata: %b\n\n" % (after, event.attempt, data)
+                if event.missed:
+                    yield b"event: missed\ndata: %d\n\n" % event.missed
+                if event.attempt != attempt:
+                    yield b"event: attempt\ndata: %d\n\n" % event.attempt
+                after, attempt = event.offset, event.attempt
+                yield b"id: %d\ndata: %b\n\n" % (after, codec.dump(event.data))
             return
         except TaskNotFound:
             return  # the reconnect is told so

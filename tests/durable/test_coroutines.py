@@ -64,6 +64,100 @@ def test_waits_may_race(app, caplog):
     assert (task.result(), caplog.records) == ("too dear", [])
 
 
+@pytest.mark.parametrize("drains_between", [True, False])
+def test_the_loser_of_a_race_takes_no_later_message(app, drains_between):
+    @app.task
+    async def chat():
+        me, heard = current_task(), []
+        while "stop" not in heard:
+            waits = [asyncio.create_task(me.areceive(name)) for name in ("say", "stop")]
+            done, losers = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            for loser in losers:
+                loser.cancel()
+            heard += [wait.result() for wait in waits if wait in done]
+        await me.asleep("rerun", 5)
+        return heard
+
+    task = chat.enqueue()
+    drain(app)
+    for name, text in (("say", "one"), ("say", "two"), ("stop", "stop")):
+        task.send(name, text)
+        if drains_between:
+            drain(app)
+    drain(app)
+    heard = task.result(timeout=0)
+    assert heard == ["one", "two", "stop"] if drains_between else "stop" in heard
+    taken = [step.value for step in task.info().steps if step.kind == "receive" and step.value]
+    assert sorted(taken) == sorted(heard)
+
+
+def test_a_wait_that_an_error_has_cancelled_goes_on_at_the_retry(app, calls):
+    @app.task
+    async def job():
+        me = current_task()
+        return await together(me.astep("a", slowly, calls, "a", 0.05, 1), me.areceive("go"))
+
+    task = job.enqueue()
+    drain(app)
+    assert task.info().waiting_for == "go"
+    task.send("go", 1)
+    drain(app)
+    assert task.result(timeout=0) == ["a", 1]
+
+
+def test_a_step_that_always_fails_beside_a_wait_uses_up_the_retries(app, calls):
+    async def down():
+        calls.fail("down")
+
+    @app.task
+    async def job():
+        me = current_task()
+        await me.astep("first", int)
+        await asyncio.gather(me.astep("down", down), me.areceive("go"))
+
+    task = job.enqueue()
+    drain(app, allow_failure=True)
+    assert (task.status(), len(calls)) == ("failed", 2)
+
+
+def test_branches_may_not_share_a_name_and_each_counts_its_own_emits(app, calls):
+    @app.task
+    async def job(suffix):
+        me = current_task()
+
+        async def approve(item):
+            await me.aemit(f"{item} asked")
+            await me.areceive(item)
+            await me.aemit(f"{item} approved")
+            await me.astep("ship" + suffix.format(item), calls.give, item)
+
+        await asyncio.gather(approve("a"), approve("b"))
+
+    tasks = job.enqueue(" {}"), job.enqueue("")
+    for item in "ba":
+        drain(app)
+        for task in tasks:
+            task.send(item)
+    drain(app, allow_failure=True)
+    events = [event.data for event in tasks[0].stream()]
+    assert events == ["a asked", "b asked", "b approved", "a approved"]
+    assert "or in branches that do" in tasks[1].info().errors[-1].message
+    assert calls == ["b", "b", "a"]
+
+
+def test_one_name_may_follow_itself_in_new_coroutines(app, calls):
+    @app.task
+    async def job():
+        me = current_task()
+        for number in range(3):
+            await asyncio.gather(me.astep("a", calls.give, number), me.astep("b", int))
+            await me.astep("a", int)
+
+    job.enqueue()
+    drain(app)
+    assert calls == [0, 1, 2]
+
+
 def test_steps_beside_one_that_fails_are_saved_and_it_is_retried(app, calls):
     @app.task
     async def job():

@@ -88,6 +88,20 @@ def test_a_member_that_is_retried_in_time_counts_by_its_last_end(app, client, me
     assert (group.stats().status, counts(group)) == ("succeeded", {"added": 1, "succeeded": 1})
 
 
+def test_a_member_that_adds_to_its_ended_group_fails_at_once(app, client, member, calls):
+    @app.task(retries=5, retry_on=GroupEnded)
+    def fetch():
+        calls.fail("fetch", times=1)
+        member.options(group=current_task().group).enqueue("link")
+
+    with client.group() as group:
+        task = fetch.options(group=group).enqueue()
+    drain(app, allow_failure=True)
+    task.retry()
+    drain(app, allow_failure=True)
+    assert (task.info().errors[-1].type, len(calls)) == ("GroupEnded", 2)
+
+
 def test_a_block_that_raises_cancels_the_group_and_no_member_starts(app, client, member, calls):
     with pytest.raises(KeyError), client.group() as group:
         task = member.options(group=group, delay=86400).enqueue("a")

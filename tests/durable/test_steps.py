@@ -7,8 +7,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from urllib.error import HTTPError
 
 import pytest
+from pydantic import BaseModel, ValidationError
 
 from conqueue import ConfigError, Later, RetryIn, StepError, TaskFailed, current_task
 from conqueue.testing import drain
@@ -168,6 +170,16 @@ def test_a_later_task_of_the_same_id_has_other_keys_and_no_steps(app):
     assert len(set(keys)) == 2
 
 
+class Model(BaseModel):
+    count: int
+
+
+def invalid_model():
+    with pytest.raises(ValidationError) as raised:
+        Model(count="{many}")
+    return raised.value
+
+
 def local_error():
     class Local(KeyError):
         pass
@@ -184,6 +196,8 @@ def local_error():
         UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
         TaskFailed("7", "cancelled", None),
         local_error(),
+        HTTPError("http://site.example", 404, "Not Found", {}, None),
+        invalid_model(),
         ExceptionGroup("several", [ValueError(1), Declined(5, card="1")]),
     ],
     ids=lambda error: type(error).__name__,
@@ -204,9 +218,11 @@ def test_a_caught_exception_is_raised_again_without_running_its_step(app, calls,
     drain(app)
     first, again = caught
     assert (calls, first, task.info().steps[0].status) == (["charge"], error, "failed")
-    assert type(again).__name__ == type(error).__name__
-    if isinstance(error, UnicodeDecodeError):  # its bytes are no JSON
-        assert (isinstance(again, ValueError), str(again)) == (True, str(error))
+    assert isinstance(again, type(error))
+    if isinstance(error, UnicodeDecodeError | HTTPError):  # parts of them are no JSON
+        assert (getattr(again, "code", 404), str(again)) == (404, str(error))
+    elif isinstance(error, ValidationError):
+        assert again.errors() == error.errors(include_url=False)
     elif isinstance(error, ExceptionGroup):
         assert ([*map(type, again.exceptions)], str(again)) == ([ValueError, Declined], str(error))
     else:
@@ -300,6 +316,56 @@ def test_a_retry_from_before_the_cursor_forgets_it(app, calls):
     task.retry(from_step="plan")
     drain(app)
     assert calls == ["plan", 0, 1, "end", "end", "plan", 0, 1, "end"]
+
+
+def test_a_rerun_that_comes_to_the_same_save_stays_in_its_round(app, calls):
+    @app.task
+    def job():
+        me = current_task()
+        for page in range(me.cursor or 0, 2):
+            me.save_cursor(page + 1)
+        me.save_cursor(2)
+        me.step("charge", calls.give, "charge")
+        me.sleep("nap", 5)
+        raise ConnectionError
+
+    assert (failure_of(app, job.enqueue()).attempt, calls) == (2, ["charge"])
+
+
+def test_a_loop_may_save_the_same_cursor_each_round(app, calls):
+    @app.task
+    def poll():
+        me = current_task()
+        while me.cursor is None or len(calls) < 3:
+            me.save_cursor("polling")
+            me.step("ask", calls.give, "ask")
+            me.sleep("nap", 5)
+
+    task = poll.enqueue()
+    drain(app)
+    assert (task.status(), len(calls)) == ("succeeded", 3)
+
+
+def test_a_rerun_may_not_drop_a_round_that_it_has_not_read(app, calls):
+    @app.task
+    def job():
+        me = current_task()
+        for phase in "ab":
+            me.save_cursor(phase)
+            me.step("work", calls.give, phase)
+        me.sleep("nap", 5)
+
+    assert "Read me.cursor first" in failure_of(app, job.enqueue()).message
+    assert calls == ["a", "b"]
+
+
+def test_a_method_that_returns_self_carries_its_class(app):
+    parse = app.task(name="parse")(
+        lambda: current_task().step("parse", Model.model_validate, {"count": "2"}).count
+    )
+    task = parse.enqueue()
+    drain(app)
+    assert task.result() == 2
 
 
 def inside_a_step(call):

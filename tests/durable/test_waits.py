@@ -224,3 +224,27 @@ def test_a_stream_of_any_task_ends_with_it_or_times_out(app, listen):
         next(waiting.stream(timeout=0.05))
     with pytest.raises(TaskNotFound):
         next(app.client().handle("nobody").stream())
+
+
+def test_an_emit_about_an_error_takes_no_other_events_place(app, calls):
+    @app.task
+    def job():
+        me = current_task()
+        try:
+            me.step("flaky", calls.fail, "flaky", times=1)
+        except ConnectionError:
+            me.emit("retrying")
+            raise
+        me.emit("done")
+
+    task = job.enqueue()
+    drain(app)
+    assert [event.data for event in task.stream()] == ["retrying", "done"]
+
+
+def test_a_stream_drops_its_oldest_events_over_32_mib_and_says_so(app):
+    task = app.task(name="job")(
+        lambda: [current_task().emit("x" * 8_000_000) for _ in range(6)]
+    ).enqueue()
+    drain(app)
+    assert [(event.offset, event.missed) for event in task.stream()][:2] == [(3, 2), (4, 0)]

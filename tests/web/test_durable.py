@@ -34,10 +34,10 @@ def test_messages_are_sent_and_the_stream_resumes_from_an_id(project, api, clien
     assert [one.json() for one in sent] == [{"is_new": True}, {"is_new": False}]
     api.post("/api/tasks/a/b/send", data={"name": "say", "data": FORGED, "id": ""})
     project.drain({"jobs": echo})
-    second = 'id: 2\nattempt: 1\ndata: "two\\n\\nid: 99\\ndata: <script>"\n\n'
+    second = 'id: 2\ndata: "two\\n\\nid: 99\\ndata: <script>"\n\n'
     whole = api.get("/api/tasks/a/b/stream")
     assert whole.headers["content-type"].startswith("text/event-stream")
-    assert whole.text == 'id: 1\nattempt: 1\ndata: "one"\n\n' + second
+    assert whole.text == 'id: 1\ndata: "one"\n\n' + second
     assert api.get("/api/tasks/a/b/stream?after=0", headers={"Last-Event-ID": "1"}).text == second
     assert api.get("/api/tasks/a/b/stream?after=2").status_code == 204
     assert api.get(f"/api/tasks/{task.id}").json()["steps"][0]["value"] == "one"
@@ -71,6 +71,10 @@ def test_a_retry_takes_a_step_and_a_group_can_be_read(project, api, client):
     assert api.get("/task", params={"id": group.id}).status_code == 200
     assert api.post(f"/api/tasks/{task.id}/retry", json={"from_step": "say"}).json()["done"]
     assert task.info().steps == []
+    task.send("say", "two")
+    project.drain({"jobs": echo})
+    again = 'event: attempt\ndata: 2\n\nid: 2\ndata: "two"\n\n'
+    assert api.get(f"/api/tasks/{task.id}/stream?after=1").text == again
 
 
 def test_events_come_as_they_are_emitted(project, client):

@@ -151,12 +151,15 @@ def result_conversion(function: Callable[..., Any]) -> _AnyConversion | None:
     if getattr(function, "__name__", "") == "<lambda>":
         return None
     lasting = getattr(function, "func", None) if isinstance(function, partial) else function
-    lasting = getattr(lasting, "__func__", lasting)
+    owner, lasting = getattr(lasting, "__self__", None), getattr(lasting, "__func__", lasting)
     with suppress(KeyError, TypeError):  # it may have no hash, or no weak reference
         return _result_conversions[lasting]
     try:
         signature, scope, _ = parameters_of(function)
-        conversion = _conversion_for(signature.return_annotation, scope)
+        returned = signature.return_annotation
+        if owner is not None and returned in ("Self", typing.Self):  # as for Model.model_validate
+            return _conversion_for(owner if isinstance(owner, type) else type(owner), scope)
+        conversion = _conversion_for(returned, scope)
     except ValueError:  # a built-in that has no signature
         conversion = None
     with suppress(TypeError):

@@ -89,7 +89,7 @@ def read_steps(flat: Sequence[bytes]) -> list[Step]:
 
 
 def read_step(step_id: str, stored: bytes) -> Step:
-    letter, order, started, ended, about, value = stored.split(b" ", 5)
+    letter, order, started, ended, _, about, value = stored.split(b" ", 6)
     times, status = (int(order), int(started), int(ended)), _STEP_STATUSES[letter]
     if steps.kind_in(step_id) != "spawn":
         return Step(step_id, status, value, *times, due_ms=None if about == b"-" else int(about))

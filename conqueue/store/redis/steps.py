@@ -2,14 +2,15 @@
 
 A task's steps are one hash, and steps.lua is the twin of this file. By a step's id it has
 
-    STATUS ORDER STARTED ENDED ABOUT VALUE
+    STATUS ORDER STARTED ENDED EMITS ABOUT VALUE
 
-STATUS is a letter, and ABOUT a due time, a child's id or "-". The fields that start with "#" are:
+STATUS is a letter, EMITS the count of its scope's series when it was saved, and ABOUT a due time, a
+child's id or "-". The fields that start with "#" are:
 
     calls, holder   how many calls have written here, and a hash of the claim that made the last
     bytes           of all values
     cursor, round   the cursor, and how often it has been saved
-    emits SCOPE     how many events were stored outside steps; events, how many in all
+    emits SERIES    how many events that has stored; events, how many in all; streamed, their bytes
     ended, failed   how many children have ended, and how many of those gave no result
     epoch           how often the task was retried from a step; respawns, as in lib/steps.py
 """
@@ -22,7 +23,7 @@ from typing import Any
 from conqueue.lib import codec
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.options import Options
-from conqueue.lib.steps import History, Scope, Step, Wait, in_words, kind_in
+from conqueue.lib.steps import History, Step, Wait, in_words, kind_in
 from conqueue.store.contract import ClaimLost, Steps, TooLarge
 from conqueue.store.redis import adding, dependencies, layout, messages
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
@@ -49,19 +50,27 @@ class RedisSteps(Steps):
             seed=f"{int(added)} {self._count('epoch')}",
             round=self._count("round"),
             respawns=self._count("respawns"),
-            emits={"p": self._count("emits p"), "r": self._count("emits r")},
+            emits={k[7:].decode(): int(n) for k, n in fields.items() if k.startswith(b"#emits ")},
         )
 
     def confirm(self) -> None:
         self._run("save_step", call=self._calls, wait_ms=0)
 
-    def save(self, step: Step, took_ms: int) -> None:
-        self._write("save_step", step.value, step=step.id, status=step.status[0], took_ms=took_ms)
+    def save(self, step: Step, took_ms: int, is_progress: bool = True) -> None:
+        inputs = {
+            "status": step.status[0],
+            "took_ms": took_ms,
+            "keeps_budgets": not is_progress or None,
+        }
+        self._write("save_step", step.value, step=step.id, **inputs)
 
     def wait(self, step_id: str, in_ms: int | None, at_ms: int | None) -> Step:
         return read_step(
             step_id, *self._write("await_step", step=step_id, in_ms=in_ms, at_ms=at_ms)
         )
+
+    def cancel_wait(self, step_id: str) -> None:
+        self._write("cancel_wait", step=step_id)
 
     def child_id(self, seed: str, options: Options | None) -> str:
         home = adding.home_shard(self._links.topology, options)
@@ -85,8 +94,8 @@ class RedisSteps(Steps):
                 if parents:
                     messages.run_deferred(link, target, len(options.parents))
 
-    def emit(self, value: bytes, attempt: int, scope: Scope | None, count: int) -> None:
-        inputs = {"queue": self._queue, "attempt": attempt, "scope": scope, "count": count}
+    def emit(self, value: bytes, attempt: int, series: str | None, count: int) -> None:
+        inputs = {"queue": self._queue, "attempt": attempt, "series": series, "count": count}
         self._write("emit", value, wait_ms=0, **inputs)
 
     def save_cursor(self, value: bytes, dropped: Sequence[str]) -> None:

@@ -14,7 +14,7 @@ from conqueue.client.function import TaskFunction
 from conqueue.client.group import Group
 from conqueue.client.task import Task
 from conqueue.lib import codec, values
-from conqueue.lib.exceptions import ConqueueError, StoreError
+from conqueue.lib.exceptions import ConqueueError, GroupEnded, StoreError
 from conqueue.lib.options import Label, encode_meta
 from conqueue.lib.outcomes import id_in
 from conqueue.lib.policy import Policy
@@ -256,6 +256,8 @@ def delay_after(task: CurrentTask, error: BaseException) -> int | None:
     """The wait in ms before the task is tried again after that error, or None if it is not."""
     if task._durable and task._durable.exceptions.is_final(error):
         return None
+    if task._details.member_of and isinstance(error, GroupEnded):
+        return None  # a group never opens again
     return task._policy.delay_after(error, task._details.failures)
 
 

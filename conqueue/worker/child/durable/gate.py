@@ -92,10 +92,20 @@ class Gate:
         finally:
             self.names.discard(name)
 
+    async def stand_aside(self) -> None:
+        """A running call lets all others go on until they are quiet. The task does not leave."""
+        self.release()
+        try:
+            await self._until_quiet(_TURNS_OF_THE_LOOP // 2)
+        finally:
+            self.hold()
+        self.check()
+
     def hold(self) -> None:
         """Count something as running until its `release`."""
         with self._changed:
             self.running += 1
+            self._admitted += 1
 
     def release(self) -> None:
         with self._changed:
@@ -122,6 +132,10 @@ class Gate:
             self._is_closing = False
 
     @property
+    def is_open(self) -> bool:
+        return not (self.leaving or self._is_closing or self._stop_reason())
+
+    @property
     def _leaves_calmly(self) -> bool:
         return bool(self.leaving) and not self._stop_reason()
 
@@ -130,8 +144,7 @@ class Gate:
             self.check()
             if self._is_closing:
                 raise Suspended("The handler has ended.")
-            self.running += 1
-            self._admitted += 1
+            self.hold()
 
     @contextmanager
     def _listing(self, not_over: NotOver) -> Iterator[None]:
@@ -155,13 +168,22 @@ class Gate:
         if own := asyncio.current_task():
             own.add_done_callback(lambda done: done.cancelled() or done.exception())
         while True:
-            await self._until_none_runs()
-            admitted = self._admitted
-            for _ in range(_TURNS_OF_THE_LOOP):
-                await asyncio.sleep(0)
+            admitted = await self._until_quiet(_TURNS_OF_THE_LOOP)
             with self._changed:
                 if not self.running and self._admitted == admitted:
                     return self._leave_to_wait()
+
+    async def _until_quiet(self, turns: int) -> int:
+        """Returns how many calls had been let in by then."""
+        import asyncio
+
+        while True:
+            await self._until_none_runs()
+            admitted = self._admitted
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            if not self.running and self._admitted == admitted:
+                return admitted
 
     async def _until_none_runs(self) -> None:
         import asyncio

@@ -6,6 +6,7 @@ under one lock. Each returns only when the store has its write, so it waits out 
 
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +20,7 @@ from conqueue.lib.exceptions import (
     TaskInterrupted,
 )
 from conqueue.lib.options import Options
-from conqueue.lib.steps import MAX_STEPS, MAX_STEPS_BYTES, History, Scope, Step, name_in
+from conqueue.lib.steps import MAX_STEPS, MAX_STEPS_BYTES, History, Step, name_in
 from conqueue.store.contract import ClaimLost, Full, TooLarge
 from conqueue.worker.child.durable.caught import Exceptions
 from conqueue.worker.child.durable.gate import Gate
@@ -40,14 +41,19 @@ class Progress:
 
     def __init__(self, task: "CurrentTask", gate: Gate, exceptions: Exceptions) -> None:
         self.store = task._workload.store.steps(task._batch.claim, task.id, task.queue)
-        self.scope: Scope = "p"
+        # The waits that the handler has cancelled, with their times, until the store knows.
+        self.cancelled: deque[tuple[str, int | None, int | None]] = deque()
         self.refusal: StoreError | None = None  # with which the attempt fails
         self._task, self._gate, self._exceptions = task, gate, exceptions
         self._lock = threading.RLock()
         self._is_loaded = False
         self._confirmed_at = 0.0
-        self._emitted = 0
+        self._asked: set[str] = set()  # the waits that this run has asked the store about
         self._round: list[str] = []  # the ids of its steps
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._exceptions.unsettled or self.cancelled)
 
     def ended(self, step_id: str) -> Step | None:
         """With no I/O, so None also if nothing is loaded yet. A child counts once it is added."""
@@ -58,7 +64,7 @@ class Progress:
         """Whether `begin` would find nothing, and do no I/O."""
         is_trusted = time.monotonic() < self._confirmed_at + _TRUSTED_SECONDS
         has_room = self._is_loaded and len(self.history.steps) + self._gate.running < MAX_STEPS
-        return has_room and is_trusted and not (self._exceptions.unsettled or self.ended(step_id))
+        return has_room and is_trusted and not (self.has_news or self.ended(step_id))
 
     def begin(self, step_id: str) -> Step | None:
         """The step, if it has ended. If not, all is ready for it to run."""
@@ -66,21 +72,35 @@ class Progress:
             self._load()
             if step := self.ended(step_id):
                 return step
-            self.save_exceptions()
+            self.save_news()
             if len(self.history.steps) >= MAX_STEPS and step_id not in self.history.steps:
                 raise self._too_much(f"have over {MAX_STEPS:,} steps", step_id)
             if time.monotonic() >= self._confirmed_at + _TRUSTED_SECONDS:
                 self._ask(self.store.confirm)
             return None
 
-    def save_exceptions(self) -> None:
+    def save_news(self) -> None:
+        """The handler has gone on from these exceptions and cancels, so a rerun must too."""
         with self._lock:
-            self._load()
+            self.save_cancels()
             for raised in self._exceptions.to_save():
                 is_sure, step = raised.is_sure, raised.as_step()
-                self._ask(self.store.save, step, raised.took_ms, step_id=step.id)
-                self._keep(step)
+                self._ask(self.store.save, step, raised.took_ms, is_sure, step_id=step.id)
+                self._keep(step, is_progress=is_sure)
                 raised.saved_as_sure = is_sure
+
+    def save_cancels(self) -> None:
+        with self._lock:
+            self._load()
+            while self.cancelled:
+                step_id, *times = self.cancelled.popleft()
+                if step_id not in self.history.steps:
+                    self._wait(step_id, *times)
+                if step_id in self._asked or not self.ended(
+                    step_id
+                ):  # or an earlier run saw its end
+                    self._ask(self.store.cancel_wait, step_id)
+                    self._keep(replace(self.history.steps[step_id], status="cancelled"))
 
     def save(self, step_id: str, value: bytes, took_ms: int) -> Step:
         with self._lock:
@@ -91,12 +111,11 @@ class Progress:
         self.go_on_unless_stopping()
         return step
 
-    def wait(self, step_id: str, in_ms: int | None, at_ms: int | None) -> Step:
+    def wait(self, step_id: str, in_ms: int | None, at_ms: int | None, revives: bool) -> Step:
         with self._lock:
-            if not (step := self.begin(step_id)):
-                self._keep(
-                    step := self._ask(self.store.wait, step_id, in_ms, at_ms, step_id=step_id)
-                )
+            step = self.begin(step_id)
+            if step is None or (revives and step.status == "cancelled"):
+                return self._wait(step_id, in_ms, at_ms)
             return step
 
     def spawn(
@@ -106,26 +125,25 @@ class Progress:
             self._ask(self.store.spawn, step, queue, kind, payload, options)
             self._keep(step)
 
-    def emit(self, value: bytes, is_in_a_step: bool) -> None:
+    def emit(self, value: bytes, series: str | None, count: int) -> None:
         with self._lock:
             self._load()
-            self._emitted += not is_in_a_step
-            if is_in_a_step or self._emitted > self.history.emits[self.scope]:
-                scope = None if is_in_a_step else self.scope
-                self._ask(self.store.emit, value, self._task.attempt, scope, self._emitted)
-
-    def enter_round(self) -> None:
-        self.scope, self._emitted = "r", 0
+            if series is None or count > self.history.emits.get(series, 0):
+                self._ask(self.store.emit, value, self._task.attempt, series, count)
+                self.history.emits.update({series: count} if series else {})
 
     def save_cursor(self, value: bytes) -> None:
         with self._lock:
-            self.save_exceptions()
-            self._ask(self.store.save_cursor, value, self._round)
+            self.save_news()
+            history = self.history
+            series = [name for name in history.emits if name.lstrip("!")[0] == "r"]
+            dropped = {*self._round, *(name.lstrip("!") for name in series)}
+            self._ask(self.store.save_cursor, value, [*dropped])
             for step_id in self._round:
-                del self.history.steps[step_id]
-            self._round, self.history.emits["r"] = [], 0
-            self.history.round += 1
-            self.enter_round()
+                del history.steps[step_id]
+            for name in series:
+                del history.emits[name]
+            self._round, self._asked, history.round = [], set(), history.round + 1
             self._exceptions.end_round()
             self._renew_budgets(cursor=value.decode())
 
@@ -146,12 +164,17 @@ class Progress:
             self._round = [step_id for step_id in self.history.steps if step_id[0] == "r"]
             self._is_loaded = True
 
-    def _keep(self, step: Step) -> None:
+    def _wait(self, step_id: str, in_ms: int | None, at_ms: int | None) -> Step:
+        self._asked.add(step_id)
+        self._keep(step := self._ask(self.store.wait, step_id, in_ms, at_ms, step_id=step_id))
+        return step
+
+    def _keep(self, step: Step, *, is_progress: bool = False) -> None:
         is_new = step.id not in self.history.steps
         if is_new and step.id[0] == "r":
             self._round.append(step.id)
         self.history.steps[step.id] = step
-        if is_new or step.status != "waiting":
+        if is_progress or (is_new and step.status != "failed"):
             self._renew_budgets()
 
     def _renew_budgets(self, **changes: Any) -> None:

@@ -8,7 +8,6 @@ import hashlib
 import inspect
 import os
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -27,11 +26,14 @@ from conqueue.lib.typed.signature import result_conversion
 from conqueue.worker.child import calling
 from conqueue.worker.child.durable.caught import Exceptions
 from conqueue.worker.child.durable.gate import Gate, NotOver
+from conqueue.worker.child.durable.naming import Call, Naming
 from conqueue.worker.child.durable.progress import Progress
 from conqueue.worker.child.durable.spawning import Spawn
 from conqueue.worker.workload import is_async
 
 if TYPE_CHECKING:
+    import asyncio
+
     from conqueue.worker.child.current import CurrentTask
 
 R = TypeVar("R")
@@ -48,7 +50,9 @@ class DurableRun:
         self.progress = Progress(task, self.gate, self.exceptions)
         self._task = task
         self._max_bytes = task._workload.settings.max_payload_bytes
-        self._counts: Counter[tuple[StepKind, str]] = Counter()
+        self._naming = Naming()
+        self._has_saved_cursor = False
+        self._emitting: asyncio.Lock | None = None  # keeps the emits of coroutines in order
         self._children: dict[str, tuple[str, Any]] = {}  # by id: the step's, and the function
 
     def step(self, name: object, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
@@ -87,14 +91,25 @@ class DurableRun:
         times = _times_of(kind, duration)
         step_id, call = self._named(kind, name)
         with self.gate.blocking(call):
-            return self._value_of(self.progress.wait(step_id, *times))
+            return self._value_of(self.progress.wait(step_id, *times, True))
 
     async def await_(self, kind: StepKind, name: object, duration: object) -> Any:
         times = _times_of(kind, duration)
         step_id, call = self._named(kind, name, is_awaited=True)
-        async with self.gate.awaited(call):
-            step = self.progress.ended(step_id)
-            return self._value_of(step or await self._off_loop(self.progress.wait, step_id, *times))
+        try:
+            async with self.gate.awaited(call):
+                step = self.progress.ended(step_id)
+                step = step or await self._off_loop(self.progress.wait, step_id, *times, False)
+                if step.status == "cancelled":
+                    # As the loser of a race, it will be cancelled again, and must take no message.
+                    await self.gate.stand_aside()
+                    step = await self._off_loop(self.progress.wait, step_id, *times, True)
+                return self._value_of(step)
+        except BaseException as error:
+            if loops.is_cancellation(error) and self.gate.is_open and not self._task._has_ended:
+                self.progress.cancelled.append((step_id, *times))
+                self._start_off_loop(self.progress.save_cancels)
+            raise
 
     def spawn(self, name: object, function: Any, args: Sequence[Any], kwargs: Any) -> str:
         """Returns the child's id."""
@@ -113,38 +128,40 @@ class DurableRun:
         self._begin("join", is_awaited=False)
         children = self._own_children(children)
         with self.gate.blocking(None):
-            self.progress.save_exceptions()
+            self.progress.save_news()
             return self._results_of(children, allow_failure)
 
     async def ajoin(self, children: Iterable[Any], allow_failure: bool) -> list[Any]:
         self._begin("join", is_awaited=True)
         children = self._own_children(children)
         async with self.gate.awaited(None):
-            if self.exceptions.unsettled:
-                await self._off_loop(self.progress.save_exceptions)
+            if self.progress.has_news:
+                await self._off_loop(self.progress.save_news)
             return self._results_of(children, allow_failure)
 
     def emit(self, data: object) -> None:
         self._check_place("emit", is_awaited=False)
         encoded = self._encode(data, "event")
         if self._step_id():
-            return self.progress.emit(encoded, True)
+            return self.progress.emit(encoded, None, 0)
         with self.gate.blocking(None):
-            return self.progress.emit(encoded, False)
+            return self.progress.emit(encoded, *self._naming.next_emit())
 
     async def aemit(self, data: object) -> None:
+        import asyncio
+
         self._check_place("emit", is_awaited=True)
         encoded = self._encode(data, "event")
         if self._step_id():
-            return await self._off_loop(self.progress.emit, encoded, True)
-        async with self.gate.awaited(None):
-            return await self._off_loop(self.progress.emit, encoded, False)
+            return await self._off_loop(self.progress.emit, encoded, None, 0)
+        place, self._emitting = self._naming.next_emit(), self._emitting or asyncio.Lock()
+        async with self.gate.awaited(None), self._emitting:
+            return await self._off_loop(self.progress.emit, encoded, *place)
 
     def cursor(self) -> Any:
-        if self.progress.scope == "p" and not self._task._has_ended:
+        if self._naming.scope == "p" and not self._task._has_ended:
             self._check_outside_steps("The first read of cursor")
-            self.progress.enter_round()
-            self._counts.clear()
+            self._naming.begin_round()
         return codec.decode(self._task._details.cursor or "null")
 
     def save_cursor(self, value: object) -> None:
@@ -165,7 +182,7 @@ class DurableRun:
 
     def _named(
         self, kind: StepKind, name: object, function: object = print, *, is_awaited: bool = False
-    ) -> tuple[str, tuple[StepKind, str]]:
+    ) -> tuple[str, Call]:
         """The step's id, and what the gate knows the call by."""
         self._begin(kind, is_awaited=is_awaited)
         if callable(name) or not callable(function):
@@ -178,13 +195,13 @@ class DurableRun:
                 else f"{kind}() takes a name first."
             )
         call = kind, label("A step's name", name, steps.MAX_NAME_CHARACTERS)
-        if call in self.gate.names:
+        if call in self.gate.names or not (step_id := self._naming.next_step(call)):
             raise self._misuse(
-                f"Two calls of {kind}({call[1]!r}) run at once, and a rerun could not tell them "
-                f'apart. Give each its own name, such as f"{call[1]} {{item}}".'
+                f"Two calls of {kind}({call[1]!r}) run at once, or in branches that do, and a "
+                "rerun could not tell them apart. Give each its own name, such as "
+                f'f"{call[1]} {{item}}".'
             )
-        self._counts[call] += 1
-        return steps.step_id(self.progress.scope, kind, self._counts[call] - 1, call[1]), call
+        return step_id, call
 
     def _begin(self, method: str, *, is_awaited: bool) -> None:
         self._check_place(method, is_awaited=is_awaited)
@@ -239,7 +256,7 @@ class DurableRun:
             hint = (
                 ""
                 if conversion or codec.is_about_size(error)
-                else " Or give its function a return annotation."
+                else " A return annotation carries a dataclass, a model, a date or the like."
             )
             message = f"The step {steps.name_in(step_id)!r} ran, but was not saved: {error}{hint}"
             raise self.exceptions.final(PayloadError(message)) from None
@@ -316,12 +333,29 @@ class DurableRun:
         return self._encode(value, "cursor")
 
     def _save_cursor(self, encoded: bytes) -> None:
+        """A rerun may come to the very save that began its round, and must not end that round."""
+        is_first = not self._has_saved_cursor and (
+            self._naming.scope == "p" or self._naming.is_fresh
+        )
+        stored, self._has_saved_cursor = self._task._details.cursor, True
+        if is_first and stored == encoded.decode():
+            return self._naming.begin_round()
+        if stored is not None and self._naming.scope == "p":
+            raise self._misuse(
+                "save_cursor() would drop the latest round, which this run has not entered. Read "
+                "me.cursor first, and go on from where that says."
+            )
         self.progress.save_cursor(encoded)
-        self._counts.clear()
+        self._naming.begin_round()
         self._children = {id: one for id, one in self._children.items() if one[0][0] == "p"}
-        self.progress.go_on_unless_stopping()
+        return self.progress.go_on_unless_stopping()
 
     async def _off_loop(self, call: Callable[..., R], *arguments: object) -> R:
+        import asyncio
+
+        return await asyncio.shield(self._start_off_loop(call, *arguments))
+
+    def _start_off_loop(self, call: Callable[..., R], *arguments: object) -> "asyncio.Future[R]":
         """It goes on to its end, and holds the gate, even if its caller is cancelled."""
         import asyncio
 
@@ -330,8 +364,9 @@ class DurableRun:
         self.gate.hold()
         done = _store_threads(os.getpid()).submit(context.run, call, *arguments)
         done.add_done_callback(lambda _: self.gate.release())
+        # If nobody waits for it, the gate still knows of any error that matters.
         (awaited := asyncio.wrap_future(done)).add_done_callback(lambda one: one.exception())
-        return await asyncio.shield(awaited)
+        return awaited
 
 
 @cache

@@ -71,6 +71,10 @@ class Spawn(Adder):
     def _checked(self, queue: str, options: Options) -> Options:
         for name in _REFUSED.keys() & options.fields:
             raise self._refusal(f"it has {_REFUSED[name]}=, and a child is one parent's alone")
+        if {self._task.id, self._task._details.member_of} & {*options.parents}:
+            raise self._refusal(
+                "it depends on this task's end, which a join would wait for; use enqueue"
+            )
         held = self._ordered_keys()
         if [queue, options.fields.get("key")] in held:
             raise self._refusal(

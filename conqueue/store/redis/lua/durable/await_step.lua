@@ -6,14 +6,12 @@ local refusal, is_new = fence.check()
 if refusal then return refusal end
 if is_new then
   local earlier, due = steps.get(args.id, args.step), args.at_ms or args.in_ms and now + args.in_ms
-  local step = earlier or {
-    status = "w", order = string.format("%d", args.call), started = NOW, ended = "0",
-    about = due and string.format("%d", due) or "-", value = "",
-  }
   -- A message that is there when the wait begins is in time, whenever that wait runs out.
-  if not earlier and due and due < now then step.about = NOW end
+  local step = earlier or steps.new(due and string.format("%d", math.max(due, now)))
+  local must_put = not earlier or step.status == "c"
+  if must_put then step.status, step.ended = "w", "0" end
   if step.status == "w" and not waits.try_to_end(args.id, args.step, step, now) then return {"too large"} end
-  if not earlier and step.status == "w" then steps.put(args.id, args.step, step) end
-  if earlier and step.status == "w" then fence.count_call() else fence.count_progress() end
+  if must_put and step.status == "w" then steps.put(args.id, args.step, step) end
+  if earlier then fence.count_call() else fence.count_progress() end
 end
 return {"saved", redis.call("HGET", key.steps .. args.id, args.step)}

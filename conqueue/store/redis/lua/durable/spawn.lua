@@ -4,8 +4,8 @@
 --use arrivals, chores, deferred, fence, steps
 local refusal, is_new = fence.check()
 if not is_new then return refusal or {"saved"} end
-local step = {status = "w", order = fence.count_progress(), started = NOW, ended = "0", about = args.child, value = ""}
-steps.put(args.id, args.step, step)
+fence.count_progress()
+steps.put(args.id, args.step, steps.new(args.child))
 redis.call("SADD", key.children .. args.id, args.spec.target .. " " .. args.child)
 args.spec.parent = cjson.encode({shard = shard, id = args.id, step = args.step})
 local message = {kind = args.spec.member_of and "enrol" or "arrive", id = args.child, spec = args.spec}

@@ -20,18 +20,14 @@ function fence.check()
   redis.call("HINCRBY", key.steps .. args.id, "#calls", "0") -- so that WAIT has a write to wait for
 end
 
--- Returns the call's number, by which steps are put in order.
 function fence.count_call()
-  local call = string.format("%d", args.call)
-  redis.call("HSET", key.steps .. args.id, "#calls", call)
-  return call
+  redis.call("HSET", key.steps .. args.id, "#calls", string.format("%d", args.call))
 end
 
 -- As `count_call`, for a call that saves a step or a cursor. Those give the task fresh budgets.
 function fence.count_progress()
-  local call = fence.count_call()
+  fence.count_call()
   if has_spent then
     redis.call("HDEL", key.task .. args.id, "failures", "crashes", "suspicion", "company", "crowd", "cleared")
   end
-  return call
 end

@@ -52,13 +52,16 @@ function forgetting.from_step(task, name, error_json)
   if not is_known then return false end
 
   local is_before_the_cursor = first_id and first_id:sub(1, 1) == "p"
+  if first_id then -- what it emitted from there on, it emits again
+    redis.call("HSET", key.steps .. task.id, "#emits " .. first_id:sub(1, 1), steps.get(task.id, first_id).emits)
+  end
   for step_id, order in pairs(orders) do
     if order >= first or (is_before_the_cursor and step_id:sub(1, 1) == "r") then
       local step = steps.drop(task.id, step_id)
       if is_child(step_id) and step.status == "w" then deferred.cancel(deferred.shard_in(step.about) .. " " .. step.about) end
     end
   end
-  if is_before_the_cursor then redis.call("HDEL", key.steps .. task.id, "#cursor", "#emits r") end
+  if is_before_the_cursor then redis.call("HDEL", key.steps .. task.id, "#cursor", "#emits r", "#emits !r") end
   redis.call("HINCRBY", key.steps .. task.id, "#epoch", 1)
   return true
 end

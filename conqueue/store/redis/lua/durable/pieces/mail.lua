@@ -50,3 +50,13 @@ function mail.mark_read(id, name, value)
   redis.call("HINCRBY", box, "#unread", -1)
   redis.call("HINCRBY", box, "#bytes", -#value)
 end
+
+-- It becomes the next again, as if it had come at that time.
+function mail.put_back(id, name, value, came)
+  local box = key.mail .. id
+  local place = redis.call("HINCRBY", box, "read " .. name, -1) + 1
+  redis.call("HSETNX", box, "sent " .. name, place)
+  redis.call("HSET", box, place .. " " .. name, came .. value)
+  redis.call("HINCRBY", box, "#unread", 1)
+  redis.call("HINCRBY", box, "#bytes", #value)
+end
