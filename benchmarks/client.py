@@ -15,7 +15,7 @@ from importlib import metadata
 import probe
 import typical
 import uvloop
-from adapters import TYPICAL
+from adapters import STEPS, TYPICAL
 
 BATCH = 1000
 ENQUEUE_SECONDS = 1.0
@@ -108,7 +108,8 @@ async def watch(adapter, count):
         if await all_stored():
             raise RuntimeError("the outcomes count as stored before any task has run")
         print("ready", flush=True)
-        probe.Marks(os.environ["BENCHMARK_DIR"]).wait(count, DRAIN_TIMEOUT, interval=0.004)
+        marks = count * probe.STEPS if STEPS else count
+        probe.Marks(os.environ["BENCHMARK_DIR"]).wait(marks, DRAIN_TIMEOUT, interval=0.004)
         async with asyncio.timeout(DRAIN_TIMEOUT):
             while not await all_stored():
                 await asyncio.sleep(0.002)

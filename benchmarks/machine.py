@@ -15,7 +15,7 @@ HOST = "127.0.0.1"
 
 
 class RedisServer:
-    def __init__(self, directory, *options):
+    def __init__(self, directory, *options, append_only=False):
         binary = shutil.which("redis-server")
         if not binary:
             raise SystemExit("redis-server is not on PATH")
@@ -35,7 +35,9 @@ class RedisServer:
                 "--save",
                 "",
                 "--appendonly",
-                "no",
+                "yes" if append_only else "no",
+                "--appendfsync",
+                "everysec",
                 "--logfile",
                 str(log),
                 *options,
@@ -71,13 +73,13 @@ class RedisServer:
 class RedisCluster:
     """Three primaries, with the slots split as `redis-cli --cluster create` splits them."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, *, append_only=False):
         self.nodes, bus_ports = [], [free_port() for _ in range(3)]
         for number, slots in enumerate(["0 5460", "5461 10922", "10923 16383"]):
             folder = Path(directory, f"node-{number}")
             folder.mkdir()
             options = ["--cluster-enabled", "yes", "--cluster-port", str(bus_ports[number])]
-            self.nodes.append(node := RedisServer(folder, *options))
+            self.nodes.append(node := RedisServer(folder, *options, append_only=append_only))
             node.ask(f"CLUSTER ADDSLOTSRANGE {slots}")
             node.ask(f"CLUSTER MEET {HOST} {self.nodes[0].port} {bus_ports[0]}")
         self.port = self.nodes[0].port
@@ -100,11 +102,14 @@ class RedisCluster:
 
 
 class PostgresServer:
-    """Its commits do not wait for the disk, since Redis's do not either."""
+    """Its commits do not wait for the disk, since Redis's do not either.
+
+    It always writes its log, so `append_only` changes nothing.
+    """
 
     SETTINGS = ("synchronous_commit=off", "shared_buffers=256MB", "max_wal_size=4GB")
 
-    def __init__(self, directory):
+    def __init__(self, directory, *, append_only=False):
         # Debian keeps the server's programs off PATH.
         initdb = shutil.which("initdb") or max(
             glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None
@@ -168,6 +173,14 @@ def _stat(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
+def cpu_seconds(pids):
+    ticks = 0
+    for pid in pids:
+        with suppress(OSError):
+            ticks += sum(map(int, _stat(pid)[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 class ProcessTree:
     """Commands started here, each in a new session, and all their descendants."""
 
@@ -185,11 +198,7 @@ class ProcessTree:
         return found
 
     def cpu_seconds(self):
-        ticks = 0
-        for pid in self.pids():
-            with suppress(OSError):
-                ticks += sum(map(int, _stat(pid)[11:15]))
-        return ticks / os.sysconf("SC_CLK_TCK")
+        return cpu_seconds(self.pids())
 
     def pss_mib(self):
         kib = 0

@@ -16,6 +16,7 @@ from pathlib import Path
 PAYLOAD_BYTES = 50
 PAYLOAD = "x" * PAYLOAD_BYTES
 IO_SLEEP = 0.05
+STEPS = 10  # in each task of the `steps` workload
 WARM_UP = -1.0  # what a latency task records when it carries no timestamp
 SLOTS = 2_000_000  # the files are sparse
 
@@ -56,6 +57,11 @@ def stamped_payload():
 def noop(payload):
     slots, index = _log or _open()  # as _record does, in line: this is all that the task costs
     slots[next(index)] = time.monotonic()
+
+
+def step(number: int) -> int:
+    _record(time.monotonic())
+    return number
 
 
 def stamp(payload):

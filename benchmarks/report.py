@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from kinds import KINDS
-from systems import PEERS, VARIANTS
+from systems import DURABLE_PEERS, PEERS, VARIANTS
 
 
 class Row(NamedTuple):
@@ -19,6 +19,7 @@ DRAINS = [
 ]
 ROWS = [
     *DRAINS,
+    Row("no-op steps, 2 processes", "steps_per_s", "{:,.0f}/s", True),
     Row("add in bulk", "bulk_per_s", "{:,.0f}/s", True),
     Row("add one at a time", "enqueue_per_s", "{:,.0f}/s", True),
     Row("from add to start, median", "latency_p50_ms", "{:.2f} ms", False),
@@ -33,7 +34,7 @@ BUSY_CORES = 0.3
 def show(results, baseline=None):
     show_figures(results)
     for variant in [name for name in results if name in VARIANTS] or ["conqueue"]:
-        show_ratios(results, variant, "best peer", PEERS, ROWS)
+        show_ratios(results, variant, "best peer", PEERS | DURABLE_PEERS, ROWS)
         if "pgqueuer" in results:
             show_ratios(results, variant, "on PostgreSQL", ["pgqueuer"], DRAINS)
     if baseline:
@@ -47,6 +48,8 @@ def show(results, baseline=None):
 
 def show_figures(results):
     for system, result in results.items():
+        if not any(result.values()):  # it takes part in none of these workloads
+            continue
         print(f"{system} {result.get('version', '')}; ack: {result.get('ack', 'unknown')}")
         for workload, config in result["config"].items():
             print(f"  {workload}: {config}")

@@ -14,7 +14,7 @@ from chart import drain_chart
 from kinds import KINDS
 from systems import DEFAULT_SYSTEMS, GROUPS, SYSTEMS
 from trial import Trial
-from workloads import DEFAULT_WORKLOADS, SCENARIOS, WORKLOADS
+from workloads import DEFAULT_WORKLOADS, SCENARIOS, WORKLOADS, takes_part
 
 
 def main():
@@ -59,7 +59,7 @@ def measure_all(systems, args):
 def measure(name, system, workload, args, result):
     """Add one trial's figures, or the reason there are none, to result."""
     family = workload.partition(":")[0]
-    if family in SCENARIOS and system.adapter != "conqueue":
+    if not takes_part(system, family):
         return
     with Trial(system, workload, args) as trial:
         try:
@@ -103,7 +103,7 @@ def parse_arguments():
     )
     add("--baseline", metavar="COMMIT", help="also run this commit of conqueue, and compare")
     add("--repeat", type=int, default=3, help="rounds to take the median of")
-    add("--tasks", type=int, help="drain size for every system")
+    add("--tasks", type=int, help="drain size for every system; also scales some scenarios")
     add(
         "--set",
         type=assignment,

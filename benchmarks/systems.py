@@ -29,6 +29,8 @@ PEERS = {
     "bullmq": System("bullmq"),
     "pgqueuer": System("pgqueuer", server=PostgresServer),
 }
+# These run `steps` and nothing else.
+DURABLE_PEERS = {"dbos": System("dbos", server=PostgresServer)}
 # Each variant gets its own table of ratios to the best peer.
 VARIANTS = {
     "conqueue": System("conqueue"),
@@ -42,6 +44,6 @@ VARIANTS = {
     "conqueue-keyed": System("conqueue", {"style": "keyed"}),
     "conqueue-cluster": System("conqueue", server=RedisCluster),
 }
-SYSTEMS = PEERS | VARIANTS
+SYSTEMS = PEERS | DURABLE_PEERS | VARIANTS
 GROUPS = {"peers": list(PEERS), "variants": list(VARIANTS)}
-DEFAULT_SYSTEMS = [*PEERS, "conqueue"]
+DEFAULT_SYSTEMS = [*PEERS, *DURABLE_PEERS, "conqueue"]

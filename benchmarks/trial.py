@@ -10,6 +10,7 @@ from pathlib import Path
 
 import probe
 from machine import ProcessTree
+from workloads import APPEND_ONLY
 
 HERE = Path(__file__).resolve().parent
 
@@ -24,7 +25,7 @@ class Trial(ExitStack):
         self.directory = Path(
             self.enter_context(tempfile.TemporaryDirectory(prefix="conqueue-benchmark-"))
         )
-        self.server = system.server(self.directory)
+        self.server = system.server(self.directory, append_only=workload in APPEND_ONLY)
         self.callback(self.server.stop)
         self.marks = probe.Marks(self.directory)
         self.watchers = ProcessTree([])

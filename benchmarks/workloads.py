@@ -7,6 +7,7 @@ import time
 
 import probe
 from machine import busy_seconds
+from systems import DURABLE_PEERS
 
 IO_TASKS = 5_000
 LATENCY_TASKS = 200
@@ -60,6 +61,26 @@ def typical(trial, about):
     """A drain of the task in typical.py, which each adapter sets up for this workload."""
     figures = drain(trial, about)
     return {f"typical_{name.removeprefix('drain_')}": value for name, value in figures.items()}
+
+
+def steps(trial, about):
+    """Tasks of no-op steps, from the first step until the store has every task's outcome."""
+    tasks = trial.args.tasks or about["tasks"]
+    trial.client("load", tasks)
+    stored_at = trial.watch_outcomes(tasks)
+    before = trial.server.info()
+    foreign_cores = watch_foreign_load(trial, trial.start_workers(about))
+    end = stored_at()
+    after, times = trial.server.info(), trial.marks.values()
+    if len(times) != tasks * probe.STEPS:
+        raise RuntimeError(f"{len(times)} steps ran, not {tasks * probe.STEPS}")
+    return {
+        "steps_per_s": len(times) / (end - min(times)),
+        "steps_foreign_cores": foreign_cores(),
+        "steps_run": len(times),
+        "steps_processes_used": len(trial.marks.used),
+        "server_cpu_us_per_step": (after["cpu"] - before["cpu"]) / len(times) * 1e6,
+    }
 
 
 def enqueue(trial, about):
@@ -128,14 +149,23 @@ def scenario(name):
     """
 
     def run(trial, about):
-        return trial.call("-m", f"scenarios.{name}", trial.args.tasks or 0, timeout=600)
+        return trial.call("-m", f"scenarios.{name}", trial.args.tasks or 0, timeout=1800)
 
     return run
 
 
+def takes_part(system, workload):
+    if system.adapter == "conqueue":
+        return True
+    if system in DURABLE_PEERS.values():
+        return workload == "steps"
+    return workload != "steps" and workload not in SCENARIOS
+
+
 SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations", "cpu_tasks", "backlog"]
-SCENARIOS += ["redis_cpu", "distance"]
-WORKLOADS = {f.__name__: f for f in (drain, typical, enqueue, latency, io, memory)}
+SCENARIOS += ["redis_cpu", "distance", "messages", "sleepers", "groups"]
+APPEND_ONLY = ["steps", "messages", "sleepers", "groups"]  # Redis keeps its file in these
+WORKLOADS = {f.__name__: f for f in (drain, typical, steps, enqueue, latency, io, memory)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
 
 

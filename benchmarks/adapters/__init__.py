@@ -24,6 +24,7 @@ PORT = int(os.environ["BENCHMARK_PORT"])
 URL = os.environ["BENCHMARK_URL"]
 WORKLOAD = os.environ["BENCHMARK_WORKLOAD"]
 TYPICAL = WORKLOAD == "typical"
+STEPS = WORKLOAD == "steps"
 RESULTS_URL = f"redis://{HOST}:{PORT}/1"  # a database of their own, where they are quick to count
 PROCESSES = 2
 IO_CONCURRENCY = 100  # per process

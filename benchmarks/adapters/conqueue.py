@@ -5,7 +5,7 @@ from functools import partial
 import probe
 import typical
 
-from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, TYPICAL, URL, WORKLOAD, option
+from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, STEPS, TYPICAL, URL, WORKLOAD, option
 from conqueue.conqueue import Conqueue
 from conqueue.lib.config import BaseConfig
 
@@ -35,6 +35,24 @@ if TYPICAL:
         finally:
             typical.TRACE.reset(token)
 
+elif STEPS:
+    from conqueue import current_task
+
+    def run_steps(payload):
+        me = current_task()
+        for number in range(probe.STEPS):
+            me.step("noop", probe.step, number)
+
+    async def await_steps(payload):
+        me = current_task()
+        for number in range(probe.STEPS):
+            await me.astep("noop", async_step, number)
+
+    async def async_step(number: int) -> int:
+        return probe.step(number)
+
+    handler = await_steps if STYLE == "async" else run_steps
+    decorated = app.task(queue="q", name="steps")(handler)
 else:
     handler = probe.async_task(WORKLOAD) if STYLE == "async" else probe.sync_task(WORKLOAD)
     decorated = app.task(queue="q")(handler) if STYLE == "decorated" else None
@@ -48,8 +66,11 @@ WORKERS = [["-m", "adapters.conqueue"]]
 if TYPICAL:
     CONFIG += ", decorated, timeout, retries, trace in meta, around_task"
     TASKS = 100_000
-    if STYLE == "keyed":
-        WORKERS = None
+if STEPS:
+    CONFIG += ", decorated, appendfsync everysec"
+    TASKS = 10_000
+if STYLE == "keyed" and (TYPICAL or STEPS):
+    WORKERS = None
 
 
 def add_order(call):
@@ -84,6 +105,6 @@ async def outcomes():
 
 if __name__ == "__main__":
     worker = app.worker()
-    if not TYPICAL:
+    if not (TYPICAL or STEPS):
         worker.register_task("q", handler)
     worker.listen_tasks()

@@ -40,6 +40,32 @@ def wait_until_settled(queue):
         raise SystemExit(f"{stats.failed} tasks failed.")
 
 
+def wait_until_waiting(queue, count):
+    """Until that many tasks have left the worker, to sleep or to receive."""
+    while (stats := queue.stats()).queued + stats.running:
+        time.sleep(0.05)
+    if stats.waiting != count:
+        raise SystemExit(f"Expected {count} waiting tasks: {stats}")
+
+
+def wait_for_rewrite():
+    """Until Redis is not rewriting its append-only file, which takes a core."""
+    server = redis.Redis.from_url(URL)
+    time.sleep(0.2)  # it decides to begin one at its next tick
+    while server.info("persistence")["aof_rewrite_in_progress"]:
+        time.sleep(0.2)
+
+
+@contextmanager
+def longest_fork(figures, name):
+    """Put the longest fork for a rewrite, in whole ms, under that name. The slow log omits it."""
+    server = redis.Redis.from_url(URL)
+    server.config_set("latency-monitor-threshold", 1)
+    server.latency_reset()
+    yield
+    figures[name] = {event[0]: event[3] for event in server.latency_latest()}.get(b"fork", 0)
+
+
 @contextmanager
 def slowest_command(figures, name):
     """Put the longest that any one command or script held Redis, in ms, under that name."""
