@@ -46,7 +46,7 @@ class Progress:
         self.refusal: StoreError | None = None  # with which the attempt fails
         self._task, self._gate, self._exceptions = task, gate, exceptions
         self._lock = threading.RLock()
-        self._is_loaded = False
+        self.is_loaded = False
         self._confirmed_at = 0.0
         self._asked: set[str] = set()  # the waits that this run has asked the store about
         self._round: list[str] = []  # the ids of its steps
@@ -55,21 +55,28 @@ class Progress:
     def has_news(self) -> bool:
         return bool(self._exceptions.unsettled or self.cancelled)
 
+    def load(self) -> None:
+        with self._lock:
+            if not self.is_loaded:
+                self.history = self._ask(self.store.load)
+                self._round = [step_id for step_id in self.history.steps if step_id[0] == "r"]
+                self.is_loaded = True
+
     def ended(self, step_id: str) -> Step | None:
         """With no I/O, so None also if nothing is loaded yet. A child counts once it is added."""
-        step = self.history.steps.get(step_id) if self._is_loaded else None
+        step = self.history.steps.get(step_id) if self.is_loaded else None
         return step if step and (step.status != "waiting" or step.child) else None
 
     def may_run_at_once(self, step_id: str) -> bool:
         """Whether `begin` would find nothing, and do no I/O."""
         is_trusted = time.monotonic() < self._confirmed_at + _TRUSTED_SECONDS
-        has_room = self._is_loaded and len(self.history.steps) + self._gate.running < MAX_STEPS
+        has_room = self.is_loaded and len(self.history.steps) + self._gate.running < MAX_STEPS
         return has_room and is_trusted and not (self.has_news or self.ended(step_id))
 
     def begin(self, step_id: str) -> Step | None:
         """The step, if it has ended. If not, all is ready for it to run."""
         with self._lock:
-            self._load()
+            self.load()
             if step := self.ended(step_id):
                 return step
             self.save_news()
@@ -91,7 +98,7 @@ class Progress:
 
     def save_cancels(self) -> None:
         with self._lock:
-            self._load()
+            self.load()
             while self.cancelled:
                 step_id, *times = self.cancelled.popleft()
                 if step_id not in self.history.steps:
@@ -127,7 +134,7 @@ class Progress:
 
     def emit(self, value: bytes, series: str | None, count: int) -> None:
         with self._lock:
-            self._load()
+            self.load()
             if series is None or count > self.history.emits.get(series, 0):
                 self._ask(self.store.emit, value, self._task.attempt, series, count)
                 self.history.emits.update({series: count} if series else {})
@@ -157,12 +164,6 @@ class Progress:
         self._gate.check()
         if self._task.stopping:
             raise self._gate.leave(TaskInterrupted("Its worker stops, and its progress is saved."))
-
-    def _load(self) -> None:
-        if not self._is_loaded:
-            self.history = self._ask(self.store.load)
-            self._round = [step_id for step_id in self.history.steps if step_id[0] == "r"]
-            self._is_loaded = True
 
     def _wait(self, step_id: str, in_ms: int | None, at_ms: int | None) -> Step:
         self._asked.add(step_id)

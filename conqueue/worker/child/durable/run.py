@@ -52,6 +52,7 @@ class DurableRun:
         self._max_bytes = task._workload.settings.max_payload_bytes
         self._naming = Naming()
         self._has_saved_cursor = False
+        self._loading: asyncio.Future[None] | None = None
         self._emitting: asyncio.Lock | None = None  # keeps the emits of coroutines in order
         self._children: dict[str, tuple[str, Any]] = {}  # by id: the step's, and the function
 
@@ -70,7 +71,7 @@ class DurableRun:
 
         step_id, call = self._named("step", name, function, is_awaited=True)
         async with self.gate.awaited(call):
-            step = self.progress.ended(step_id)
+            step = await self._ended(step_id)
             if not step and not self.progress.may_run_at_once(step_id):
                 step = await self._off_loop(self.progress.begin, step_id)
             if not step:
@@ -98,7 +99,7 @@ class DurableRun:
         step_id, call = self._named(kind, name, is_awaited=True)
         try:
             async with self.gate.awaited(call):
-                step = self.progress.ended(step_id)
+                step = await self._ended(step_id)
                 step = step or await self._off_loop(self.progress.wait, step_id, *times, False)
                 if step.status == "cancelled":
                     # As the loser of a race, it will be cancelled again, and must take no message.
@@ -120,7 +121,7 @@ class DurableRun:
     async def aspawn(self, name: object, function: Any, args: Sequence[Any], kwargs: Any) -> str:
         step_id, call = self._named("spawn", name, is_awaited=True)
         async with self.gate.awaited(call):
-            step = self.progress.ended(step_id)
+            step = await self._ended(step_id)
             step = step or await self._off_loop(self._spawn, step_id, function, args, kwargs)
             return self._adopt(step, function)
 
@@ -349,6 +350,15 @@ class DurableRun:
         self._naming.begin_round()
         self._children = {id: one for id, one in self._children.items() if one[0][0] == "p"}
         return self.progress.go_on_unless_stopping()
+
+    async def _ended(self, step_id: str) -> Step | None:
+        """Coroutines share one load, so what is saved comes back to them in the same turn."""
+        import asyncio
+
+        if not self.progress.is_loaded or (self._loading and not self._loading.done()):
+            self._loading = self._loading or self._start_off_loop(self.progress.load)
+            await asyncio.shield(self._loading)
+        return self.progress.ended(step_id)
 
     async def _off_loop(self, call: Callable[..., R], *arguments: object) -> R:
         import asyncio
