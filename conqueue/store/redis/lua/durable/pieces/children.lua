@@ -21,7 +21,7 @@ function MESSAGES.child_ended(message)
   redis.call("SREM", key.children .. id, message.shard .. " " .. message.child)
   local step = steps.get(id, message.step)
   if not step or step.about ~= message.child or step.status == "s" then return end
-  if not steps.has_room(id, #value) then status, value = status == "s" and "l" or status, "" end
+  if not steps.has_room(id, #value) then status, value = (status == "s" or status == "u") and "l" or status, "" end
   if step.status ~= "w" then
     step.value = (steps.get(id, "+" .. message.step) or {value = ""}).value
     return steps.change(id, "+" .. message.step, step, status, value)
