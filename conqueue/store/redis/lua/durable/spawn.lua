@@ -6,7 +6,7 @@ local refusal, is_new = fence.check()
 if not is_new then return refusal or {"saved"} end
 local step = {status = "w", order = fence.count_progress(), started = NOW, ended = "0", about = args.child, value = ""}
 steps.put(args.id, args.step, step)
-redis.call("SADD", key.children .. args.id, args.spec.target .. " " .. args.child)
+redis.call("SADD", key.children .. args.id, args.through .. " " .. args.child)
 args.spec.parent = cjson.encode({shard = shard, id = args.id, step = args.step})
 local message = {kind = args.spec.member_of and "enrol" or "arrive", id = args.child, spec = args.spec}
 message.parents = next_argument()

@@ -1,8 +1,9 @@
 -- Ties the tasks that a durable task has spawned to it. A child has the field "parent": the JSON of
 -- that task's shard, id and step. The parent has a set of its unfinished children, each "SHARD ID".
--- Their messages are:
+-- That is the shard to which the child was sent: its group's, if it has one. Their messages are:
 --   child_ended       child to parent, with its outcome, which becomes the value of the step
 --   cancel_children   parent to itself, until the set that was moved aside is empty
+--   cancel_child      parent to child, by the way that the child took, so that it cannot overtake it
 --   rejoin            parent to a failed child: run again, for I have been retried
 --use deferred, failed, finish, steps, tasks, waits
 local MESSAGES = {}
@@ -19,6 +20,7 @@ end
 function MESSAGES.child_ended(message)
   local id, status, value = message.id, message.status, message.value or ""
   redis.call("SREM", key.children .. id, message.shard .. " " .. message.child)
+  if message.through then redis.call("SREM", key.children .. id, message.through .. " " .. message.child) end
   local step = steps.get(id, message.step)
   if not step or step.about ~= message.child or step.status == "s" then return end
   if not steps.has_room(id, #value) then status, value = (status == "s" or status == "u") and "l" or status, "" end
@@ -34,9 +36,16 @@ end
 
 function MESSAGES.cancel_children(message)
   local some = redis.call("SPOP", message.set, 50)
-  for _, child in ipairs(some) do deferred.cancel(child) end
+  for _, child in ipairs(some) do
+    local through, id = child:match("^(%d+) (.*)")
+    deferred.send(through, {kind = through == deferred.shard_in(id) and "cancel" or "cancel_child", id = id})
+  end
   if #some == 50 then deferred.add(message) end
   message.steps = #some / 5
+end
+
+function MESSAGES.cancel_child(message)
+  deferred.send(deferred.shard_in(message.id), {kind = "cancel", id = message.id})
 end
 
 function MESSAGES.rejoin(message)

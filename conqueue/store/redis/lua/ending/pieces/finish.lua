@@ -49,6 +49,7 @@ function finish.tell_parent(task)
   end
   deferred.send(parent.shard, {
     kind = "child_ended", id = parent.id, step = parent.step, shard = shard, child = task.id, status = status, value = value,
+    through = task.member_of and deferred.shard_in(task.member_of),
   })
 end
 
