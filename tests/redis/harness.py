@@ -34,6 +34,11 @@ _PLACES = [
     ("running", "HVALS", key("claims")),
 ]
 _READ_PLACES = "return {" + ", ".join(f"redis.call{place[1:]}" for place in _PLACES) + "}"
+_PREPARING = ("hello", "replicated")  # scripts that only prepare a connection
+
+
+class _Died(Exception):
+    pass
 
 
 class RedisHarness:
@@ -87,7 +92,7 @@ class RedisHarness:
 
         def lose_the_first(script, run):
             reply = run()
-            if lost or script in ("hello", "replicated"):  # which only prepare a connection
+            if lost or script in _PREPARING:
                 return reply
             lost.append(script)
             meanwhile()
@@ -96,6 +101,35 @@ class RedisHarness:
         with intercepting(lose_the_first):
             yield
         assert lost
+
+    @contextmanager
+    def dying_after_a_call(self):
+        """The block's first call takes effect, and its caller gets no further."""
+
+        def die(script, run):
+            reply = run()
+            if script in _PREPARING:
+                return reply
+            raise _Died
+
+        with intercepting(die), pytest.raises(_Died):
+            yield
+
+    @contextmanager
+    def losing_writes(self):
+        """What the block writes is lost at its end, as in a failover."""
+        names = self.call("KEYS", "*")
+        kept = [(one, max(0, self.call("PTTL", one)), self.call("DUMP", one)) for one in names]
+        yield
+        self.call("FLUSHALL")
+        for name, ttl_ms, value in kept:
+            if value:
+                self.call("RESTORE", name, ttl_ms, value)
+
+    def lifetimes_ms(self, task_id):
+        """Of each thing that is stored for that task or group alone. None: it stays."""
+        found = [self.call("PTTL", name) for name in self.call("KEYS", f"*{task_id}*")]
+        return [None if ms == -1 else ms for ms in found]
 
     def leftovers(self):
         """Keys, apart from the few that stay for good and those that expire by themselves."""
@@ -127,8 +161,8 @@ class RedisHarness:
         """In the block, calls are refused before they get through, and with `twice` repeated."""
         return self._mishaps.around_scripts(twice, self.places)
 
-    def untried_mishaps(self):
-        return self._mishaps.untried()
+    def untried_mishaps(self, *, durable=False):
+        return self._mishaps.untried(durable)
 
     def places(self):
         """By id, the status of each place that holds the task."""

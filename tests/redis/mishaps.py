@@ -18,6 +18,10 @@ MODELLED = (
     *("add_records", "add", "exchange", "settle", "upkeep"),
     *("cancel", "change_failed", "sweep", "clear_suspects"),
 )
+DURABLE = (
+    *("load_steps", "save_step", "await_step", "save_cursor", "spawn", "emit", "send"),
+    *("open_group", "close_group"),
+)
 
 
 @contextmanager
@@ -101,11 +105,11 @@ class Mishaps:
 
         return intercepting(disturb)
 
-    def untried(self):
+    def untried(self, durable):
         """The scripts that the model should reach, each with a command that was never refused."""
         return [
             (script, command)
-            for script in MODELLED
+            for script in (DURABLE if durable else MODELLED)
             for command in set_aside_publish(commands_of(script, self._server))
             if command not in self._tried[script]
         ]

@@ -7,7 +7,10 @@ from msgspec.structs import replace
 
 from conqueue import StoreError
 from conqueue.lib import codec
+from conqueue.lib.options import read_options
 from conqueue.lib.outcomes import Outcome, Report, describe_error, id_in
+from conqueue.lib.payloads import DATA
+from conqueue.lib.steps import Step
 from conqueue.store.contract import ChildSpec, Room, SupervisorSpec, WorkerSpec
 
 ERROR = describe_error("ValueError", "it broke")
@@ -113,8 +116,8 @@ class Driver(Child):
         if started:
             self.catch_up()
 
-    def catch_up(self, skip_ms=0):
-        outlook = self.upkeep.catch_up(skip_ms)
+    def catch_up(self, skip_ms=0, *, timeouts=False):
+        outlook = self.upkeep.catch_up(skip_ms, timeouts=timeouts)
         for trouble in self.troubles.values():
             if isinstance(trouble, StoreError):
                 raise trouble
@@ -123,6 +126,9 @@ class Driver(Child):
     def finish_chores(self, skip_ms=0):
         while self.catch_up(skip_ms).next_timer_ms == 0:
             pass
+
+    def steps(self, batch, index=0):
+        return self.store.steps(batch.claim, ids(batch)[index], batch.queue)
 
     def sibling(self, **options):
         """Another child of this worker."""
@@ -227,6 +233,14 @@ def outcomes(batch, verb, ms=0, body=ERROR, only=ALL):
         for ticket in batch.tickets[only]
     ]
     return Report(batch.claim, batch.queue, TTL_MS, [], own)
+
+
+def spawn(steps, step_id, seed, **options):
+    """Adds a child to the queue "jobs", and returns its step."""
+    options = read_options(options)
+    step = Step(step_id, "waiting", child=steps.child_id(seed, options))
+    steps.spawn(step, "jobs", DATA, b"null", options)
+    return step
 
 
 def ids(batch):
