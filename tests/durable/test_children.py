@@ -139,6 +139,20 @@ def test_cancelling_a_task_cancels_its_descendants(app):
     assert (queue.stats().waiting, children_of(app, task)[0].status()) == (0, "cancelled")
 
 
+def test_a_cancel_reaches_a_child_that_was_retried_by_hand(app, child):
+    @app.task
+    def parent():
+        current_task().spawn("a", child.options(result_ttl=60), "a", 1)
+        current_task().receive("never")
+
+    task = parent.enqueue()
+    drain(app, allow_failure=True)
+    (spawned,) = children_of(app, task)
+    spawned.retry()
+    task.cancel()
+    assert spawned.status() == "cancelled"
+
+
 def test_hooks_see_a_child_once_and_may_add_tasks_of_their_own(app, child, calls):
     added = []
 

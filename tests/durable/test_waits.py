@@ -41,6 +41,7 @@ def test_drain_skips_sleeps_and_a_wait_is_no_new_attempt(app, calls):
     drain(app)
     info = task.info()
     assert (calls, info.attempts, info.errors) == ([1] * 4, 1, [])
+    assert info.first_started_at <= info.steps[0].started_at <= info.started_at
     assert info.steps[0].due_at - info.steps[0].started_at == timedelta(days=1)
 
 
@@ -161,6 +162,28 @@ def test_a_waiting_task_keeps_its_unique_string_and_its_place_in_an_ordered_key(
     first.send("a")
     drain(app)
     assert first.info().ended_at <= second.info().started_at
+
+
+@pytest.mark.parametrize("ending", ["succeeded", "cancelled"])
+def test_a_task_reads_the_same_before_during_and_after_a_wait(app, listen, ending):
+    name, ended = "n" * 100, []
+    app.on("task_ended")(lambda info: ended.append(info))
+    long = {"key": "k" * 100, "unique": "u" * 100, "meta": {"m": "m" * 100}, "keep_payload": True}
+    add = listen.options(queue="ordered", **long)
+    task = add.enqueue(name, timeout=60)
+    seen = [task.info()]
+    drain(app)
+    seen.append(task.info())
+    assert (seen[1].waiting_for, add.enqueue(name).is_new) == (name, False)
+    task.send(name) if ending == "succeeded" else task.cancel()
+    drain(app)
+    seen += [task.info(), *ended]
+    assert [(one.data, one.key, one.meta) for one in seen[1:]] == [
+        (seen[0].data, long["key"], long["meta"])
+    ] * 3
+    following = add.enqueue()
+    drain(app)
+    assert (seen[-1].status, following.status()) == (ending, "succeeded")
 
 
 def test_a_purge_or_a_cancel_ends_a_waiting_task_and_frees_its_key(app, listen):

@@ -1,6 +1,7 @@
 """One attempt's durable calls, each made on the store and on the model."""
 
 import pytest
+from msgspec.structs import replace
 
 from conqueue.lib.codec import dump
 from conqueue.lib.steps import Step, Wait, describe, kind_in, step_id
@@ -50,7 +51,7 @@ class Attempt:
         history, task = self._store.load(), self.task
         assert as_read(history.steps.values()) == as_modelled(task)
         assert (history.round, history.respawns) == (task.round, task.respawns)
-        assert history.emits == task.emits
+        assert {"p": 0, "r": 0} | history.emits == task.emits
         self.steps, task.has_news = history.steps, False
 
     def confirm(self):
@@ -71,6 +72,13 @@ class Attempt:
     def receive(self):
         self._wait("receive", [None, None, 0, SOON_MS, SOON_MS])
 
+    def cancel_wait(self):
+        """As a coroutine's that is cancelled just as its call returns."""
+        one = self._wait("receive", [None])
+        self._store.cancel_wait(one)
+        self._model.cancel_wait(self.task, one)
+        self.steps[one] = replace(self.steps[one], status="cancelled")
+
     def spawn(self):
         key, group = self._chance.choice([None, None, "b"]), self._machine.any_group()
         seed, one = str(next(self._machine.values)), self._new_id("spawn")
@@ -86,7 +94,7 @@ class Attempt:
 
     def save_cursor(self):
         dropped, value = [one for one in self.steps if one[0] == "r"], next(self._machine.values)
-        self._store.save_cursor(dump(value), dropped)
+        self._store.save_cursor(dump(value), [*dropped, "r"])
         self._model.save_cursor(self.task, value, dropped)
         for one in dropped:
             del self.steps[one]
@@ -105,12 +113,15 @@ class Attempt:
         return [one for one, s in (self.steps or {}).items() if s.status != "succeeded"]
 
     def _wait(self, kind, times_ms):
-        one = self._chance.choice([self._new_id(kind), *self._ids("waiting", kind)])
+        one = self._chance.choice(
+            [self._new_id(kind), *self._ids("waiting", kind), *self._ids("cancelled", kind)]
+        )
         step = self._store.wait(one, in_ms := self._chance.choice(times_ms), None)
         self._model.wait(self.task, one, in_ms)
         assert as_read([step])[0] in as_modelled(self.task)
         assert step.due_ms == self.steps.get(one, step).due_ms, "its time has started again"
         self.steps[one] = step
+        return one
 
     def _ids(self, status, kind):
         return [one for one, s in self.steps.items() if (s.status, kind_in(one)) == (status, kind)]

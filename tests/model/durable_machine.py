@@ -39,6 +39,7 @@ MOVES = {
     "act_on_a_group": 3,
 }
 CALLS = {"save": 3, "sleep": 2, "receive": 4, "spawn": 4, "emit": 1, "save_cursor": 1, "confirm": 1}
+CALLS["cancel_wait"] = 1
 VERBS = {"succeed": 4, "fail": 5, "retry": 3, "crash": 2, "interrupt": 1, "later": 1, "cancel": 1}
 
 # The runs prove nothing about a case that does not come up in them.
@@ -51,7 +52,7 @@ CASES = {
     *("a child is cancelled with its parent", "a child is retried with its parent"),
     *("a task is retried from a step", "a group is abandoned", "a member is not new"),
     *("a member is retried in it", "a member is retried after it"),
-    "a member is cancelled with its group",
+    *("a member is cancelled with its group", "a message is put back"),
 }
 
 

@@ -18,6 +18,7 @@ class Saved:
     in_ms: int | None = None
     child: str | None = None
     later: tuple | None = None  # a child's latest status and result, after its first
+    emits: int = 0  # of its scope, when it was saved
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Durable(Task):
     events: list = field(default_factory=list)
     mail: dict = field(default_factory=lambda: defaultdict(list))  # unread, by name
     message_ids: set = field(default_factory=set)
-    children: list[str] = field(default_factory=list)  # that have not ended yet
+    children: list[str] = field(default_factory=list)  # that may yet run
     waits: list = field(default_factory=list)  # as the contract's `describe` takes them
     has_news: bool = False  # a child has ended since its steps were loaded
 
@@ -64,20 +65,28 @@ class DurableModel(Model):
 
     def save(self, task, step_id, step):
         task.steps.pop(step_id, None)
-        task.steps[step_id] = step
+        task.steps[step_id], step.emits = step, task.emits[step_id[0]]
         self._renew_budgets(task)
 
     def wait(self, task, step_id, in_ms):
         if step_id not in task.steps:
             self.save(task, step_id, Saved("waiting", in_ms=in_ms))
         step = task.steps[step_id]
+        was_cancelled, step.status = step.status == "cancelled", "waiting"
         if unread := self._unread_for(task, step_id):
             step.status, step.value = "succeeded", unread.pop(0)
             self.seen.add("a message is received")
         elif step.in_ms == 0:
             self._run_out(step_id, step)
-        if step.status != "waiting":
+        if step.status != "waiting" and not was_cancelled:
             self._renew_budgets(task)
+
+    def cancel_wait(self, task, step_id):
+        step = task.steps[step_id]
+        if step.value is not None:
+            self.seen.add("a message is put back")
+            task.mail[name_in(step_id)].insert(0, step.value)
+        step.status, step.value = "cancelled", None
 
     def spawn(self, task, step_id, child):
         self.save(task, step_id, Saved("waiting", child=child.id))
@@ -221,7 +230,7 @@ class DurableModel(Model):
 
     def _tell_parent(self, child):
         parent, step_id = child.parent
-        if child.id in parent.children:
+        if child.id in parent.children and child.status != "failed":
             parent.children.remove(child.id)
         step = parent.steps.get(step_id)
         if not step or step.child != child.id:
@@ -244,6 +253,7 @@ class DurableModel(Model):
         self.seen.add("a task is retried from a step")
         step_ids = [*task.steps]
         dropped = step_ids[[*map(name_in, step_ids)].index(name) :]
+        task.emits[dropped[0][0]] = task.steps[dropped[0]].emits
         if dropped[0][0] == "p":
             dropped = [one for one in step_ids if one in dropped or one[0] == "r"]
             task.cursor, task.emits["r"] = None, 0
@@ -262,7 +272,6 @@ class DurableModel(Model):
             elif step.child and status == "failed":
                 self.seen.add("a child is retried with its parent")
                 step.status = "waiting"
-                task.children.append(step.child)
                 self.retry(self.tasks[step.child])
             else:
                 self.seen.add("an exception is forgotten")

@@ -42,6 +42,8 @@ def read_info(task_id: str, fields: Mapping[str, Any], max_bytes: int) -> TaskIn
         fields["status"] == b"running" and "verdict" not in fields
     ) or "waits" in fields
     waits = codec.decode(fields["waits"]) if status == "waiting" and "waits" in fields else {}
+    if "timer" in waits:
+        waits.setdefault("text", steps.name_in(waits["timer"]))
     saved = read_steps(fields.get("steps", ()))
     if "ended" in waits and saved:  # some of its children may have ended since
         waits["text"] = steps.in_words(step for step in saved if step.status == "waiting")

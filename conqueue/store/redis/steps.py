@@ -7,11 +7,12 @@ A task's steps are one hash, and steps.lua is the twin of this file. By a step's
 STATUS is a letter, EMITS the count of its scope's series when it was saved, and ABOUT a due time, a
 child's id or "-". The fields that start with "#" are:
 
-    calls, holder   how many calls have written here, and a hash of the claim that made the last
+    calls           how many calls have written here
     bytes           of all values
     cursor, round   the cursor, and how often it has been saved
     emits SERIES    how many events that has stored; events, how many in all; streamed, their bytes
     ended, failed   how many children have ended, and how many of those gave no result
+    own NAME        while the task waits, a long field of its own hash: see shelf.lua
     epoch           how often the task was retried from a step; respawns, as in lib/steps.py
 """
 
@@ -104,9 +105,11 @@ class RedisSteps(Steps):
     def describe(self, waits: Sequence[Wait]) -> bytes:
         """For waits.lua. Any child's end counts, so the task may wake early, but never late."""
         steps = [step for wait in waits for step in wait.steps]
-        body: dict[str, Any] = {"text": in_words(steps)}
+        body: dict[str, Any] = {}
         if timed := [(step.due_ms, step.id) for step in steps if step.due_ms is not None]:
             body["due"], body["timer"] = min(timed)
+        if len(steps) > 1 or not timed:
+            body["text"] = in_words(steps)
         if receives := [step.name for step in steps if kind_in(step.id) == "receive"]:
             body["names"] = receives
         if joins := [wait for wait in waits if wait.steps[0].child]:

@@ -167,7 +167,10 @@ class Progress:
 
     def _wait(self, step_id: str, in_ms: int | None, at_ms: int | None) -> Step:
         self._asked.add(step_id)
-        self._keep(step := self._ask(self.store.wait, step_id, in_ms, at_ms, step_id=step_id))
+        earlier = self.history.steps.get(step_id)
+        step = self._ask(self.store.wait, step_id, in_ms, at_ms, step_id=step_id)
+        was_waiting = earlier is not None and earlier.status == "waiting"
+        self._keep(step, is_progress=was_waiting and step.status != "waiting")
         return step
 
     def _keep(self, step: Step, *, is_progress: bool = False) -> None:

@@ -12,6 +12,7 @@ if is_new then
   if must_put then step.status, step.ended = "w", "0" end
   if step.status == "w" and not waits.try_to_end(args.id, args.step, step, now) then return {"too large"} end
   if must_put and step.status == "w" then steps.put(args.id, args.step, step) end
-  if earlier then fence.count_call() else fence.count_progress() end
+  local is_progress = not earlier or (not must_put and step.status ~= "w")
+  if is_progress then fence.count_progress() else fence.count_call() end
 end
 return {"saved", redis.call("HGET", key.steps .. args.id, args.step)}

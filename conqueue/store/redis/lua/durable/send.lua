@@ -10,7 +10,7 @@ return once.run(function()
   if task.cancelled or tasks.ENDED[task.status] then return task.cancelled and "cancelled" or task.status end
   local limit = mail.put(args.id, args.name, args.message_id, next_argument())
   if limit then return limit end
-  tasks.save(task, "durable", "1")
+  if not task.durable then tasks.save(task, "durable", "1") end
   waits.look_again(task)
   return "sent"
 end)

@@ -18,10 +18,13 @@ local function read()
     return fields, task
   end
   local hash = key.task .. args.id
-  local found = redis.call("HMGET", hash, "queue", "status", "cancelled", "ended")
+  local found = redis.call("HMGET", hash, "queue", "status", "cancelled", "ended", "shelved")
   if not found[1] then return (use("results").find(args.id, args.skip.result)) or {} end
   for _, name in ipairs(redis.call("HKEYS", hash)) do
     if not args.skip[name] then extend(fields, name, redis.call("HGET", hash, name)) end
+  end
+  for name in (found[5] or ""):gmatch("%S+") do
+    if not args.skip[name] then extend(fields, name, use("shelf").get(args.id, name)) end
   end
   if not args.skip.steps and redis.call("EXISTS", key.steps .. args.id) == 1 then
     extend(fields, "steps", redis.call("HGETALL", key.steps .. args.id))

@@ -1,5 +1,5 @@
 -- Ties the tasks that a durable task has spawned to it. A child has the field "parent": the JSON of
--- that task's shard, id and step. The parent has a set of its unfinished children, each "SHARD ID".
+-- that task's shard, id and step. The parent has a set of the children that may yet run, each "SHARD ID".
 -- That is the shard to which the child was sent: its group's, if it has one. Their messages are:
 --   child_ended       child to parent, with its outcome, which becomes the value of the step
 --   cancel_children   parent to itself, until the set that was moved aside is empty
@@ -19,8 +19,10 @@ end
 -- child, is kept beside it for forgetting.lua.
 function MESSAGES.child_ended(message)
   local id, status, value = message.id, message.status, message.value or ""
-  redis.call("SREM", key.children .. id, message.shard .. " " .. message.child)
-  if message.through then redis.call("SREM", key.children .. id, message.through .. " " .. message.child) end
+  if status ~= "f" then -- or else someone may retry it
+    local places = {message.shard .. " " .. message.child, message.through and message.through .. " " .. message.child}
+    redis.call("SREM", key.children .. id, unpack(places))
+  end
   local step = steps.get(id, message.step)
   if not step or step.about ~= message.child or step.status == "s" then return end
   if not steps.has_room(id, #value) then status, value = (status == "s" or status == "u") and "l" or status, "" end

@@ -11,10 +11,8 @@ local function forget_failure_of_child(task, step_id, step)
   elseif latest.status == "f" then
     step.status, step.ended, step.value = "w", "0", ""
     steps.put(task.id, step_id, step)
-    local its_shard = deferred.shard_in(step.about)
-    redis.call("SADD", key.children .. task.id, its_shard .. " " .. step.about)
     local parent = cjson.encode({shard = shard, id = task.id, step = step_id})
-    deferred.send(its_shard, {kind = "rejoin", id = step.about, parent = parent})
+    deferred.send(deferred.shard_in(step.about), {kind = "rejoin", id = step.about, parent = parent})
   else
     redis.call("HINCRBY", key.steps .. task.id, "#respawns", 1)
   end

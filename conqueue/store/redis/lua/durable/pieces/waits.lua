@@ -1,6 +1,6 @@
 -- Keeps a durable task that has left its child, until any of its waits is over. The task's field
 -- "waits" has them, as JSON from steps.py:
---   text            their names
+--   text            their names, unless `timer` has the only one
 --   due, timer      when the first of them runs out, and its step
 --   names           those of the messages that it waits for
 --   ended, failed   it wakes once that many of its children have ended, or have not succeeded
@@ -9,7 +9,7 @@
 -- Such tasks share a sorted set with the queue's dependents, which are scored by their tickets. A
 -- score is the due time, plus SPAN if that is a timeout, since `drain` skips only sleeps. So a queue
 -- needs two timers, however many of its tasks wait.
---use enqueue, lanes, mail, steps, tasks, timers
+--use enqueue, lanes, mail, shelf, steps, tasks, timers
 local EARLIEST, SPAN = 1e12, 1e13
 
 local function is_over(task, wait)
@@ -35,7 +35,7 @@ function waits.begin(task, body)
 
   if not enqueue.keeps_its_place(task) then lanes.free_slot(task) end
   tasks.save(task, "status", "waiting")
-  tasks.unset(task, "queued")
+  shelf.put_away(task)
   local score = not wait.due and 2 * SPAN + now or is_sleep(wait.timer) and wait.due or SPAN + wait.due
   redis.call("ZADD", key.waiting .. task.queue, string.format("%d", score), task.entry)
   if score < SPAN then
@@ -45,18 +45,22 @@ function waits.begin(task, body)
   end
 end
 
-local function is_waiting(task)
-  return task and task.status == "waiting" and task.waits
+-- Nothing if it does not wait, or waits for its parents.
+local function waits_of(task)
+  local stored = task and task.status == "waiting" and (task.waits or shelf.get(task.id, "waits"))
+  return stored and cjson.decode(stored)
 end
 
 local function wake_up(task)
   redis.call("ZREM", key.waiting .. task.queue, task.entry)
+  shelf.bring_back(task)
   enqueue.now(task)
 end
 
 -- Something has come for the task.
 function waits.look_again(task)
-  if is_waiting(task) and is_over(task, cjson.decode(task.waits)) then wake_up(task) end
+  local wait = waits_of(task)
+  if wait and is_over(task, wait) then wake_up(task) end
 end
 
 -- Ends the step of a sleep or a receive, if it is over by `limit`. A message that came too late
@@ -80,10 +84,10 @@ local function fire(queue, limit, start, timer_set, timer)
   local entries = redis.call("ZRANGEBYSCORE", waiting, least, string.format("%d", start + math.min(limit, SPAN - 1)), "LIMIT", 0, 100)
   for _, entry in ipairs(entries) do
     local task = tasks.load(entry:sub(2))
-    if is_waiting(task) then
-      local step_id = cjson.decode(task.waits).timer
-      local step = steps.get(task.id, step_id)
-      if step and step.status == "w" then waits.try_to_end(task.id, step_id, step, limit) end
+    local wait = waits_of(task)
+    if wait then
+      local step = steps.get(task.id, wait.timer)
+      if step and step.status == "w" then waits.try_to_end(task.id, wait.timer, step, limit) end
       wake_up(task)
     else
       redis.call("ZREM", waiting, entry) -- someone deleted its key by hand
@@ -91,7 +95,7 @@ local function fire(queue, limit, start, timer_set, timer)
   end
   local score = redis.call("ZRANGEBYSCORE", waiting, least, string.format("(%d", start + SPAN), "WITHSCORES", "LIMIT", 0, 1)[2]
   if score then redis.call("ZADD", timer_set, math.max(score - start, now), timer .. queue) end
-  return #entries
+  return 2 * #entries
 end
 
 function waits.rouse(queue, limit)

@@ -5,6 +5,7 @@ function withdraw.task(task)
     enqueue.unschedule(task)
   elseif task.status == "waiting" then
     redis.call("ZREM", key.waiting .. task.queue, task.entry)
+    if task.durable then use("shelf").bring_back(task) end
   elseif task.company then
     suspects.leave(task.queue, task.entry)
   elseif task.key then
