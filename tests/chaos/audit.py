@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from conqueue import BaseConfig
-from tests.chaos.evidence import Kind
+from tests.chaos.durable.audit import DurableAudit
 from tests.chaos.findings import Findings, Problem, describe_fault, describe_run
 from tests.chaos.handlers import FATAL_VICES, MAX_RUNNING
 from tests.chaos.timeline import LEASE_SECONDS, Timeline
@@ -27,6 +27,7 @@ class _Audit:
             for task_id in fault.held:
                 self._held[task_id].append(fault)
         self._found = Findings(faults=Counter(fault.kind for fault in self._timeline.faults))
+        self._durable = DurableAudit(evidence, self._timeline, self._found)
 
     def findings(self):
         for number, task in self._tasks.items():
@@ -41,6 +42,7 @@ class _Audit:
         self._check_max_running()
         self._found.problems += [(Problem.WORKER, text) for text in self._evidence.worker_problems]
         self._count()
+        self._durable.check()
         return self._found
 
     def _check_ending(self, number, task):
@@ -55,10 +57,8 @@ class _Audit:
     def _check_failure(self, number, task, error):
         if any(map(self._has_failed, task.parents)):
             return
-        # A run can be charged only once, however many faults may have hit it.
-        hits = [self._timeline.hits(run) for run in self._runs.get(number, ())]
-        real = sum(any(fault.kind is not Kind.CRASH for fault in own) for own in hits)
-        real += sum(all(kill not in own for own in hits) for kill in self._held.get(task.id, ()))
+        runs, kills = self._runs.get(number, ()), self._held.get(task.id, ())
+        real = self._timeline.count_real_faults(runs, kills)
         if real <= BaseConfig.CRASH_RETRIES:
             self._report(Problem.FAILED, number, f"failed after {real} real faults: {error}")
 
@@ -68,7 +68,7 @@ class _Audit:
 
     def _check_repeats(self, number):
         for earlier, later in pairwise(self._runs.get(number, ())):
-            if not self._causes(earlier, later) and not self._timeline.woke_late(later):
+            if not self._timeline.explains_repeat(earlier, later, later.start):
                 self._report(Problem.REPEAT, number, f"ran again at {self._time(later.start)}")
 
     def _check_recoveries(self, number, task):
@@ -92,7 +92,7 @@ class _Audit:
             self._report(Problem.RECOVERY, number, words)
 
     def _check_unknown_leftovers(self):
-        known = {task.id for task in self._tasks.values()}
+        known = {task.id for task in self._tasks.values()}.union(*self._durable.ids.values())
         for task_id, left in self._evidence.leftovers.items():
             if task_id not in known:
                 kind = Problem.FAILED if left.status == "failed" else Problem.STUCK

@@ -27,6 +27,22 @@ class Kind(StrEnum):
     MACHINE_STALLED = "machine stalled"
 
 
+class Act(StrEnum):
+    """What a durable handler notes."""
+
+    ENTERED = "entered"
+    CALLED = "called"  # a step or a receive, saved or not
+    STARTED = "started"  # a step's function; the value is what it returns, and its idempotency key
+    GOT = "got"  # a step's value, so the run is past its save
+    RECEIVED = "received"
+    SPAWNED = "spawned"
+    JOINED = "joined"
+    EMITTED = "emitted"
+    COUNTED = "counted"  # a group's members
+    RETURNED = "returned"
+    LEFT = "left"  # by returning, or by any exception
+
+
 @dataclass
 class Fault:
     """`worker`, `pid` and `shards` narrow what it touched; None is all."""
@@ -72,6 +88,32 @@ class Run:
     end: float | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Note:
+    act: Act
+    name: str
+    value: object
+    at: float
+
+
+@dataclass(slots=True)
+class NotedRun(Run):
+    """One call of a durable handler. It has an `end` also if it left to wait."""
+
+    id: str = ""
+    notes: list[Note] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sent:
+    """A `send` that returned."""
+
+    number: int
+    is_new: bool
+    at: float
+    until: float
+
+
 @dataclass(frozen=True)
 class LostLease:
     worker: str
@@ -101,3 +143,9 @@ class Evidence:
     bandwidths: dict[str, int] = field(default_factory=dict)  # of the workers on thin links
     busy_seconds: list[float] = field(default_factory=list)  # when no CPU was free
     worker_problems: list[str] = field(default_factory=list)
+    # Durable tasks go by name.
+    durable: dict[str, Added] = field(default_factory=dict)
+    durable_runs: dict[str, list[NotedRun]] = field(default_factory=dict)
+    messages: dict[str, list[Sent]] = field(default_factory=dict)
+    streams: dict[str, list[str]] = field(default_factory=dict)
+    crawls: list[str] = field(default_factory=list)  # the tasks that depend on a group

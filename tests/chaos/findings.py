@@ -4,6 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from tests.chaos.evidence import Act
+
 
 class Problem(StrEnum):
     LOST = "lost"
@@ -14,6 +16,13 @@ class Problem(StrEnum):
     RECOVERY = "recovered too late"
     ORDER = "started out of order"
     LIMIT = "started over a limit"
+    SAVED_STEP = "saved steps that ran again"
+    STEP_REPEAT = "steps repeated with no fault"
+    VALUE = "steps with a wrong value"
+    MESSAGE = "messages lost, doubled or out of order"
+    ADDED_TWICE = "children or members added twice"
+    EVENT = "events lost or doubled"
+    GROUP = "groups that ended early or miscounted"
     WORKER = "workers that did not start, stay or stop"
 
 
@@ -62,3 +71,8 @@ def describe_fault(fault, began):
 def describe_run(run, began):
     end = "no end" if run.end is None else f"{run.end - began:.2f}"
     return f"{run.start - began:.2f} to {end}: ran on {run.worker}, pid {run.pid}"
+
+
+def describe_noted_run(run, began):
+    notes = [f"{note.act} {note.name}".strip() for note in run.notes if note.act is not Act.CALLED]
+    return f"{describe_run(run, began)}: {', '.join(notes)}"

@@ -12,6 +12,7 @@ from signal import SIGKILL
 import psutil
 
 from tests.chaos import handlers
+from tests.chaos.durable.handlers import ASYNC_QUEUE, SOLO_QUEUE, SYNC_QUEUE
 from tests.chaos.marks import WORKER_VARIABLE
 from tests.chaos.network import Network
 from tests.chaos.setups import as_worker
@@ -27,15 +28,20 @@ class Place:
     children: int
     concurrency: int
     round_trips: tuple[float, ...]  # each worker in this place gets one of them
+    durable_queues: tuple[str, ...]
     bytes_per_second: int | None = None
 
 
 def places(pool):
     return [
-        Place("near", handlers.NEAR, pool, 1, (0, 0.002, 0.01)),
-        Place("far", handlers.FAR, max(1, pool // 2), 1, (0.05,)),
-        Place("wide", handlers.WIDE, 2, 200, (0, 0.02, 0.05)),
-        Place("thin", handlers.THIN, 1, 50, (0.002, 0.05), bytes_per_second=600_000),
+        Place("near", handlers.NEAR, pool, 1, (0, 0.002, 0.01), (SYNC_QUEUE,)),
+        Place("far", handlers.FAR, max(1, pool // 2), 1, (0.05,), (SYNC_QUEUE,)),
+        Place("wide", handlers.WIDE, 2, 200, (0, 0.02, 0.05), (ASYNC_QUEUE, SYNC_QUEUE)),
+        Place(
+            "thin", handlers.THIN, 1, 50, (0.002, 0.05), (ASYNC_QUEUE,), bytes_per_second=600_000
+        ),
+        # A parent that kept its place while it waited would leave none for its children.
+        Place("solo", {}, 1, 1, (0, 0.002), (SOLO_QUEUE,)),
     ]
 
 
@@ -126,6 +132,7 @@ class Fleet:
                 "QUEUES": handlers.QUEUES,
             },
             "queues": {queue: handler.__name__ for queue, handler in place.queues.items()},
+            "durable_queues": place.durable_queues,
             "ports": list(network.ports.items()),
             "began": self.began - time.monotonic() + time.time(),
         }

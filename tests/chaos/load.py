@@ -41,7 +41,7 @@ class Producer:
         self.client = client
         self._chance = random.Random(seed)
         self._numbers = itertools.count()
-        scale = min(rate / FULL_RATE, capacity)
+        self.scale = scale = min(rate / FULL_RATE, capacity)
         self._flood_size = max(1, round(_FLOOD_TASKS * scale))
         self._streams = {name: (share * scale, gap) for name, (share, gap) in STREAMS.items()}
         self._streams["plain"] = (rate - sum(share for share, _ in self._streams.values()), 1)

@@ -1,7 +1,7 @@
 """Runs each set-up in turn, and prints what the audit says of it."""
 
 from tests.chaos.audit import audit
-from tests.chaos.findings import Findings, describe_fault, describe_run
+from tests.chaos.findings import Findings, describe_fault, describe_noted_run, describe_run
 from tests.chaos.run import gather_evidence
 from tests.chaos.setups import SETUPS
 from tests.chaos.timeline import Timeline
@@ -31,3 +31,7 @@ def _write_down(folder, evidence, found):
         for number, task in evidence.tasks.items():
             runs = [describe_run(run, began) for run in evidence.runs.get(number, ())]
             print(number, task.id, task.queue, f"{task.at - began:.2f}", *runs, sep="\t", file=file)
+    with (folder / "durable.txt").open("w") as file:
+        for name, own in evidence.durable_runs.items():
+            runs = [describe_noted_run(run, began) for run in own]
+            print(f"{name} ({own[0].id})", *runs, sep="\n    ", file=file)

@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from conqueue import BaseConfig, Conqueue, StoreError
+from tests.chaos.durable.load import DurableProducer, read_streams
+from tests.chaos.durable.notes import read_noted_runs
 from tests.chaos.evidence import Evidence, Leftover, LostLease
 from tests.chaos.faults import SPELL_SECONDS, Saboteur
 from tests.chaos.fleet import FULL_POOL, Fleet
@@ -26,15 +28,18 @@ def gather_evidence(setup, folder, python_path, seconds, options):
         client = Conqueue(type("Configuration", (BaseConfig,), {"REDIS_URL": store.url})).client()
         capacity = store.capacity * options.pool / FULL_POOL
         producer = Producer(client, options.seed, options.rate, capacity)
+        durable = DurableProducer(client, options.seed, producer.scale)
         leases = LeaseWatch(store)
         with Fleet(store, folder, python_path, options.pool) as fleet, _in_background(leases):
             saboteur = Saboteur(store, fleet, producer, leases, options.seed, options.only)
             saboteur.start_fleet()
-            with _in_background(producer):
+            with _in_background(durable), _in_background(producer):
                 _cause_spells(saboteur, until=time.monotonic() + seconds)
             _wait_until_drained(client)
             saboteur.replace_workers_that_exited()
         leftovers = _list_leftovers(client)
+        durable_runs = read_noted_runs(folder)
+        streams = read_streams(client, durable_runs)
         client.close()
 
     names = {worker.pid: worker.name for worker in fleet.workers}
@@ -49,6 +54,11 @@ def gather_evidence(setup, folder, python_path, seconds, options):
         bandwidths={w.name: rate for w in fleet.workers if (rate := w.place.bytes_per_second)},
         busy_seconds=machine.busy_seconds,
         worker_problems=saboteur.problems,
+        durable=durable.tasks,
+        durable_runs=durable_runs,
+        messages=durable.messages,
+        streams=streams,
+        crawls=durable.crawls,
     )
 
 

@@ -44,12 +44,33 @@ class Timeline:
             and run.start < fault.until + SETTLE_SECONDS
         ]
 
-    def woke_late(self, run):
-        """Whether its worker may have claimed it, been cut off, and started it all the same."""
-        return any(
-            fault.kind in (Kind.CUT_OFF, Kind.FAILOVER) and fault.at < run.start
+    def explains_repeat(self, earlier, later, at):
+        """Whether the later run may do again, at that time, what the earlier had begun."""
+        # The later one's worker may have claimed the task, been cut off, and gone on all the same.
+        woke_late = [f for f in self.hits(later) if f.kind in (Kind.CUT_OFF, Kind.FAILOVER)]
+        return any(fault.at < at for fault in (*self.hits(earlier), *woke_late))
+
+    def excuses_saved_step(self, run, called_at, saved_at, started_at):
+        """Whether the run may start a step's function that another run has saved.
+
+        Nothing can stop a process that lost its lease between its last check and the function's
+        first line. So it must have called the step before that save, and been cut off in the call.
+        """
+        return called_at < saved_at and any(
+            fault.kind is Kind.CUT_OFF and fault.at < started_at and called_at < fault.until
             for fault in self.hits(run)
         )
+
+    def may_lose_events(self, run):
+        """An emit does not wait for a replica."""
+        return any(fault.kind is Kind.FAILOVER for fault in self.hits(run))
+
+    def count_real_faults(self, runs, kills):
+        """How many a task may be charged for. `kills` are of the workers that had claimed it."""
+        # A run can be charged only once, however many faults may have hit it.
+        hits = [self.hits(run) for run in runs]
+        real = sum(any(fault.kind is not Kind.CRASH for fault in own) for own in hits)
+        return real + sum(all(kill not in own for own in hits) for kill in kills)
 
     def explains_lost_lease(self, lease):
         spans = [(fault.at, until) for fault, until in self._silences(lease.worker, lease.shard)]

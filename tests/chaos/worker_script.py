@@ -2,12 +2,14 @@
 
 import json
 import logging
+import os
 import resource
 import socket
 import sys
 
-from conqueue import BaseConfig, Conqueue
+import conqueue
 from tests.chaos import handlers
+from tests.chaos.durable.handlers import app
 
 
 def reroute(ports):
@@ -33,11 +35,13 @@ def log_with_the_times_of_the_report(began):
     logging.basicConfig(level=logging.INFO, handlers=[handler])
 
 
-def main(settings, queues, ports, began):
+def main(settings, queues, durable_queues, ports, began):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     reroute(dict(ports))
     log_with_the_times_of_the_report(began)
-    worker = Conqueue(type("Configuration", (BaseConfig,), settings)).worker()
+    logging.info("The package is in %s", os.path.realpath(conqueue.__path__[0]))
+    app.reconfigure(**settings)
+    worker = app.worker([*queues, *durable_queues])
     for queue, handler in queues.items():
         worker.register_task(queue, getattr(handlers, handler))
     worker.listen_tasks()
