@@ -15,6 +15,7 @@ class Kind(StrEnum):
     DEPLOY = "deploy"
     LOG_STALLED = "log stalled"
     CONNECTIONS_DROPPED = "connections dropped"
+    REPLIES_LOST = "replies lost"
     REDIS_RESTARTED = "Redis restarted"
     FAILOVER = "failover"
     COMMAND_REFUSED = "command refused"

@@ -19,11 +19,13 @@ from tests.support.waiting import wait_until
 
 SPELL_SECONDS = 10  # in which its faults begin
 FAULTS = ("kill-child", "kill-worker", "freeze", "deploy", "stall-log", "drop-connections")
-FAULTS += ("kill-redis", "refuse-command", "refuse-channels", "flood", *VICES)
+FAULTS += ("lose-replies", "kill-redis", "refuse-command", "refuse-channels", "flood", *VICES)
 
 _PAST_A_LEASE = BaseConfig.LEASE_SECONDS + 2
 # A long outage explains much, and so hides much. Spells take turns: short ones, none, long ones.
 _OUTAGE_SECONDS = [(0, 1), (), (4, _PAST_A_LEASE)]
+_FREEZE_SECONDS = (0.5, 2, _PAST_A_LEASE)
+_CUTS = 10  # in a row, of all of a worker's connections
 # A crash does most harm among many tasks, and a huge result on a thin link.
 _WORST_QUEUES = {"crash": "bad-wide", "huge": "bad-thin"}
 _START_SECONDS = 60
@@ -64,13 +66,14 @@ class Saboteur:
         """Yields each fault's name, its delay, its method and that method's arguments."""
         chance, places = self._chance, self._fleet.places
         stalled, frozen, killed, deployed = chance.sample(places, 4)
+        wide = max(places, key=lambda place: place.concurrency)
 
         def sometime(share=1):
             return chance.uniform(0, SPELL_SECONDS * share)
 
         yield "flood", 0, self._flood
         yield "stall-log", sometime(0.2), self._stall_log, stalled
-        yield "freeze", sometime(0.5), self._freeze, frozen
+        yield "freeze", sometime(0.5), self._freeze, frozen, chance.choice(_FREEZE_SECONDS)
         for _ in range(chance.choice([1, 2])):
             yield "kill-worker", sometime(), self._kill_worker, killed
         yield "deploy", sometime(0.5), self._deploy, [deployed, chance.choice([killed, frozen])]
@@ -78,6 +81,13 @@ class Saboteur:
             yield "kill-redis", sometime(0.6), self._kill_redis, chance.choice(outage_seconds)
             seconds = max(2, chance.choice(outage_seconds))
             yield "refuse-command", sometime(0.6), self._refuse_command, seconds
+        else:
+            # It holds the most durable tasks, which go on elsewhere while it is in their midst.
+            yield "freeze", 0, self._freeze, wide, _PAST_A_LEASE
+        # On a thin link, each cut would make a huge result start again.
+        others = [place for place in places if place is not wide and not place.bytes_per_second]
+        for place in (wide, chance.choice(others)):
+            yield "lose-replies", sometime(), self._lose_replies, place
         yield "refuse-channels", sometime(), self._refuse_channels
         for _ in range(8):
             yield "kill-child", sometime(), self._kill_child, chance.choice(places)
@@ -117,14 +127,14 @@ class Saboteur:
                 worker.end()
             self._start(place, chance)
 
-    def _freeze(self, place, chance):
+    def _freeze(self, place, seconds, chance):
         with (
             self._worker_in(place, chance) as worker,
             self._happening(Fault(Kind.WORKER_FROZEN, worker=worker.name)),
         ):
             worker.signal_all(SIGSTOP)
             worker.signal_all(SIGSTOP)  # for a child that was forked meanwhile
-            time.sleep(chance.choice([0.5, 2, _PAST_A_LEASE]))
+            time.sleep(seconds)
             worker.signal_all(SIGCONT)
 
     def _deploy(self, places, chance):
@@ -153,6 +163,13 @@ class Saboteur:
         fault = Fault(Kind.CONNECTIONS_DROPPED, detail=kind)
         with self._happening(fault), suppress(redis.ConnectionError):
             node.call("CLIENT", "KILL", "TYPE", kind)
+
+    def _lose_replies(self, place, chance):
+        worker = self._fleet.current[place.name]
+        with self._happening(Fault(Kind.REPLIES_LOST, worker=worker.name)):
+            for _ in range(_CUTS):
+                time.sleep(chance.uniform(0.1, 0.3))
+                worker.network.cut()
 
     def _kill_redis(self, seconds, chance):
         self._store.kill_a_primary(seconds, chance, self._happening)

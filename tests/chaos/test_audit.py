@@ -105,6 +105,7 @@ def test_these_explain_a_repeat(fault):
         Fault(Kind.LOG_STALLED, 11, 23, worker="a"),
         Fault(Kind.DEPLOY, 11, 15, worker="a"),
         Fault(Kind.CONNECTIONS_DROPPED, 10.1),
+        Fault(Kind.REPLIES_LOST, 10, 13, worker="a"),
     ],
 )
 def test_these_explain_no_repeat(fault):

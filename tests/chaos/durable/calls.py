@@ -11,7 +11,7 @@ from tests.chaos.evidence import Act
 
 IN_A_STEP = "in a step"  # an event that may be stored any number of times
 MESSAGE = "letter"
-_STEP_SECONDS, _ASYNC_STEP_SECONDS = 0.02, 0.2
+_STEP_SECONDS, _ASYNC_STEP_SECONDS = 0.03, 0.4
 
 
 @contextmanager
@@ -39,12 +39,12 @@ class NotedCalls:
         self.note(Act.CALLED, name)
         return self._got(Act.GOT, name, self.task.step(name, work))
 
-    async def astep(self, name, *, emits=False):
+    async def astep(self, name, *, emits=False, seconds=_ASYNC_STEP_SECONDS):
         async def work():
             value = self._start(name)
             if emits:
                 await self.task.aemit(IN_A_STEP)
-            await asyncio.sleep(_ASYNC_STEP_SECONDS)
+            await asyncio.sleep(seconds)
             return value
 
         self.note(Act.CALLED, name)

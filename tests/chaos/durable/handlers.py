@@ -112,6 +112,18 @@ def loop(name):
 
 
 @task
+async def async_loop(name):
+    """It spends its time between steps, so a frozen worker wakes up about to start one."""
+    with noted(name) as me:
+        while (done := me.task.cursor or 0) < _ROUNDS:
+            for step in "ab":
+                await asyncio.sleep(0.2)
+                await me.astep(f"item {done}{step}", seconds=0)
+            await me.aemit(f"round {done}")
+            await me.task.asave_cursor(done + 1)
+
+
+@task
 def page(crawl, number):
     """Its links lead to every page, most of them by two ways, and back to the first."""
     with noted(f"{crawl}/{number}") as me, suppress(GroupEnded):  # a repeat may come that late

@@ -62,6 +62,7 @@ class DurableProducer:
             (self._add, handlers.parent, SOLO_QUEUE),
             (self._add, handlers.async_parent, ASYNC_QUEUE),
             (self._add, handlers.loop, SYNC_QUEUE),
+            (self._add, handlers.async_loop, ASYNC_QUEUE),
             (self._add_listener, handlers.listener, SYNC_QUEUE),
             (self._add_listener, handlers.async_listener, ASYNC_QUEUE),
             (self._add_crawl, handlers.report, SYNC_QUEUE),
