@@ -1,6 +1,7 @@
 """What the durable tasks do. Each gets a name; that of a child or a member is "OWNER/NUMBER"."""
 
 import asyncio
+import itertools
 import os
 import time
 from contextlib import suppress
@@ -56,8 +57,9 @@ async def async_pipeline(name):
 def listener(name):
     """Its waits have no timeout, so one that is forgotten leaves it stuck."""
     with noted(name) as me:
-        while (number := me.receive()) != MESSAGES:
-            me.step(f"answer {number}")
+        turns = itertools.count()
+        while me.receive() != MESSAGES:
+            me.step(f"answer {next(turns)}")
         me.receive(timeout=0.1)  # for a copy of the last
 
 
@@ -65,8 +67,9 @@ def listener(name):
 async def async_listener(name):
     """Messages race its timeouts too."""
     with noted(name) as me:
-        while (number := await me.areceive(timeout=0.1) or await me.areceive()) != MESSAGES:
-            await me.aemit(f"heard {number}")
+        turns = itertools.count()
+        while (await me.areceive(timeout=0.1) or await me.areceive()) != MESSAGES:
+            await me.aemit(f"heard {next(turns)}")
         await me.areceive(timeout=0.1)
 
 
