@@ -5,6 +5,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,11 +18,11 @@ from conqueue.lib.typed.converters import converter_for
 from conqueue.lib.typed.parameters import parameters_of
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
-_AnyConversion = Conversion | Unusable
+AnyConversion = Conversion | Unusable
 # An argument's position or keyword, what errors call it, and its conversion.
-_Slot = tuple[Any, str, _AnyConversion | None]
+_Slot = tuple[Any, str, AnyConversion | None]
 _LONGEST_REDIS_STRING = 2**29
-_result_conversions: WeakKeyDictionary[Any, _AnyConversion | None] = WeakKeyDictionary()
+_result_conversions: WeakKeyDictionary[Any, AnyConversion | None] = WeakKeyDictionary()
 
 
 class Signature:
@@ -79,7 +80,7 @@ class Signature:
         conversion = self._conversions.get("return")
         return conversion.from_json(plain, "result") if conversion else plain
 
-    def _guess_to_json(self, conversion: _AnyConversion | None, value: object, title: str) -> Any:
+    def _guess_to_json(self, conversion: AnyConversion | None, value: object, title: str) -> Any:
         """Even another parameter's annotation will do, as long as the value arrives unchanged."""
         try:
             if conversion:
@@ -138,7 +139,7 @@ class Signature:
         )
 
     @cached_property
-    def _conversions(self) -> dict[str, _AnyConversion]:
+    def _conversions(self) -> dict[str, AnyConversion]:
         signature, scope, _ = parameters_of(self._function)  # again, now that later names exist
         annotations = {name: p.annotation for name, p in signature.parameters.items()}
         annotations["return"] = signature.return_annotation
@@ -146,14 +147,20 @@ class Signature:
         return {name: conversion for name, conversion in found.items() if conversion}
 
 
-def result_conversion(function: Callable[..., Any]) -> _AnyConversion | None:
+def result_conversion(function: Callable[..., Any]) -> AnyConversion | None:
     """For a step's function, which may be any callable, and is often made anew for each call."""
-    if getattr(function, "__name__", "") == "<lambda>":
-        return None
-    lasting = getattr(function, "func", None) if isinstance(function, partial) else function
-    owner, lasting = getattr(lasting, "__self__", None), getattr(lasting, "__func__", lasting)
-    with suppress(KeyError, TypeError):  # it may have no hash, or no weak reference
+    lasting: Any
+    if type(function) is FunctionType:  # the usual case, which must be quick
+        owner, lasting = None, function
+        if function.__name__ == "<lambda>":
+            return None
+    else:
+        lasting = function.func if isinstance(function, partial) else function
+        owner, lasting = getattr(lasting, "__self__", None), getattr(lasting, "__func__", lasting)
+    try:
         return _result_conversions[lasting]
+    except (KeyError, TypeError):
+        pass  # it is new, or has no hash, or no weak reference
     try:
         signature, scope, _ = parameters_of(function)
         returned = signature.return_annotation
@@ -167,7 +174,7 @@ def result_conversion(function: Callable[..., Any]) -> _AnyConversion | None:
     return conversion
 
 
-def _conversion_for(annotation: Any, scope: dict[str, Any]) -> _AnyConversion | None:
+def _conversion_for(annotation: Any, scope: dict[str, Any]) -> AnyConversion | None:
     """One at a time, so that a name imported only for type checkers costs only its own."""
     if annotation is inspect.Signature.empty:
         return None

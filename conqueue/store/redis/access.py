@@ -52,13 +52,22 @@ def commands_in(source: str) -> list[str]:
 
 def check_for(source: str, *, always: bool = False) -> str:
     used = commands_in(source)
-    if _WRITES.keys().isdisjoint(used) and not always:
+    if not (always or _may_stop_between_writes(source)):
         return ""
     questions = [_question(name, COMMANDS[name].split()) for name in used]
     if "RPUSH" in used:
         questions.append(_question("RPUSH", ['base .. ":any"', "0"]))
     key, name = (", K", ', base .. "#any"') if used != ["TIME"] else ("", "")
     return _CHECK.format(questions="\n".join(questions), key=key, its_name=name)
+
+
+def _may_stop_between_writes(source: str) -> bool:
+    """Not if its only write is sent with pcall, outside any loop or function."""
+    writes = [name for name in re.findall(r'"([A-Z]+)"', source) if name in _WRITES]
+    is_lone = len(writes) == 1 and re.search(
+        rf'^local \w+ = redis.pcall\("{writes[0]}"', source, re.M
+    )
+    return bool(writes) and not is_lone
 
 
 def _question(name: str, words: list[str]) -> str:

@@ -58,6 +58,8 @@ class RedisSteps(Steps):
         self._run("save_step", call=self._calls, wait_ms=0)
 
     def save(self, step: Step, took_ms: int, is_progress: bool = True) -> None:
+        if step.status == "succeeded" and self._save_value(step, took_ms):
+            return
         inputs = {
             "status": step.status[0],
             "took_ms": took_ms,
@@ -118,6 +120,14 @@ class RedisSteps(Steps):
             body["failed"] = self._count("failed") + 1
         return codec.dump(body | {"calls": self._calls})
 
+    def _save_value(self, step: Step, took_ms: int) -> bool:
+        arguments = self._id, self._claim, self._calls + 1, step.id, took_ms, step.value
+        is_saved: int = self._links.run(
+            self._shard, "save_value", *arguments, wait_ms=REPLICA_WAIT_MS
+        )
+        self._calls += is_saved
+        return bool(is_saved)
+
     def _count(self, name: str) -> int:
         return int(self._counters.get(f"#{name}".encode(), 0))
 
@@ -131,11 +141,7 @@ class RedisSteps(Steps):
         self, script: str, *arguments: bytes, wait_ms: int = REPLICA_WAIT_MS, **inputs: Any
     ) -> list[Any]:
         inputs.update(id=self._id, claim=self._claim)
-        link = self._links.take()
-        try:
-            word, *rest = link.run(self._shard, script, *arguments, wait_ms=wait_ms, **inputs)
-        finally:
-            self._links.give_back(link)
+        word, *rest = self._links.run(self._shard, script, *arguments, wait_ms=wait_ms, **inputs)
         if word in (b"lost", b"cancelled"):
             raise ClaimLost(is_cancelled=word == b"cancelled")
         if word == b"too large":

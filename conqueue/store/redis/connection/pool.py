@@ -63,8 +63,11 @@ class Links:
             self.give_back(link)
 
     def run(self, shard: int, name: str, /, *arguments: Argument, **inputs: Any) -> Any:
-        with self.link() as link:
+        link = self.take()
+        try:
             return link.run(shard, name, *arguments, **inputs)
+        finally:
+            self.give_back(link)
 
     def run_once(self, shard: int, name: str, /, *arguments: Argument, **inputs: Any) -> Any:
         with self.link() as link:

@@ -7,9 +7,11 @@ ended, and from then on the attempt is *leaving*: every call raises the same, an
 
 import copy
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+
+from msgspec import Struct
 
 from conqueue.lib import loops
 from conqueue.lib.exceptions import Suspended, TaskCancelled, TaskInterrupted
@@ -38,11 +40,15 @@ class Gate:
         self.running = 0
         self.names: set[Name] = set()  # of the calls that run or wait
         self._stop_reason = stop_reason
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
         self._admitted = 0
-        self._waiting: dict[NotOver, Wait] = {}
-        self._sleepers: list[Callable[[], object]] = []
+        self._waiting: list[NotOver] = []
+        self._sleepers: list[Callable[[], object]] = []  # each is called when none runs
         self._is_closing = False
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.leaving or self._is_closing or self._stop_reason())
 
     def check(self) -> None:
         if reason := self._stop_reason() or self.leaving:
@@ -53,44 +59,60 @@ class Gate:
         self.leaving = self.leaving or reason
         return copy.copy(self.leaving)
 
-    @contextmanager
-    def blocking(self, name: Name) -> Iterator[None]:
-        self.names.add(name)
-        try:
-            self._admit()
-            try:
-                yield
-            finally:
-                self.release()
-        except NotOver as not_over:
-            with self._changed, self._listing(not_over):
-                self._changed.wait_for(lambda: not self.running)
-                raise self._leave_to_wait() from None
-        except _WAYS_TO_LEAVE:
-            with self._changed:
-                self._changed.wait_for(lambda: not self.running or not self._leaves_calmly)
-            raise
-        finally:
-            self.names.discard(name)
+    def hold(self, *, if_open: bool = False) -> bool:
+        """Count something as running until its `release`."""
+        with self._lock:
+            if if_open and not self.is_open:
+                return False
+            self.running += 1
+            self._admitted += 1
+            return True
 
-    @asynccontextmanager
-    async def awaited(self, name: Name) -> AsyncIterator[None]:
-        self.names.add(name)
-        try:
-            self._admit()
+    def release(self) -> None:
+        with self._lock:
+            self.running -= 1
+            if self.running or not self._sleepers:
+                return
+            sleepers, self._sleepers = self._sleepers, []
+        for wake in sleepers:
+            with suppress(RuntimeError):  # its loop has closed
+                wake()
+
+    def refusal(self) -> BaseException:
+        """For a call that finds it shut."""
+        return copy.copy(self._stop_reason() or self.leaving or Suspended("The handler has ended."))
+
+    def unwind(self, error: BaseException) -> BaseException:
+        """A call has raised that. Returns what it should raise, once it may."""
+        if isinstance(error, NotOver):
+            self._waiting.append(error)
             try:
-                yield
+                while not (reason := self._leave_to_wait(self._admitted)):
+                    self._block_until_none_runs()
+                return reason
             finally:
-                self.release()
-        except NotOver as not_over:
-            with self._listing(not_over):
-                raise await self._leave_when_quiet() from None
-        except _WAYS_TO_LEAVE:
-            if self._leaves_calmly:
-                await self._until_none_runs()
-            raise
-        finally:
-            self.names.discard(name)
+                self._waiting.remove(error)
+        if self._leaves_calmly(error):
+            self._block_until_none_runs()
+        return error
+
+    async def aunwind(self, error: BaseException) -> BaseException:
+        import asyncio
+
+        if isinstance(error, NotOver):
+            # The handler may never look at this coroutine's end, which asyncio would log.
+            if own := asyncio.current_task():
+                own.add_done_callback(lambda done: done.cancelled() or done.exception())
+            self._waiting.append(error)
+            try:
+                while not (reason := self._leave_to_wait(await self._until_quiet())):
+                    pass
+                return reason
+            finally:
+                self._waiting.remove(error)
+        if self._leaves_calmly(error):
+            await self._until_none_runs()
+        return error
 
     async def stand_aside(self) -> None:
         """A running call lets all others go on until they are quiet. The task does not leave."""
@@ -100,23 +122,6 @@ class Gate:
         finally:
             self.hold()
         self.check()
-
-    def hold(self) -> None:
-        """Count something as running until its `release`."""
-        with self._changed:
-            self.running += 1
-            self._admitted += 1
-
-    def release(self) -> None:
-        with self._changed:
-            self.running -= 1
-            if self.running:
-                return
-            self._changed.notify_all()
-            sleepers, self._sleepers = self._sleepers, []
-        for wake in sleepers:
-            with suppress(RuntimeError):  # its loop has closed
-                wake()
 
     def let_calls_end(self) -> None:
         """The handler has ended, perhaps by one step's error, while other steps still run."""
@@ -131,49 +136,38 @@ class Gate:
         finally:
             self._is_closing = False
 
-    @property
-    def is_open(self) -> bool:
-        return not (self.leaving or self._is_closing or self._stop_reason())
+    def _leaves_calmly(self, error: BaseException) -> bool:
+        return isinstance(error, _WAYS_TO_LEAVE) and bool(self.leaving) and not self._stop_reason()
 
-    @property
-    def _leaves_calmly(self) -> bool:
-        return bool(self.leaving) and not self._stop_reason()
+    def _leave_to_wait(self, admitted: int) -> BaseException | None:
+        """None if a call runs, or one has been let in since there had been that many."""
+        with self._lock:
+            if self.running or self._admitted != admitted:
+                return None
+            if self.is_open:
+                self.waits = [one.wait for one in self._waiting]
+                self.leaving = Suspended("The task waits. Let this exception through.")
+            return self.refusal()
 
-    def _admit(self) -> None:
-        with self._changed:
-            self.check()
-            if self._is_closing:
-                raise Suspended("The handler has ended.")
-            self.hold()
+    def _wakes_when_none_runs(self, wake: Callable[[], object]) -> bool:
+        """False if that is so already."""
+        with self._lock:
+            if self.running:
+                self._sleepers.append(wake)
+            return bool(self.running)
 
-    @contextmanager
-    def _listing(self, not_over: NotOver) -> Iterator[None]:
-        self._waiting[not_over] = not_over.wait
-        try:
-            yield
-        finally:
-            del self._waiting[not_over]
+    def _block_until_none_runs(self) -> None:
+        while self._wakes_when_none_runs((woken := threading.Event()).set):
+            woken.wait()
 
-    def _leave_to_wait(self) -> BaseException:
-        if self._is_closing:
-            return Suspended("The handler has ended.")
-        if not self.leaving:
-            self.waits = [*self._waiting.values()]
-        return self.leave(Suspended("The task waits. Let this exception through."))
-
-    async def _leave_when_quiet(self) -> BaseException:
+    async def _until_none_runs(self) -> None:
         import asyncio
 
-        # The handler may never look at this coroutine's end, which asyncio would log as an error.
-        if own := asyncio.current_task():
-            own.add_done_callback(lambda done: done.cancelled() or done.exception())
-        while True:
-            admitted = await self._until_quiet(_TURNS_OF_THE_LOOP)
-            with self._changed:
-                if not self.running and self._admitted == admitted:
-                    return self._leave_to_wait()
+        call = asyncio.get_running_loop().call_soon_threadsafe
+        while self._wakes_when_none_runs(partial(call, (woken := asyncio.Event()).set)):
+            await woken.wait()
 
-    async def _until_quiet(self, turns: int) -> int:
+    async def _until_quiet(self, turns: int = _TURNS_OF_THE_LOOP) -> int:
         """Returns how many calls had been let in by then."""
         import asyncio
 
@@ -185,15 +179,35 @@ class Gate:
             if not self.running and self._admitted == admitted:
                 return admitted
 
-    async def _until_none_runs(self) -> None:
-        import asyncio
 
-        loop = asyncio.get_running_loop()
-        while True:
-            with self._changed:
-                if not self.running:
-                    return
-                self._sleepers.append(
-                    partial(loop.call_soon_threadsafe, (woken := asyncio.Event()).set)
-                )
-            await woken.wait()
+class Passage(Struct):
+    """One call's way through the gate, for `with` or `async with`."""
+
+    gate: Gate
+    name: Name = None
+
+    def __enter__(self) -> None:
+        if not self.gate.hold(if_open=True):
+            raise self.gate.unwind(self.gate.refusal())
+        self.gate.names.add(self.name)
+
+    def __exit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        self.gate.release()
+        try:
+            if error is not None and (reason := self.gate.unwind(error)) is not error:
+                raise reason from None
+        finally:
+            self.gate.names.discard(self.name)
+
+    async def __aenter__(self) -> None:
+        if not self.gate.hold(if_open=True):
+            raise await self.gate.aunwind(self.gate.refusal())
+        self.gate.names.add(self.name)
+
+    async def __aexit__(self, kind: object, error: BaseException | None, frames: object) -> None:
+        self.gate.release()
+        try:
+            if error is not None and (reason := await self.gate.aunwind(error)) is not error:
+                raise reason from None
+        finally:
+            self.gate.names.discard(self.name)

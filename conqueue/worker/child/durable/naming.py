@@ -7,7 +7,6 @@ their turns in another order next time, so they may not share a name.
 
 import sys
 import threading
-from collections import Counter
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -35,7 +34,7 @@ class Naming:
         self.scope: steps.Scope = "p"
         self._clock = count()
         self._flows: WeakKeyDictionary[Any, _Flow] = WeakKeyDictionary()
-        self._counts: Counter[Call | str] = Counter()
+        self._counts: dict[Call | str, int] = {}
         self._last_uses: dict[Call, tuple[Any, int]] = {}
 
     @property
@@ -53,13 +52,14 @@ class Naming:
         """Its id, or None if a flow beside this one has used the name."""
         runner, flow = self._current()
         other, used_at = self._last_uses.get(call, (runner, 0))
-        is_a_branchs = other is not runner and not self._flows[other].is_the_handlers
-        was_beside_it = flow.began < used_at and not flow.is_the_handlers
-        if is_a_branchs and (was_beside_it or _goes_on(other)):
-            return None
+        if other is not runner and not self._flows[other].is_the_handlers:
+            was_beside_it = flow.began < used_at and not flow.is_the_handlers
+            if was_beside_it or _goes_on(other):
+                return None
         self._last_uses[call] = runner, next(self._clock)
-        flow.last_step = steps.step_id(self.scope, call[0], self._counts[call], call[1])
-        self._counts[call] += 1
+        earlier = self._counts.get(call, 0)
+        flow.last_step = steps.step_id(self.scope, call[0], earlier, call[1])
+        self._counts[call] = earlier + 1
         return flow.last_step
 
     def next_emit(self) -> tuple[str, int]:
@@ -68,7 +68,7 @@ class Naming:
         series = self.scope if flow.is_the_handlers else flow.last_step or self.scope
         if isinstance(sys.exception(), Exception):
             series = f"!{series}"
-        self._counts[series] += 1
+        self._counts[series] = self._counts.get(series, 0) + 1
         return series, self._counts[series]
 
     def _current(self) -> tuple[Any, _Flow]:

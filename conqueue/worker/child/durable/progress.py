@@ -69,9 +69,13 @@ class Progress:
 
     def may_run_at_once(self, step_id: str) -> bool:
         """Whether `begin` would find nothing, and do no I/O."""
-        is_trusted = time.monotonic() < self._confirmed_at + _TRUSTED_SECONDS
-        has_room = self.is_loaded and len(self.history.steps) + self._gate.running < MAX_STEPS
-        return has_room and is_trusted and not (self.has_news or self.ended(step_id))
+        return (
+            time.monotonic() < self._confirmed_at + _TRUSTED_SECONDS
+            and self.is_loaded
+            and step_id not in self.history.steps
+            and len(self.history.steps) + self._gate.running < MAX_STEPS
+            and not (self._exceptions.unsettled or self.cancelled)
+        )
 
     def begin(self, step_id: str) -> Step | None:
         """The step, if it has ended. If not, all is ready for it to run."""

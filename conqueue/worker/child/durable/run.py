@@ -8,9 +8,8 @@ import hashlib
 import inspect
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from datetime import datetime
 from functools import cache
@@ -22,10 +21,10 @@ from conqueue.lib.exceptions import PayloadError, StepError, TaskFailed
 from conqueue.lib.options import epoch_ms, label
 from conqueue.lib.records import Status, StepKind
 from conqueue.lib.steps import Step, Wait
-from conqueue.lib.typed.signature import result_conversion
+from conqueue.lib.typed.signature import AnyConversion, result_conversion
 from conqueue.worker.child import calling
 from conqueue.worker.child.durable.caught import Exceptions
-from conqueue.worker.child.durable.gate import Gate, NotOver
+from conqueue.worker.child.durable.gate import Gate, NotOver, Passage
 from conqueue.worker.child.durable.naming import Call, Naming
 from conqueue.worker.child.durable.progress import Progress
 from conqueue.worker.child.durable.spawning import Spawn
@@ -54,51 +53,59 @@ class DurableRun:
         self._has_saved_cursor = False
         self._loading: asyncio.Future[None] | None = None
         self._emitting: asyncio.Lock | None = None  # keeps the emits of coroutines in order
-        self._children: dict[str, tuple[str, Any]] = {}  # by id: the step's, and the function
+        self._children: dict[str, tuple[str, Any]] = {}  # by id: its step, and its conversion
 
     def step(self, name: object, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
         step_id, call = self._named("step", name, function)
-        with self.gate.blocking(call):
-            if not (step := self.progress.begin(step_id)):
-                with self._running(step_id) as started_at:
-                    value = calling.finished(function(*args, **kwargs))
-                    encoded = self._encode_value(step_id, function, value)
+        with Passage(self.gate, call):
+            conversion = result_conversion(function)
+            if self.progress.may_run_at_once(step_id) or not (step := self.progress.begin(step_id)):
+                token, started_at = _inside.set((self, step_id)), time.monotonic()
+                try:
+                    value = function(*args, **kwargs)
+                    value = value if type(value) in calling.JSON_TYPES else calling.finished(value)
+                    encoded = self._encode_value(step_id, conversion, value)
                     step = self.progress.save(step_id, encoded, _ms_since(started_at))
-            return self._value_of(step, function)
+                except Exception as error:
+                    self.exceptions.note_raised(step_id, error, _ms_since(started_at))
+                    raise
+                finally:
+                    _inside.reset(token)
+            return self._value_of(step, conversion)
 
     async def astep(self, name: object, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        import asyncio
-
         step_id, call = self._named("step", name, function, is_awaited=True)
-        async with self.gate.awaited(call):
-            step = await self._ended(step_id)
+        async with Passage(self.gate, call):
+            step, conversion = await self._ended(step_id), result_conversion(function)
             if not step and not self.progress.may_run_at_once(step_id):
                 step = await self._off_loop(self.progress.begin, step_id)
             if not step:
-                with self._running(step_id) as started_at:
-                    if is_async(inspect.unwrap(function)) or is_async(function):
-                        value = function(*args, **kwargs)
-                    else:
-                        value = await asyncio.to_thread(function, *args, **kwargs)
-                    value = await value if inspect.isawaitable(value) else value
-                    encoded = self._encode_value(step_id, function, value)
-                    step = await self._off_loop(
-                        self.progress.save, step_id, encoded, _ms_since(started_at)
+                token, started_at = _inside.set((self, step_id)), time.monotonic()
+                try:
+                    encoded = self._encode_value(
+                        step_id, conversion, await _called(function, args, kwargs)
                     )
-            return self._value_of(step, function)
+                    took_ms = _ms_since(started_at)
+                    step = await self._off_loop(self.progress.save, step_id, encoded, took_ms)
+                except Exception as error:
+                    self.exceptions.note_raised(step_id, error, _ms_since(started_at))
+                    raise
+                finally:
+                    _inside.reset(token)
+            return self._value_of(step, conversion)
 
     def wait(self, kind: StepKind, name: object, duration: object) -> Any:
         """A sleep or a receive."""
         times = _times_of(kind, duration)
         step_id, call = self._named(kind, name)
-        with self.gate.blocking(call):
+        with Passage(self.gate, call):
             return self._value_of(self.progress.wait(step_id, *times, True))
 
     async def await_(self, kind: StepKind, name: object, duration: object) -> Any:
         times = _times_of(kind, duration)
         step_id, call = self._named(kind, name, is_awaited=True)
         try:
-            async with self.gate.awaited(call):
+            async with Passage(self.gate, call):
                 step = await self._ended(step_id)
                 step = step or await self._off_loop(self.progress.wait, step_id, *times, False)
                 if step.status == "cancelled":
@@ -115,12 +122,12 @@ class DurableRun:
     def spawn(self, name: object, function: Any, args: Sequence[Any], kwargs: Any) -> str:
         """Returns the child's id."""
         step_id, call = self._named("spawn", name)
-        with self.gate.blocking(call):
+        with Passage(self.gate, call):
             return self._adopt(self._spawn(step_id, function, args, kwargs), function)
 
     async def aspawn(self, name: object, function: Any, args: Sequence[Any], kwargs: Any) -> str:
         step_id, call = self._named("spawn", name, is_awaited=True)
-        async with self.gate.awaited(call):
+        async with Passage(self.gate, call):
             step = await self._ended(step_id)
             step = step or await self._off_loop(self._spawn, step_id, function, args, kwargs)
             return self._adopt(step, function)
@@ -128,14 +135,14 @@ class DurableRun:
     def join(self, children: Iterable[Any], allow_failure: bool) -> list[Any]:
         self._begin("join", is_awaited=False)
         children = self._own_children(children)
-        with self.gate.blocking(None):
+        with Passage(self.gate):
             self.progress.save_news()
             return self._results_of(children, allow_failure)
 
     async def ajoin(self, children: Iterable[Any], allow_failure: bool) -> list[Any]:
         self._begin("join", is_awaited=True)
         children = self._own_children(children)
-        async with self.gate.awaited(None):
+        async with Passage(self.gate):
             if self.progress.has_news:
                 await self._off_loop(self.progress.save_news)
             return self._results_of(children, allow_failure)
@@ -145,7 +152,7 @@ class DurableRun:
         encoded = self._encode(data, "event")
         if self._step_id():
             return self.progress.emit(encoded, None, 0)
-        with self.gate.blocking(None):
+        with Passage(self.gate):
             return self.progress.emit(encoded, *self._naming.next_emit())
 
     async def aemit(self, data: object) -> None:
@@ -156,7 +163,7 @@ class DurableRun:
         if self._step_id():
             return await self._off_loop(self.progress.emit, encoded, None, 0)
         place, self._emitting = self._naming.next_emit(), self._emitting or asyncio.Lock()
-        async with self.gate.awaited(None), self._emitting:
+        async with Passage(self.gate), self._emitting:
             return await self._off_loop(self.progress.emit, encoded, *place)
 
     def cursor(self) -> Any:
@@ -167,12 +174,12 @@ class DurableRun:
 
     def save_cursor(self, value: object) -> None:
         encoded = self._begin_save_cursor(value, is_awaited=False)
-        with self.gate.blocking(None):
+        with Passage(self.gate):
             self._save_cursor(encoded)
 
     async def asave_cursor(self, value: object) -> None:
         encoded = self._begin_save_cursor(value, is_awaited=True)
-        async with self.gate.awaited(None):
+        async with Passage(self.gate):
             await self._off_loop(self._save_cursor, encoded)
 
     def idempotency_key(self) -> str:
@@ -236,20 +243,9 @@ class DurableRun:
     def _misuse(self, message: str) -> Exception:
         return self.exceptions.final(StepError(message))
 
-    @contextmanager
-    def _running(self, step_id: str) -> Iterator[float]:
-        token, started_at = _inside.set((self, step_id)), time.monotonic()
+    def _encode_value(self, step_id: str, conversion: AnyConversion | None, value: object) -> bytes:
         try:
-            yield started_at
-        except Exception as error:
-            self.exceptions.note_raised(step_id, error, _ms_since(started_at))
-            raise
-        finally:
-            _inside.reset(token)
-
-    def _encode_value(self, step_id: str, function: Any, value: object) -> bytes:
-        try:
-            if conversion := result_conversion(function):
+            if conversion:
                 codec.check_fits(value, self._max_bytes, "value")
                 value = conversion.to_json(value, "value")
             return codec.encode(value, self._max_bytes, "value")
@@ -268,12 +264,12 @@ class DurableRun:
         except PayloadError as error:
             raise self.exceptions.final(error) from None
 
-    def _value_of(self, step: Step, function: Any = None) -> Any:
+    def _value_of(self, step: Step, conversion: AnyConversion | None = None) -> Any:
         if step.status == "succeeded":
             plain = codec.decode(step.value or b"null")
-            conversion = result_conversion(function) if callable(function) else None
-            title = f"For the step {step.name!r}, the saved value" if conversion else ""
-            return conversion.from_json(plain, title) if conversion else plain
+            if conversion is None:
+                return plain
+            return conversion.from_json(plain, f"For the step {step.name!r}, the saved value")
         if step.status == "waiting":
             raise NotOver(Wait([step]))
         if step.status == "timed_out":
@@ -292,7 +288,8 @@ class DurableRun:
     def _adopt(self, step: Step, function: Any) -> str:
         if isinstance(function, str) and (known := self._task._workload.registry.find(function)):
             function = known.function
-        self._children[str(step.child)] = step.id, function
+        conversion = result_conversion(function) if callable(function) else None
+        self._children[str(step.child)] = step.id, conversion
         return str(step.child)
 
     def _own_children(self, children: Iterable[Any]) -> list[tuple[str, Any]]:
@@ -320,8 +317,8 @@ class DurableRun:
         return [
             self.exceptions.final(_failure_of(own[step_id]), [step_id])
             if _has_no_result(own[step_id])
-            else self._value_of(own[step_id], function)
-            for step_id, function in children
+            else self._value_of(own[step_id], conversion)
+            for step_id, conversion in children
         ]
 
     def _begin_save_cursor(self, value: object, *, is_awaited: bool) -> bytes:
@@ -377,6 +374,16 @@ class DurableRun:
         # If nobody waits for it, the gate still knows of any error that matters.
         (awaited := asyncio.wrap_future(done)).add_done_callback(lambda one: one.exception())
         return awaited
+
+
+async def _called(function: Any, args: Sequence[Any], kwargs: Any) -> object:
+    import asyncio
+
+    if is_async(function) or is_async(inspect.unwrap(function)):
+        value = function(*args, **kwargs)
+    else:
+        value = await asyncio.to_thread(function, *args, **kwargs)
+    return await value if inspect.isawaitable(value) else value
 
 
 @cache
