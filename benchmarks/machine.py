@@ -156,6 +156,12 @@ class PostgresServer:
         shutil.rmtree(self.folder)
 
 
+class SyncedPostgresServer(PostgresServer):
+    """As PostgreSQL comes: a commit waits for the disk."""
+
+    SETTINGS = (*PostgresServer.SETTINGS, "synchronous_commit=on")
+
+
 def free_port():
     with socket.socket() as free:
         free.bind((HOST, 0))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from machine import PostgresServer, RedisCluster, RedisServer
+from machine import PostgresServer, RedisCluster, RedisServer, SyncedPostgresServer
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 
@@ -30,7 +30,10 @@ PEERS = {
     "pgqueuer": System("pgqueuer", server=PostgresServer),
 }
 # These run `steps` and nothing else.
-DURABLE_PEERS = {"dbos": System("dbos", server=PostgresServer)}
+DURABLE_PEERS = {
+    "dbos": System("dbos", {"threads": "2", "synchronous_commit": "on"}, SyncedPostgresServer),
+    "dbos-unsynced": System("dbos", server=PostgresServer),
+}
 # Each variant gets its own table of ratios to the best peer.
 VARIANTS = {
     "conqueue": System("conqueue"),

@@ -14,14 +14,15 @@ from dbos import DBOS
 
 from adapters import PROCESSES, URL, option
 
-THREADS = option("threads", 4)  # per process
+THREADS = option("threads", 1)  # per process
+SYNCS = option("synchronous_commit", "off")  # as systems.py has set its server up
 FOLDER = Path(os.environ["BENCHMARK_DIR"])
 PAYLOADS = FOLDER / "payloads.txt"  # in place of a queue
 
 PACKAGE = "dbos"
 IMPORT = "from dbos import DBOS"
 ACK = "after execution (recovered when its executor restarts, or by Conductor)"
-CONFIG = f"workflows called directly, {THREADS} threads a process, synchronous_commit off"
+CONFIG = f"workflows called directly, {THREADS} at once in a process, synchronous_commit {SYNCS}"
 TASKS = 1_000
 WORKERS = [["-m", "adapters.dbos", str(index)] for index in range(PROCESSES)]
 
