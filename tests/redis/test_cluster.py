@@ -3,10 +3,12 @@
 from itertools import count
 
 import pytest
-from redis.exceptions import ResponseError
+from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import TimeoutError as RedisTimeout
 
 from conqueue import Conqueue
 from conqueue.lib.steps import Wait
+from conqueue.store.redis.connection.routes import Routes
 from conqueue.store.redis.layout import shard_in_id
 from tests.redis.mishaps import intercepting
 from tests.store.driver import DEATH, Driver, ids, spawn, store_of
@@ -177,3 +179,19 @@ def test_a_child_that_its_ended_group_refuses_counts_as_cancelled(app, cluster, 
     carry_all(child)
     assert (task.status(), task.info().steps[0].status) == ("queued", "cancelled")
     assert not any(node.call("KEYS", "*#children:*") for node in cluster.nodes)
+
+
+def test_a_process_that_was_frozen_during_a_call_soon_tries_that_node_again(app):
+    routes = Routes(store_of(app).topology, timeout=0.5, connecting=None, insists=False)
+    node = routes.open(0).node
+
+    def is_tried():
+        try:
+            return routes.open(0)
+        except RedisError:
+            return False
+
+    routes.recover(0, node, RedisTimeout("Timeout reading from socket"), seconds=3600)
+    assert not is_tried()
+    wait_until(is_tried, timeout=10)
+    routes.close()

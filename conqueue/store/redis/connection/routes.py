@@ -70,6 +70,8 @@ class Routes:
 
     def recover(self, shard: int, node: Node | None, error: Exception, seconds: float) -> bool:
         """Drop what the error puts in doubt. Returns whether another try could do better."""
+        # Any longer, and it was probably this process that was frozen.
+        seconds = min(seconds, self._topology.options(self._timeout)["socket_timeout"] or seconds)
         if isinstance(error, Unconfirmed):
             self._topology.note_failure(node, error, seconds)
             return self._follow_failover(shard, node)
