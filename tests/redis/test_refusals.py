@@ -1,6 +1,7 @@
 """Whatever Redis refuses, no script stops between two writes."""
 
 import json
+from contextlib import suppress
 
 import pytest
 import redis
@@ -18,11 +19,11 @@ def app_of(server, *rules):
     return Conqueue(configuration(REDIS_URL=f"redis://app:pw@{server.address}"))
 
 
-def test_every_script_that_writes_first_checks_each_of_its_commands(redis_server):
+def test_every_script_with_several_writes_first_checks_each_of_its_commands(redis_server):
     redis_server.call("ACL", "SETUSER", "app", "on", ">pw", "~*", "+@all")
     writes = {name.decode().upper() for name in redis_server.call("ACL", "CAT", "write")}
     with redis.Redis("127.0.0.1", redis_server.port, username="app", password="pw") as user:
-        for name in scripts.names():
+        for name in set(scripts.names()) - {"save_value"}:  # the next test has that
             commands = set_aside_publish(commands_of(name, redis_server))
             first = json.dumps({"one_for_one": True, "reports": [{"claim": ""}], "wants": [["q"]]})
             assert set(commands) <= access.COMMANDS.keys(), name
@@ -31,6 +32,21 @@ def test_every_script_that_writes_first_checks_each_of_its_commands(redis_server
                 with pytest.raises(redis.exceptions.NoPermissionError, match=f"needs {command} "):
                     user.eval(scripts.script(name).source, 1, "conqueue#meta", first)
     assert redis_server.call("DBSIZE") == 0
+
+
+def test_the_script_with_one_write_stores_nothing_if_any_of_its_commands_is_refused(redis_server):
+    def save(*rules):
+        redis_server.call("ACL", "SETUSER", "app", "on", ">pw", "~*", "+@all", *rules)
+        source = scripts.script("save_value").source
+        with redis.Redis("127.0.0.1", redis_server.port, username="app", password="pw") as user:
+            return user.eval(source, 1, "conqueue#meta", "id", "claim", 1, "p1 pay", 0, "7")
+
+    redis_server.call("HSET", "conqueue#claims", "claim", "jobs 1 si \1id")
+    for command in commands_of("save_value", redis_server):
+        with suppress(redis.ResponseError):
+            assert save(f"-{command}") == 0, command
+        assert redis_server.call("DBSIZE") == 1, command
+    assert (save(), redis_server.call("DBSIZE")) == (1, 2)
 
 
 @pytest.mark.parametrize("keys", [["~conqueue#*"], ["~conqueue#meta", "~conqueue:*"]])

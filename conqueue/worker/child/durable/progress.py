@@ -107,9 +107,8 @@ class Progress:
                 step_id, *times = self.cancelled.popleft()
                 if step_id not in self.history.steps:
                     self._wait(step_id, *times)
-                if step_id in self._asked or not self.ended(
-                    step_id
-                ):  # or an earlier run saw its end
+                has_ended_in_an_earlier_run = step_id not in self._asked and self.ended(step_id)
+                if not has_ended_in_an_earlier_run:
                     self._ask(self.store.cancel_wait, step_id)
                     self._keep(replace(self.history.steps[step_id], status="cancelled"))
 
