@@ -145,7 +145,8 @@ class Gate:
             if self.running or self._admitted != admitted:
                 return None
             if self.is_open:
-                self.waits = [one.wait for one in self._waiting]
+                waits = (one.wait for one in self._waiting)  # in the order of a race
+                self.waits = sorted(waits, key=lambda wait: wait.steps[0].name)
                 self.leaving = Suspended("The task waits. Let this exception through.")
             return self.refusal()
 

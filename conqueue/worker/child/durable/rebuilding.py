@@ -48,6 +48,7 @@ def rebuild(stored: dict[str, Any]) -> Exception:
             with suppress(TypeError):  # some of its arguments were no JSON
                 base.__init__(error, *args)
             vars(error).update(stored["attributes"])
+            getattr(error, "__notes__", None)  # its __getattr__ may need what was not saved
             reads = codec.decode(describe_exception(error))["message"]
             if reads == stored["message"] or "members" in stored:
                 return error
