@@ -91,6 +91,25 @@ def test_the_loser_of_a_race_takes_no_later_message(app, drains_between):
     assert sorted(taken) == sorted(heard)
 
 
+def test_a_wait_that_is_cancelled_on_its_way_to_the_store_takes_no_message(app):
+    @app.task
+    async def job():
+        me = current_task()
+        await me.astep("first", int)
+        with me._run().progress._lock:  # as when another call is at the store
+            loser = asyncio.create_task(me.areceive("go"))
+            await asyncio.sleep(0.02)
+            loser.cancel()
+            await asyncio.wait([loser])
+        await me.asleep("pause", 1)
+        return await me.areceive("go")
+
+    task = job.enqueue()
+    task.send("go", "the only one")
+    drain(app)
+    assert task.result(timeout=0) == "the only one"
+
+
 def test_a_wait_that_an_error_has_cancelled_goes_on_at_the_retry(app, calls):
     @app.task
     async def job():

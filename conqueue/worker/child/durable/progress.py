@@ -121,9 +121,18 @@ class Progress:
         self.go_on_unless_stopping()
         return step
 
-    def wait(self, step_id: str, in_ms: int | None, at_ms: int | None, revives: bool) -> Step:
+    def wait(
+        self,
+        step_id: str,
+        in_ms: int | None,
+        at_ms: int | None,
+        revives: bool,
+        is_given_up: Callable[[], bool] = lambda: False,
+    ) -> Step:
         with self._lock:
             step = self.begin(step_id)
+            if is_given_up():  # its cancel may be saved already, and nobody would get its message
+                return Step(step_id, "cancelled")
             if step is None or (revives and step.status == "cancelled"):
                 return self._wait(step_id, in_ms, at_ms)
             return step

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
 
@@ -104,17 +104,19 @@ class DurableRun:
     async def await_(self, kind: StepKind, name: object, duration: object) -> Any:
         times = _times_of(kind, duration)
         step_id, call = self._named(kind, name, is_awaited=True)
+        is_given_up = False
+        wait = partial(self.progress.wait, step_id, *times, is_given_up=lambda: is_given_up)
         try:
             async with Passage(self.gate, call):
-                step = await self._ended(step_id)
-                step = step or await self._off_loop(self.progress.wait, step_id, *times, False)
+                step = await self._ended(step_id) or await self._off_loop(wait, False)
                 if step.status == "cancelled":
                     # As the loser of a race, it will be cancelled again, and must take no message.
                     await self.gate.stand_aside()
-                    step = await self._off_loop(self.progress.wait, step_id, *times, True)
+                    step = await self._off_loop(wait, True)
                 return self._value_of(step)
         except BaseException as error:
             if loops.is_cancellation(error) and self.gate.is_open and not self._task._has_ended:
+                is_given_up = True
                 self.progress.cancelled.append((step_id, *times))
                 self._start_off_loop(self.progress.save_cancels)
             raise
