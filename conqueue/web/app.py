@@ -1,6 +1,5 @@
 """Puts the ASGI application together."""
 
-from conqueue import LimitExceeded, TaskEnded
 from conqueue.lib.importing import needs_extra
 
 with needs_extra("web"):
@@ -16,8 +15,10 @@ from conqueue import (
     ConfigError,
     Conqueue,
     ConqueueError,
+    LimitExceeded,
     ScheduleNotFound,
     StoreError,
+    TaskEnded,
     TaskNotFound,
 )
 from conqueue.lib.exceptions import ParentNotFound

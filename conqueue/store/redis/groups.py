@@ -1,12 +1,10 @@
 """Opens, closes and counts groups. groups.lua tells the whole story."""
 
-from conqueue.lib.records import GroupStats
+from conqueue.lib.records import ENDED, GroupStats
 from conqueue.store.redis import adding, queries
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.dependencies import likely_shard
-
-_ENDINGS = ("succeeded", "failed", "cancelled", "expired")
 
 
 def open_group(links: Links, open_ms: int, ttl_ms: int) -> str:
@@ -27,7 +25,7 @@ def count(links: Links, group_id: str) -> GroupStats | None:
     fields = queries.read_fields(links, shard, group_id, ("data", "result"))
     if fields.get("kind") != b"g":
         return None
-    ended = {status: int(fields.get(f"n {status}", 0)) for status in _ENDINGS}
+    ended = {str(status): int(fields.get(f"n {status}", 0)) for status in ENDED}
     added = int(fields["members"])
     return GroupStats(
         status=fields["status"].decode(),

@@ -217,7 +217,7 @@ class RedisUpkeep(Upkeep):
         while due:
             for shard in due:
                 shard.scan_at = 0.0
-            self._deliver_messages(self._run_upkeep(due, skip))
+            self._deliver_messages(self._run_upkeep(due, skip, raises=True))
             self._clear_suspects()
             due = [s for s in due if s.must_declare or s.old_failures.is_in_first_round]
         for shard in self._shards:
@@ -265,9 +265,9 @@ class RedisUpkeep(Upkeep):
         return not all(isinstance(reply, StoreError) for reply in replies)
 
     def _run_upkeep(
-        self, due: Sequence[_Shard], skip: dict[str, Any] | None = None
+        self, due: Sequence[_Shard], skip: dict[str, Any] | None = None, *, raises: bool = False
     ) -> list[_Shard]:
-        """Returns the shards that had one. With `skip`, it is for `catch_up`, and may raise."""
+        """Returns the shards that had one."""
         started = time.monotonic()
         for shard in due:
             shard.wanted = False  # before the leases are read, so that a new one is not missed
@@ -277,7 +277,7 @@ class RedisUpkeep(Upkeep):
             for s in due
         ]
         for shard, call, reply in zip(due, calls, self._link.run_many(calls), strict=True):
-            if skip and isinstance(reply, StoreError):
+            if raises and isinstance(reply, StoreError):
                 raise reply
             if self._failed("upkeep", shard, reply):
                 shard.upkeep_at, shard.retry_at = 0.0, time.monotonic() + _RETRY_SECONDS

@@ -112,6 +112,15 @@ def as_meant(error: BaseException, stop_reason: BaseException | None) -> BaseExc
     return _unwrapped(error)
 
 
+def members_of(error: BaseException) -> Iterator[BaseException]:
+    """All that a group holds, at any depth. Any other exception is its own only member."""
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from members_of(member)
+    else:
+        yield error
+
+
 def drop_our_frames(error: BaseException) -> None:
     """Start the traceback at the handler, and end it before the signal handler, if one raised."""
     frames = error.__traceback__
@@ -147,7 +156,7 @@ def _unwrapped(error: BaseException) -> BaseException:
     """Of two waits the longer holds. An ordinary error beside a wait still fails the attempt."""
     if not isinstance(error, BaseExceptionGroup):
         return error
-    members = list(_members(error))
+    members = list(members_of(error))
     others = [one for one in members if not isinstance(one, _STRONGEST_FIRST)]
     for kind in _STRONGEST_FIRST:
         if found := [one for one in members if isinstance(one, kind)]:
@@ -158,8 +167,3 @@ def _unwrapped(error: BaseException) -> BaseException:
                 chosen.add_note(f"Its group also raised {other!r:.500}")
             return chosen
     return error
-
-
-def _members(group: BaseExceptionGroup[BaseException]) -> Iterator[BaseException]:
-    for member in group.exceptions:
-        yield from _members(member) if isinstance(member, BaseExceptionGroup) else [member]

@@ -7,13 +7,14 @@ attempt is retried as usual, and the exception is forgotten.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from conqueue.lib import codec, loops
 from conqueue.lib.exceptions import Later, RetryIn
 from conqueue.lib.steps import Step, name_in
+from conqueue.worker.child.calling import members_of
 from conqueue.worker.child.durable import rebuilding
 from conqueue.worker.child.durable.naming import current_coroutine, is_the_handlers_flow
 
@@ -41,7 +42,7 @@ class Exceptions:
         self._all: list[Raised] = []
 
     def note_raised(self, step_id: str, error: Exception, took_ms: int) -> None:
-        if not any(isinstance(one, Later | RetryIn) for one in _members(error)):
+        if not any(isinstance(one, Later | RetryIn) for one in members_of(error)):
             self._note_unsettled(Raised(error, [step_id], False, None, took_ms))
 
     def final(self, error: Exception, step_ids: Sequence[str] = ()) -> Exception:
@@ -102,9 +103,7 @@ class Exceptions:
         for one in found:  # it grows meanwhile
             if id(one) not in seen:
                 seen.add(id(one))
-                found += (
-                    [*getattr(one, "exceptions", ())] if isinstance(one, BaseExceptionGroup) else []
-                )
+                found += one.exceptions if isinstance(one, BaseExceptionGroup) else ()
                 found += [one.__cause__] if one.__cause__ else []
         return [raised for raised in self._all if id(raised.error) in seen]
 
@@ -118,9 +117,3 @@ def _has_caught(raised: Raised) -> bool:
         return True
     was_awaited = other.done() and not getattr(other, "_log_traceback", False)
     return was_awaited and (is_the_handlers_flow() or own not in raised.neighbours)
-
-
-def _members(error: BaseException) -> Iterator[BaseException]:
-    yield error
-    for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
-        yield from _members(member)

@@ -74,7 +74,7 @@ class Progress:
             and self.is_loaded
             and step_id not in self.history.steps
             and len(self.history.steps) + self._gate.running < MAX_STEPS
-            and not (self._exceptions.unsettled or self.cancelled)
+            and not self.has_news
         )
 
     def begin(self, step_id: str) -> Step | None:
