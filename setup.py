@@ -27,10 +27,14 @@ EXTRAS = {
     "reload": ["watchfiles>=0.21"],
     "otel": ["opentelemetry-api>=1.27"],
     "django": ["django>=6; python_version >= '3.12'"],
+    "outbox": ["sqlalchemy[asyncio]>=2.0.31"],
     "sentry": ["sentry-sdk>=2.19"],
     "gevent": ["gevent>=24.2.1"],
 }
 TEST_TOOLS = [
+    "aiosqlite>=0.20",
+    "alembic>=1.13",
+    "asyncpg>=0.30",
     "build>=1.6",
     "feedparser>=6.0.14",
     "flask>=3.1",
@@ -46,7 +50,6 @@ TEST_TOOLS = [
     "pytest-timeout>=2.4",
     "pytest-xdist>=3.9",
     "pyyaml>=6.0.5",
-    "sqlalchemy>=2.0",
     "structlog>=25",
     "trustme>=1.2",
 ]

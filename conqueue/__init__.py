@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from conqueue.client.client import Client
-from conqueue.client.function import TaskFunction
+from conqueue.client.function import BatchFunction, TaskFunction
 from conqueue.client.group import Group
 from conqueue.client.queue import Queue
 from conqueue.client.task import Task
@@ -70,6 +70,7 @@ __all__ = [
     "AsyncQueue",
     "AsyncTask",
     "BaseConfig",
+    "BatchFunction",
     "ChildInfo",
     "Client",
     "ConfigError",

@@ -2,19 +2,21 @@
 
 import pickle
 import sys
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, cast, overload
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Never, ParamSpec, TypeVar, Unpack, cast, overload
 
 from conqueue.client.client import Client
-from conqueue.client.function import TaskDecorator, TaskFunction
+from conqueue.client.function import BatchDecorator, BatchFunction, TaskDecorator, TaskFunction
 from conqueue.client.task import Backend
 from conqueue.lib import advice, values
+from conqueue.lib.batching import USUAL_SIZE, USUAL_WAIT_SECONDS, read_batching
 from conqueue.lib.config import BaseConfig, Config, SettingKeywords, with_keywords
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event, for_event
 from conqueue.lib.importing import pickled_or_none
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
-from conqueue.lib.options import read_options
+from conqueue.lib.options import ItemNames, check_options
 from conqueue.lib.policy import POLICY_READERS, read_overrides
 from conqueue.lib.registry import (
     Definition,
@@ -23,8 +25,16 @@ from conqueue.lib.registry import (
     check_not_method,
     function_name,
 )
-from conqueue.lib.schedules import Schedule, TaskFunctionOptions, TimingOptions, read_schedule
+from conqueue.lib.schedules import (
+    FunctionOptions,
+    Schedule,
+    TaskFunctionOptions,
+    TimingOptions,
+    options_for_ticks,
+    read_schedule,
+)
 from conqueue.lib.settings import Settings, read_settings
+from conqueue.lib.typed.items import ItemSignature
 from conqueue.lib.typed.signature import Signature
 from conqueue.store import open_store
 from conqueue.worker.worker import Worker
@@ -96,11 +106,8 @@ class Conqueue:
             "option", options, ["queue", "name", *TaskFunctionOptions.__annotations__]
         )
         timing = {k: options.pop(k) for k in TimingOptions.__annotations__ if k in options}
-        overrides = read_overrides(options)
+        overrides, for_adds = _split_options(options)
         queue = check_queue_name(queue)
-        # The worker applies a function's policy, so it is not stored with each task.
-        for_adds = {k: v for k, v in options.items() if k not in POLICY_READERS}
-        read_options(for_adds)
 
         def decorate(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
             check_not_method(function)
@@ -112,12 +119,41 @@ class Conqueue:
             definition = Definition(function, queue, overrides, signature, for_adds)
             schedule = None
             if any(value is not None for value in timing.values()):
-                given = {**timing, **for_adds, "queue": queue}
-                schedule = self._read_schedule(task_name, signature, given)
+                given = {**timing, "queue": queue}
+                schedule = self._read_schedule(task_name, signature, given, for_adds)
             self.registry.add_function(task_name, definition, schedule)
             return TaskFunction(self._client, task_name, definition)
 
         return decorate if function is None else decorate(function)
+
+    def batch(
+        self,
+        *misplaced: Never,
+        queue: str | None = None,
+        size: int = USUAL_SIZE,
+        wait: float | timedelta = USUAL_WAIT_SECONDS,
+        **options: Unpack[FunctionOptions],
+    ) -> BatchDecorator:
+        """Make a function of a list the handler of a queue, by default one of its own name.
+
+        It gets up to `size` items, or fewer once the oldest has waited `wait` seconds.
+        """
+        if misplaced:
+            raise ConfigError("Write @app.batch(queue='rows', size=500); options take keywords.")
+        known = ["queue", "size", "wait", *FunctionOptions.__annotations__]
+        values.check_names("option", options, known)
+        (overrides, for_adds), batching = _split_options(options), read_batching(size, wait)
+
+        def decorate(function: Callable[..., Any]) -> BatchFunction[Any, Any, Any]:
+            check_not_method(function)
+            check_not_generator(function)
+            name, signature = function_name(function), ItemSignature(function)
+            own = check_queue_name(function.__name__ if queue is None else queue)
+            definition = Definition(function, own, overrides, signature, for_adds, batching)
+            self.registry.add_batch(definition)
+            return BatchFunction(self._client, name, definition)
+
+        return decorate
 
     def on(self, event: Event) -> Callable[[Hook], Hook]:
         """Run a function in a child: as it starts or stops, or when a task has failed or ended."""
@@ -177,13 +213,14 @@ class Conqueue:
             registry.check_name(name, definition.function)
         registry.found = found
         if sharing is None:
-            every = (*registry.functions.values(), *found.values(), *built_in.values())
+            decorated = (*registry.functions.values(), *registry.batches.values())
+            every = (*decorated, *found.values(), *built_in.values())
             queues = list(dict.fromkeys([*queues, *(one.queue for one in every)]))
             sharing = frozenset(queues)
         return Workload(
             store=store,
             queues=tuple(queues),
-            handlers=handlers | endings.handlers(registry, queues, store),
+            handlers=registry.batches | handlers | endings.handlers(registry, queues, store),
             functions={**found, **built_in, **registry.functions},
             registry=registry,
             failure_hooks=[*built_in_hooks, *registry.hooks["task_failed"]],
@@ -200,12 +237,15 @@ class Conqueue:
         tasks = HttpTasks(self.settings, self._client)
         return tasks.definitions(), [tasks.on_failure]
 
-    def _read_schedule(self, name: str, signature: Signature, given: dict[str, Any]) -> Schedule:
+    def _read_schedule(
+        self, name: str, signature: Signature, given: dict[str, Any], for_adds: dict[str, Any]
+    ) -> Schedule:
         try:
             signature.arguments_to_json((), {})
         except TypeError as error:
             raise ConfigError(f"A schedule calls its function with no arguments. {error}") from None
-        return read_schedule(name, {**given, "type": name}, self.settings.max_payload_bytes)
+        given = {**given, **options_for_ticks(for_adds, None), "type": name}
+        return read_schedule(name, given, self.settings.max_payload_bytes)
 
     def __reduce__(self) -> tuple[Callable[..., "Conqueue"], tuple[object, ...]]:
         """An app pickles by reference, like a function, so a fresh child finds its own copy."""
@@ -222,6 +262,19 @@ class Conqueue:
         if config is None and self.config is not self._first_config:
             raise pickle.PicklingError("The app's changed settings cannot be sent to a child.")
         return _find_app, (list(references), config, self.registry.summary())
+
+
+def _split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A decorator's policy, which the worker applies, and what is stored with each task."""
+    for name in ItemNames.__annotations__:
+        if options.get(name) is not None and not callable(options[name]):
+            raise ConfigError(
+                f"{name} names one task, so give it to one add, as in .options(...); or give a "
+                "function of the task's arguments."
+            )
+    for_adds = {name: one for name, one in options.items() if name not in POLICY_READERS}
+    check_options(for_adds)
+    return read_overrides(options), for_adds
 
 
 def _find_app(references: list[str], config: bytes | None, summary: object) -> Conqueue:

@@ -4,16 +4,17 @@ import json
 import os
 import sys
 from datetime import datetime
+from functools import partial
 from typing import Any, BinaryIO
 
 import click
 
-from conqueue import Client, Conqueue, PayloadError, StoreError
+from conqueue import Client, ConfigError, Conqueue, PayloadError, StoreError
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import suggestion
 from conqueue.cli.output import Exit, Failure, answer, json_option, note, print_json
 from conqueue.lib import codec
-from conqueue.lib.options import read_options
+from conqueue.lib.options import PER_ITEM, check_options, for_item, read_options
 from conqueue.lib.text import WANTED, counted, read_iso_time
 
 _BATCH = 1000
@@ -35,16 +36,24 @@ def _read_time(ctx: click.Context, param: click.Parameter, text: str | None) -> 
 @click.option("--at", callback=_read_time, metavar="TIME", help="Start at 2030-01-31T07:00Z, say.")
 @click.option("--expires", type=float, metavar="SECONDS", help="Give up if not started by then.")
 @click.option("--at-front", is_flag=True, default=None, help="Go ahead of the queue.")
+@click.option("--priority", type=int, help="From -100 to 100. Higher goes first. Default: 0.")
 @click.option("--retries", type=int, help="How often to retry after an exception.")
 @click.option("--timeout", type=float, metavar="SECONDS", help="The limit for each attempt.")
 @click.option("--result-ttl", type=float, metavar="SECONDS", help="How long to keep the result.")
 @click.option("--key", help="Groups tasks for limits and order.")
 @click.option("--unique", help="Add nothing while a task with this text is unfinished.")
+@click.option("--debounce", metavar="SECONDS[,MOST]", help="With --unique: wait for adds to stop.")
 @click.option("--task-id", "--id", metavar="ID", help="Your own id.")
 @click.option("--meta", metavar="JSON", help="An object that stays with the task.")
 @click.option("--depends-on", multiple=True, metavar="ID", help="Wait for this task to succeed.")
 @click.option("--allow-failure", is_flag=True, default=None, help="Wait only for those to end.")
 @click.option("--group", metavar="ID", help="Make it a member of this group.")
+@click.option(
+    "--each",
+    multiple=True,
+    metavar="OPTION=FIELD",
+    help="Take task-id, unique, key or priority from this field of each payload.",
+)
 @json_option
 @with_app
 def add(
@@ -62,7 +71,7 @@ def add(
     \b
     conqueue add feeds '{"url": "https://example.org/feed"}'
     conqueue add mail '"welcome"' --delay 60 --retries 3
-    conqueue add feeds --file feeds.jsonl
+    conqueue add feeds --file feeds.jsonl --each unique=url --each key=site
     jq -c '.[]' feeds.json | conqueue add feeds --file -
     """
     client, max_bytes = app.client(), app.settings.max_payload_bytes
@@ -74,9 +83,13 @@ def add(
         task = client.add_task(queue, data, **options)
         answer(as_json, {"id": task.id}, task.id)
     elif file is not None and payload is None:
-        if options.keys() & {"task_id", "unique"}:
-            raise click.UsageError("--task-id and --unique name one task, so not with --file.")
+        if any(isinstance(options.get(name), str) for name in ("task_id", "unique")):
+            raise click.UsageError(
+                "--task-id and --unique name one task. With --file, take them from each line, as "
+                "in --each unique=url."
+            )
         lines = _read_file(file, max_bytes)
+        _check_lines(lines, options)
         _warn_if_mistyped(client, queue)
         ids = _add_lines(client, queue, lines, options, as_json)
         words = f"Added {counted(len(ids))} to {queue}."
@@ -89,8 +102,32 @@ def _options(given: dict[str, Any], max_bytes: int) -> dict[str, Any]:
     options = {name: value for name, value in given.items() if value not in (None, ())}
     if "meta" in options:
         options["meta"] = read_argument(options["meta"], max_bytes, "--meta")
-    read_options(options)
-    return options
+    if "," in options.get("debounce", ""):
+        options["debounce"] = options["debounce"].split(",")
+    for pair in options.pop("each", ()):
+        name, _, field = pair.partition("=")
+        if (name := name.strip().lower().replace("-", "_")) not in PER_ITEM or not field:
+            raise click.UsageError(
+                f"--each is {pair!r}; give task-id, unique, key or priority and then a field, as "
+                "in --each unique=url."
+            )
+        options[name] = partial(_field_of, field)
+    check_options(options)
+    return options | {"transaction": False}
+
+
+def _field_of(field: str, payload: object) -> object:
+    if not isinstance(payload, dict) or field not in payload:
+        raise PayloadError(f"The payload has no field {field!r}, which --each names.")
+    return payload[field]
+
+
+def _check_lines(lines: dict[int, Any], options: dict[str, Any]) -> None:
+    for number, payload in lines.items() if any(map(callable, options.values())) else ():
+        try:
+            read_options(for_item(options, [payload], {}))
+        except (ConfigError, PayloadError) as error:
+            raise PayloadError(f"Line {number}: {error}\nNothing was added.") from None
 
 
 def read_argument(text: str, max_bytes: int, name: str) -> Any:

@@ -219,6 +219,7 @@ class AsyncClient:
 
     add_task = _awaited_as(AsyncTask[Any], Client.add_task)
     add_tasks = _awaited_as(list[AsyncTask[Any]], Client.add_tasks)
+    _add_calls_of = _awaited_as(list[AsyncTask[Any]], Client._add_calls_of)
     add_job = _awaited_as(AsyncTask[Any], Client.add_job)
     enqueue = _awaited_as(AsyncTask[Any], Client.enqueue)
     add_call = _awaited_as(AsyncTask[Any], Client.add_call)

@@ -3,17 +3,19 @@
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.names import check_queue_name
-from conqueue.lib.options import TaskOptions, merge_options, read_options
-from conqueue.lib.payloads import CHECKED, Job, job_type
+from conqueue.lib.options import TaskOptions, check_options, merge_options
+from conqueue.lib.payloads import CALL, CHECKED, DATA, Job, job_type
 from conqueue.lib.registry import Definition, check_not_generator, function_name
 from conqueue.lib.sizes import quoted
 from conqueue.lib.typed.parameters import signature_of
 from conqueue.lib.typed.signature import Signature
+
+Item = TypeVar("Item")
 
 
 class Target:
@@ -24,6 +26,7 @@ class Target:
         self.queue = definition.queue
         self.definition = definition
         self.add_options = definition.add_options
+        self.kind = DATA if definition.batching else CALL
 
     def options(self, *, queue: str | None = None, **options: Unpack[TaskOptions]) -> Self:
         """A copy that adds its tasks with these options."""
@@ -34,13 +37,23 @@ class Target:
             parents, str | bytes | bytearray
         ):
             changed.add_options["depends_on"] = list(parents)  # it may be a generator
-        read_options(changed.add_options)
+        check_options(changed.add_options)
         return changed
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+
+def check_items(method: str, items: Iterable[Item]) -> Iterable[Item]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        single = method.removesuffix("s").removesuffix("_many")
+        raise PayloadError(
+            f"{method} takes an iterable of payloads, not one {type(items).__name__}; "
+            f"use {single} for a single payload."
+        )
+    return items
 
 
 def call_payload(
@@ -56,6 +69,19 @@ def call_payload(
         args, kwargs = signature.arguments_to_json(args, kwargs, max_bytes)
     call = {"type": name, "args": list(args), "params": dict(kwargs)}
     return codec.encode(call, max_bytes, "call") + (CHECKED if signature else b"")
+
+
+def payload_for(
+    target: Target, args: Sequence[Any], kwargs: Mapping[str, Any], max_bytes: int
+) -> bytes:
+    """That of a batch handler's task is its one argument, the item."""
+    signature = target.definition.signature
+    if not (signature and target.definition.batching):
+        return call_payload(target.name, signature, args, kwargs, max_bytes)
+    if kwargs or not isinstance(args, tuple | list) or len(args) != 1:
+        raise TypeError(f"{target.name} is a batch handler, so give it one item, by position.")
+    (item,), _ = signature.arguments_to_json(args, {}, max_bytes)
+    return codec.encode(item, max_bytes, "item") + CHECKED
 
 
 def job_payload(job: Job, max_bytes: int) -> bytes:

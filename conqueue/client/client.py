@@ -19,7 +19,7 @@ from conqueue.client.group import OPEN_FOR_SECONDS, Group, open_group
 from conqueue.client.queue import Queue
 from conqueue.client.task import AddFacts, Backend, Task
 from conqueue.lib import codec, http_tasks
-from conqueue.lib.exceptions import ConfigError, PayloadError, ScheduleNotFound
+from conqueue.lib.exceptions import ConfigError, ScheduleNotFound
 from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
 from conqueue.lib.options import (
     BulkOptions,
@@ -27,8 +27,11 @@ from conqueue.lib.options import (
     Label,
     Options,
     TaskOptions,
+    for_item,
     id_of,
+    is_per_item,
     merge_options,
+    read_bulk_options,
     read_options,
     with_meta,
 )
@@ -53,19 +56,17 @@ class Client:
         self, queue: str, data: object = None, **options: Unpack[TaskOptions]
     ) -> Task[Any]:
         """Once this returns, the task runs or ends in a status that says why."""
-        return self._add(queue, DATA, [codec.encode(data, self._max_bytes)], options)[0]
+        given = for_item(options, (data,), {}) if options else options
+        return self._add(queue, DATA, [codec.encode(data, self._max_bytes)], given)[0]
 
     def add_tasks(
         self, queue: str, items: Iterable[object], **options: Unpack[BulkOptions]
     ) -> list[Task[Any]]:
         """Add a task for each item, in order. All are checked before any is written."""
-        if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-            raise PayloadError(
-                f"add_tasks takes an iterable of payloads, not one {type(items).__name__}; "
-                "use add_task for a single payload."
-            )
-        _check_bulk(options)
-        return self._add(queue, DATA, codec.encode_each(items, self._max_bytes), options)
+        items, each = calls.check_items("add_tasks", items), []
+        if any(is_per_item(*option) for option in options.items()):
+            each = list(zip(items := list(items)))
+        return self._add(queue, DATA, codec.encode_each(items, self._max_bytes), options, each=each)
 
     def enqueue(
         self,
@@ -86,7 +87,8 @@ class Client:
         payload = calls.call_payload(name, signature, args, kwargs or {}, self._max_bytes)
         if queue is None:
             queue = known.queue if known else DEFAULT_QUEUE
-        given = merge_options(known.add_options, options) if known else options
+        merged = merge_options(known.add_options, options) if known else options
+        given = for_item(merged, args, kwargs or {})
         return self._add(queue, CALL, [payload], given, known, signature)[0]
 
     def add_job(
@@ -109,7 +111,7 @@ class Client:
         """
         tidy = msgspec.structs.asdict(read_call(dict(call)))
         payload = codec.encode(tidy, self._max_bytes if limited else 2**29, "call")
-        return self._add(queue, CALL, [payload], options)[0]
+        return self._add(queue, CALL, [payload], for_item(options, tidy["args"], tidy["params"]))[0]
 
     def add_http_task(
         self,
@@ -219,15 +221,17 @@ class Client:
     def _add_call_of(
         self, target: calls.Target, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Task[Any]:
-        known = target.definition
-        payload = calls.call_payload(target.name, known.signature, args, kwargs, self._max_bytes)
-        return self._add(target.queue, CALL, [payload], target.add_options, known)[0]
+        payload, given = (
+            calls.payload_for(target, args, kwargs, self._max_bytes),
+            target.add_options,
+        )
+        given = for_item(given, args, kwargs) if given else given
+        return self._add(target.queue, target.kind, [payload], given, target.definition)[0]
 
     def _add_calls_of(self, target: calls.Target, each: Iterable[Sequence[Any]]) -> list[Task[Any]]:
-        _check_bulk(target.add_options)
-        name, known, max_bytes = target.name, target.definition, self._max_bytes
-        payloads = [calls.call_payload(name, known.signature, args, {}, max_bytes) for args in each]
-        return self._add(target.queue, CALL, payloads, target.add_options, known)
+        each, given, max_bytes = list(each), target.add_options, self._max_bytes
+        payloads = [calls.payload_for(target, args, {}, max_bytes) for args in each]
+        return self._add(target.queue, target.kind, payloads, given, target.definition, each=each)
 
     def _add(
         self,
@@ -237,16 +241,26 @@ class Client:
         given: Mapping[str, Any],
         definition: Definition | None = None,
         signature: Signature | None = None,
+        each: Sequence[Sequence[Any]] | None = None,
     ) -> list[Task[Any]]:
+        """A bulk add has `each`: for every task, the arguments for any functions in `given`."""
         if self._in_fresh_child and STARTING_CHILD in os.environ:
             raise ConfigError(
                 "A fresh child runs the worker's script again, and would add this task again. "
                 'Put the add under `if __name__ == "__main__":`, or in another script.'
             )
         queue = check_queue_name(queue)
-        options = read_options(given) if given else None
+        options = None
+        if given:
+            options = read_options(given) if each is None else read_bulk_options(given, each)
+        if (
+            kind == DATA
+            and (definition := self._registry.handler_of(queue))
+            and definition.batching
+        ):
+            options = msgspec.structs.replace(options or Options(), gathers=queue)
         if options and (find_task := running.get(None)):
-            _note_adding_task(options.fields, find_task)
+            _note_adding_task(options, find_task)
         if options and options.parents and self._backend.has_ended_hook:
             options.fields["hooked"] = True  # a parent that has failed ends the task at once
         store = self._backend.store
@@ -256,8 +270,6 @@ class Client:
         else:
             ids, are_new, added_ms = adder.add(queue, kind, payloads, options)
 
-        if kind == DATA:
-            definition = self._registry.handlers.get(queue)
         result_ttl = store.settings.policy_of(queue).result_ttl
         if definition:
             result_ttl = definition.overrides.get("result_ttl", result_ttl)
@@ -284,15 +296,10 @@ class Client:
         raise ConfigError("An around_add hook swallowed an add's error; let it through.")
 
 
-def _note_adding_task(fields: dict[str, Any], find_task: Callable[[], Any]) -> None:
+def _note_adding_task(options: Options, find_task: Callable[[], Any]) -> None:
     """A task may pass its unique string on. And a member's adds do not keep its group open."""
-    if "unique" in fields:
-        fields["added_by"] = find_task().id
+    fields = options.fields
+    if "unique" in fields or any("unique" in own.fields for own in options.each):
+        fields.update(find_task()._as_adder())
     elif "member_of" in fields and (group := find_task().group) and group.id == fields["member_of"]:
         fields["by_member"] = True
-
-
-def _check_bulk(options: Mapping[str, object]) -> None:
-    for name in ("task_id", "unique"):
-        if options.get(name) is not None:
-            raise ConfigError(f"{name} names one task, so add such tasks one at a time.")

@@ -1,10 +1,10 @@
-"""What `@app.task` makes of a function."""
+"""What `@app.task` and `@app.batch` make of a function."""
 
 import functools
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
-from conqueue.client.calls import Target
+from conqueue.client.calls import Target, check_items
 from conqueue.client.client import Client
 from conqueue.client.task import Task
 from conqueue.lib import advice
@@ -16,17 +16,35 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")  # what a call returns
 V = TypeVar("V")  # what the task's result is: for a coroutine function, what it gives when awaited
+Item = TypeVar("Item")
 
 
-@advice.on_attributes(advice.FOR_FUNCTIONS)
-class TaskFunction(Target, Generic[P, R, V]):
-    """Still a plain function when called; `enqueue` runs it in a worker."""
-
+class _Decorated(Target):
     def __init__(self, client: Client, name: str, definition: Definition) -> None:
-        functools.update_wrapper(self, definition.function)
+        functools.update_wrapper(cast(Any, self), definition.function)
         self.__qualname__: str
         super().__init__(name, definition)
         self._client = client
+
+    def __reduce__(self) -> str:
+        """Pickle by name, as the function that it stands in for would."""
+        return self.__qualname__
+
+    async def _aenqueue(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "AsyncTask[Any]":
+        from conqueue.client.awaited import AsyncClient  # it imports asyncio
+
+        function = cast(Callable[..., Any], self)
+        return await AsyncClient(self._client).enqueue(function, args=args, kwargs=kwargs)
+
+    async def _aenqueue_many(self, calls: Iterable[Sequence[Any]]) -> "list[AsyncTask[Any]]":
+        from conqueue.client.awaited import AsyncClient
+
+        return await AsyncClient(self._client)._add_calls_of(self, calls)
+
+
+@advice.on_attributes(advice.FOR_FUNCTIONS)
+class TaskFunction(_Decorated, Generic[P, R, V]):
+    """Still a plain function when called; `enqueue` runs it in a worker."""
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = self.definition.function(*args, **kwargs)
@@ -42,16 +60,37 @@ class TaskFunction(Target, Generic[P, R, V]):
 
     async def aenqueue(self, /, *args: P.args, **kwargs: P.kwargs) -> "AsyncTask[V]":
         """`enqueue`, without blocking the event loop."""
-        from conqueue.client.awaited import AsyncClient  # it imports asyncio
+        return await self._aenqueue(args, kwargs)
 
-        return await AsyncClient(self._client).enqueue(self, args=args, kwargs=kwargs)
-
-    def __reduce__(self) -> str:
-        """Pickle by name, as the function that it stands in for would."""
-        return self.__qualname__
+    async def aenqueue_many(self, calls: Iterable[Sequence[Any]]) -> "list[AsyncTask[V]]":
+        return await self._aenqueue_many(calls)
 
     def __repr__(self) -> str:
         return f"<task function {self.name}>"
+
+
+@advice.on_attributes(advice.FOR_FUNCTIONS)
+class BatchFunction(_Decorated, Generic[Item, R, V]):
+    """Still a function of a list when called; `enqueue` adds one item, as a task of its own."""
+
+    def __call__(self, items: list[Item], /) -> R:
+        result: R = self.definition.function(items)
+        return result
+
+    def enqueue(self, item: Item, /) -> Task[V]:
+        return self._client._add_call_of(self, (item,), {})
+
+    def enqueue_many(self, items: Iterable[Item]) -> list[Task[V]]:
+        return self._client._add_calls_of(self, zip(check_items("enqueue_many", items)))
+
+    async def aenqueue(self, item: Item, /) -> "AsyncTask[V]":
+        return await self._aenqueue((item,), {})
+
+    async def aenqueue_many(self, items: Iterable[Item]) -> "list[AsyncTask[V]]":
+        return await self._aenqueue_many(zip(check_items("aenqueue_many", items)))
+
+    def __repr__(self) -> str:
+        return f"<batch handler {self.name}>"
 
 
 class TaskDecorator(Protocol):
@@ -61,3 +100,26 @@ class TaskDecorator(Protocol):
     ) -> TaskFunction[P, Coroutine[Any, Any, V], V]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> TaskFunction[P, R, R]: ...
+
+
+Results = Sequence[V | Exception]
+Awaited = Coroutine[Any, Any, R]
+
+
+class BatchDecorator(Protocol):
+    @overload
+    def __call__(  # type: ignore[overload-overlap]  # the first that fits is meant
+        self, function: Callable[[list[Item]], Awaited[None]], /
+    ) -> BatchFunction[Item, Awaited[None], None]: ...
+    @overload
+    def __call__(
+        self, function: Callable[[list[Item]], Awaited[Results[V] | None]], /
+    ) -> BatchFunction[Item, Awaited[Results[V]], V]: ...
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[[list[Item]], None], /
+    ) -> BatchFunction[Item, None, None]: ...
+    @overload
+    def __call__(
+        self, function: Callable[[list[Item]], Results[V] | None], /
+    ) -> BatchFunction[Item, Results[V], V]: ...

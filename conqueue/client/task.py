@@ -242,7 +242,8 @@ class Wait:
             raise TaskFailed(info.id, info.status, info.errors[-1] if info.errors else None)
         if info.result_error:
             raise PayloadError(f"Task {info.id} succeeded, but {info.result_error}")
-        known = self._backend.registry.find(info.type)
+        registry = self._backend.registry
+        known = registry.find(info.type) if info.type else registry.batches.get(info.queue)
         signature = self._task._facts.signature or (known and known.signature)
         return signature.result_from_json(info.result) if signature else info.result
 

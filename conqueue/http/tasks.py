@@ -106,7 +106,9 @@ class HttpTasks:
         while True:
             try:
                 call = {"type": http_tasks.CALLBACK, "params": params}
-                self._client.add_call(current_task().queue, call, limited=False, key=host)
+                self._client.add_call(
+                    current_task().queue, call, limited=False, key=host, transaction=False
+                )
                 return
             except StoreError:
                 if time.monotonic() > deadline:

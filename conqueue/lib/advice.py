@@ -34,7 +34,6 @@ _OPTIONS = _table(
         "rate_limit": "give the queue a rate in the setting QUEUES",
         "acks_late reject_on_worker_lost": "leave it out, since a task always outlives its worker",
         "track_started": "leave it out, since a task's status always shows that it runs",
-        "priority": "use at_front=, or a queue that workers serve first",
         "queue_name routing_key exchange": "use queue=",
         "link chain chord": "add the later task with depends_on=",
         "link_error on_failure": 'use @app.on("task_failed")',
@@ -46,7 +45,7 @@ _OPTIONS = _table(
         "schedule run_every crontab": "use every= or cron= on @app.task or in a schedule",
         "args kwargs": "pass the arguments to enqueue()",
         # Our own words, in a place that does not take them.
-        "at depends_on allow_failure task_id unique group": (
+        "at depends_on allow_failure task_id unique group debounce transaction": (
             "give it to one add, as in .options(...)"
         ),
         "rate rate_per_key max_running max_running_per_key ordered weight": (

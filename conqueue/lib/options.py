@@ -1,8 +1,8 @@
 """The options that an add takes, checked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict
 from uuid import UUID
 
 from msgspec import Struct, structs
@@ -14,10 +14,14 @@ from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
 MAX_ID_CHARACTERS = 256
 MAX_LABEL_CHARACTERS = 4096
 MAX_META_BYTES = 64 * 1024
+MAX_PRIORITY = 100
 _MAX_INTEGER_BITS = 14_000  # Python refuses to write out much longer ones
 
 # An id, a key or a `unique`. It is stored as text, so 7 and "7" are the same.
 Label = str | int | UUID
+# Each of these may be a function of the task's payload, or of its call's arguments.
+PER_ITEM = ("task_id", "unique", "key", "priority")
+LabelOf = Callable[..., Label | None]
 
 
 class HasId(Protocol):
@@ -25,25 +29,44 @@ class HasId(Protocol):
     def id(self) -> str: ...
 
 
-class DecoratorOptions(PolicyOptions, total=False):
+class CommonOptions(PolicyOptions, total=False):
+    """What a schedule takes too."""
+
     delay: float | timedelta | None
     expires: float | timedelta | datetime | None
     at_front: bool | None
     keep_payload: bool | None
-    key: Label | None
+    key: Label | LabelOf | None
+    priority: int | Callable[..., int | None] | None
     meta: Mapping[str, Any] | None
 
 
-class BulkOptions(DecoratorOptions, total=False):
+class DecoratorOptions(CommonOptions, total=False):
+    debounce: float | timedelta | tuple[float | timedelta, float | timedelta] | None
+
+
+class ItemNames(TypedDict, total=False):
+    """For many tasks, these can only be functions."""
+
+    task_id: LabelOf | None
+    unique: LabelOf | None
+
+
+class _AddOptions(DecoratorOptions, total=False):
     at: datetime | None
     depends_on: Label | HasId | Iterable[Label | HasId] | None
     allow_failure: bool | None
     group: str | HasId | None
+    transaction: object  # a SQLAlchemy Session or Connection; False to join none
 
 
-class TaskOptions(BulkOptions, total=False):
-    task_id: Label | None
-    unique: Label | None
+class BulkOptions(_AddOptions, ItemNames, total=False):
+    """What `add_tasks` takes."""
+
+
+class TaskOptions(_AddOptions, total=False):
+    task_id: Label | LabelOf | None
+    unique: Label | LabelOf | None
 
 
 OPTION_NAMES = TaskOptions.__annotations__.keys()
@@ -56,10 +79,76 @@ class Options(Struct, frozen=True):
     overrides: dict[str, Any] = {}
     task_id: str | None = None
     parents: tuple[str, ...] = ()
+    each: Sequence["Options"] = ()  # if the tasks of an add differ: what each has of its own
+    gathers: str | None = None  # their queue, if it has a batch handler, for which they should meet
+
+    def of(self, index: int) -> "Options":
+        """All that one task of the add has."""
+        if not self.each:
+            return self
+        own = self.each[index]
+        return structs.replace(self, fields=self.fields | own.fields, task_id=own.task_id, each=())
 
 
 def read_options(given: Mapping[str, Any]) -> Options | None:
-    """None if the options ask for nothing."""
+    """For one task, or for many alike. None if the options ask for nothing."""
+    options = _read(given)
+    if options and "debounce_ms" in options.fields and "unique" not in options.fields:
+        raise _nothing_to_debounce()
+    return options
+
+
+def check_options(given: Mapping[str, Any]) -> Options | None:
+    """For options that wait for their task: some may be functions of it, or be still to come."""
+    return _read({name: None if is_per_item(name, one) else one for name, one in given.items()})
+
+
+def is_per_item(name: str, value: object) -> bool:
+    return name in PER_ITEM and callable(value)
+
+
+def for_item(
+    given: Mapping[str, Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """With the values that any functions among the options give for that task."""
+    if not any(map(callable, given.values())):
+        return given
+    return {n: one(*args, **kwargs) if is_per_item(n, one) else one for n, one in given.items()}
+
+
+def read_bulk_options(given: Mapping[str, Any], items: Sequence[Sequence[Any]]) -> Options | None:
+    """Each of `items` is the arguments for any functions among the options."""
+    functions = {name: one for name, one in given.items() if is_per_item(name, one)}
+    for name in ItemNames.__annotations__.keys() - functions:
+        if given.get(name) is not None:
+            raise ConfigError(
+                f"{name} names one task. For many, give a function of the item, as in "
+                f'{name}=lambda item: item["id"].'
+            )
+    if not functions:
+        return read_options(given)
+    shared = check_options(given) or Options()
+    each: list[Options] = []
+    for args in items:
+        try:
+            each.append(_read_own(shared, {name: of(*args) for name, of in functions.items()}))
+        except (ConfigError, PayloadError) as error:
+            raise type(error)(f"Item {len(each)}: {error} Nothing was added.") from None
+    return structs.replace(shared, each=each)
+
+
+def _read_own(shared: Options, given: Mapping[str, Any]) -> Options:
+    own = _read(given) or Options()
+    if "debounce_ms" in shared.fields and "unique" not in own.fields:
+        raise _nothing_to_debounce()
+    if "debounce_ms" in shared.fields and own.task_id:
+        raise _cannot_debounce("task_id")
+    if "member_of" in shared.fields and "unique" in own.fields:
+        own.fields["group_unique"] = own.fields.pop("unique")
+    return own
+
+
+def _read(given: Mapping[str, Any]) -> Options | None:
     if "retry_on" in given:
         raise ConfigError(
             "retry_on cannot be stored with a task; give it to @app.task or register_task, or in "
@@ -83,6 +172,10 @@ def read_options(given: Mapping[str, Any]) -> Options | None:
                 fields[name] = encode_meta(value)
             case "key" | "unique":
                 fields[name] = label(name, value)
+            case "priority" if number := values.whole(name, value, -MAX_PRIORITY, MAX_PRIORITY):
+                fields[name] = str(number)
+            case "debounce":
+                fields |= _debounce(value, given)
             case "group":
                 fields["member_of"] = _group_id(value)
             case "at_front" | "allow_failure" | "keep_payload" if values.flag(name, value):
@@ -150,6 +243,34 @@ def epoch_ms(name: str, value: object) -> int:
     if value.year > 2250:
         values.refuse(name, value, "a time before the year 2250")
     return max(0, values.milliseconds(value.timestamp()))
+
+
+def _debounce(value: object, given: Mapping[str, Any]) -> dict[str, int]:
+    for name in ("task_id", "group"):
+        if given.get(name) is not None:
+            raise _cannot_debounce(name)
+    if not isinstance(value, tuple | list):
+        return {"debounce_ms": values.milliseconds(values.seconds("debounce", value))}
+    both = values.pair("debounce", value, "(2, 30)")
+    wait, most = (values.milliseconds(values.seconds("A wait in debounce", one)) for one in both)
+    if wait > most:
+        fix = "the wait after the last add and then the longest after the first, such as (2, 30)"
+        values.refuse("debounce", value, fix)
+    return {"debounce_ms": wait, "debounce_max_ms": most}
+
+
+def _nothing_to_debounce() -> ConfigError:
+    return ConfigError(
+        "debounce needs unique, which says which adds are about the same thing, as in "
+        "unique=document_id."
+    )
+
+
+def _cannot_debounce(name: str) -> ConfigError:
+    return ConfigError(
+        f"debounce cannot go with {name}: an add that comes after the task has started needs a "
+        f"second task with the same unique string. Leave {name} out."
+    )
 
 
 def _group_id(value: Any) -> str:

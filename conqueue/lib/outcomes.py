@@ -29,6 +29,7 @@ Verb = Literal[
     "wait",
     "unhandled",
     "crash",
+    "suspect",
     "condemn",
     "confirm",
     "cancel",
@@ -38,7 +39,10 @@ Verb = Literal[
 
 
 class Outcome(NamedTuple):
-    """`ms` is a result's lifetime or a wait. `body` is JSON, or a result line less its newline."""
+    """`ms` is a result's lifetime or a wait; for "suspect", how many tasks share the blame.
+
+    `body` is JSON, or a result line less its newline.
+    """
 
     id: str
     verb: Verb

@@ -30,6 +30,9 @@ class WorkerOptions(TypedDict, total=False):
 class HandlerOptions(PolicyOptions, WorkerOptions, total=False):
     """What `register_task` takes."""
 
+    batch_size: int | None
+    batch_wait: float | timedelta | None
+
 
 def _exception_classes(name: str, value: object) -> tuple[type[BaseException], ...]:
     classes = tuple(value) if isinstance(value, tuple | list | set | frozenset) else (value,)

@@ -100,6 +100,7 @@ class TaskInfo(Struct, frozen=True, kw_only=True):
     ended_at: datetime | None
     worker: str | None
     group_id: str | None = None
+    priority: int = 0
     steps: list[StepInfo] = []  # in the order in which they were saved; only `info()` reads them
 
 
@@ -113,7 +114,7 @@ class QueueStats(Struct, frozen=True, kw_only=True):
     waiting: int
     failed: int
     paused: bool
-    oldest_wait_seconds: float  # of the queued task that is next; 0 if there is none
+    oldest_wait_seconds: float  # of the tasks that are next at each priority; 0 if there is none
 
 
 class Holding(Struct, frozen=True, kw_only=True):
@@ -167,7 +168,8 @@ class Addition:
     """What an around_add hook sees. It may add to `meta` before it yields.
 
     Before the `yield`, `ids` are those that the tasks will have if they are new, and `is_new` is
-    empty. After it, `ids` are the real ones, and `is_new` has a bool for each.
+    empty. After it, `ids` are the real ones, and `is_new` has a bool for each. In a
+    transaction that is None, since only the relay will find out.
     """
 
     def __init__(
@@ -177,7 +179,7 @@ class Addition:
         self.count = len(encoded)
         self.meta = meta
         self.ids = ids
-        self.is_new: list[bool] = []
+        self.is_new: list[bool | None] = []
         self._kind = kind
         self._encoded = encoded
 

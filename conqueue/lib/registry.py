@@ -9,10 +9,11 @@ from typing import Any, get_args
 
 from msgspec import Struct
 
+from conqueue.lib.batching import Batching
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.hooks import Around, Event
 from conqueue.lib.reimports import Run, current_run, is_rerun_of, is_run_again, is_same_def
-from conqueue.lib.schedules import Schedule, read_schedule
+from conqueue.lib.schedules import Schedule, options_for_ticks, read_schedule
 from conqueue.lib.typed.parameters import parameters_of
 from conqueue.lib.typed.signature import Signature
 from conqueue.lib.values import milliseconds
@@ -28,12 +29,14 @@ class Definition(Struct, frozen=True):
     overrides: Mapping[str, Any] = {}
     signature: Signature | None = None
     add_options: Mapping[str, Any] = {}
+    batching: Batching | None = None  # for a queue's handler that takes a list of payloads
 
 
 class Registry:
     def __init__(self) -> None:
         self.functions: dict[str, Definition] = {}
         self.handlers: dict[str, Definition] = {}  # by queue, from all of the app's workers
+        self.batches: dict[str, Definition] = {}  # by queue, from @app.batch
         self.schedules: dict[str, Schedule] = {}
         self.hooks: dict[str, list[Callable[..., object]]] = {e: [] for e in get_args(Event)}
         self.finders: list[Callable[[str], Callable[..., Any] | None]] = []
@@ -52,6 +55,9 @@ class Registry:
     def find(self, name: str | None) -> Definition | None:
         return self.functions.get(name or "") or self.found.get(name or "")
 
+    def handler_of(self, queue: str) -> Definition | None:
+        return self.handlers.get(queue) or self.batches.get(queue)
+
     def ask_sources(self, name: str | None) -> Definition | None:
         return next(filter(None, (source(name) for source in self.sources if name)), None)
 
@@ -68,12 +74,15 @@ class Registry:
         name = schedule.given.get("type")
         if not (known := self.find(name) or self.ask_sources(name)):
             return schedule
-        given = {"queue": known.queue, **known.add_options, **schedule.given}
+        usual = options_for_ticks(known.add_options, schedule.given.get("params"))
+        given = {"queue": known.queue, **usual, **schedule.given}
         return read_schedule(schedule.name, given, max_bytes)
 
     def add_function(self, name: str, definition: Definition, schedule: Schedule | None) -> None:
         """Raises ConfigError, and changes nothing, if another function has the name."""
         function, run = definition.function, current_run()
+        if (owner := self.handler_of(definition.queue)) and owner.batching:
+            raise _queue_clash(definition.queue, owner.function, function)
         if known := self.functions.get(name):
             if known.function != function:
                 is_alike = _qualified_name(known.function) == _qualified_name(function)
@@ -94,6 +103,20 @@ class Registry:
         if schedule:
             self.schedules[name] = schedule
 
+    def add_batch(self, definition: Definition) -> None:
+        """Raises ConfigError, and changes nothing, if other code has its queue."""
+        queue, function = definition.queue, definition.function
+        self.check_has_no_functions(queue, function)
+        known = self.handler_of(queue)
+        if known and not (queue in self.batches and is_same_def(known.function, function)):
+            raise _queue_clash(queue, function, known.function)
+        self.batches[queue] = definition
+
+    def check_has_no_functions(self, queue: str, batch_handler: Callable[..., Any]) -> None:
+        for other in self.functions.values():
+            if other.queue == queue:
+                raise _queue_clash(queue, batch_handler, other.function)
+
     def check_name(self, name: str, undecorated: Callable[..., Any]) -> None:
         """Raises ConfigError if a task of that name would run some other function."""
         if (known := self.functions.get(name)) and not is_same_def(known.function, undecorated):
@@ -102,7 +125,7 @@ class Registry:
     def summary(self) -> tuple[object, ...]:
         """Equal for two registries that the same code filled."""
         counts = (*map(len, self.hooks.values()), len(self.around), len(self.finders))
-        return *sorted(self.functions), *counts
+        return *sorted(self.functions), *sorted(self.batches), *counts
 
 
 def yields(function: object) -> bool:
@@ -158,6 +181,13 @@ def name_clash(name: str, first: Callable[..., Any], second: Callable[..., Any])
     return ConfigError(
         f"Two functions are named {name!r}: {_describe(first)} and {_describe(second)}. A worker "
         f"could run only one of them, so give each its own name= in @app.task.{hint}"
+    )
+
+
+def _queue_clash(queue: str, owner: Callable[..., Any], other: Callable[..., Any]) -> ConfigError:
+    return ConfigError(
+        f"The batch handler {_describe(owner)} needs the queue {queue!r} to itself, and "
+        f"{_describe(other)} uses it too. Give one of them another queue=."
     )
 
 

@@ -9,7 +9,13 @@ from msgspec import Struct
 from conqueue.lib import codec, http_tasks, values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.names import DEFAULT_QUEUE, check_queue_name
-from conqueue.lib.options import DecoratorOptions, read_options
+from conqueue.lib.options import (
+    CommonOptions,
+    DecoratorOptions,
+    ItemNames,
+    for_item,
+    read_options,
+)
 from conqueue.lib.payloads import CALL, DATA
 from conqueue.lib.policy import WorkerOptions
 from conqueue.lib.timing import Timing, read_timing
@@ -22,11 +28,15 @@ class TimingOptions(TypedDict, total=False):
     overlap: bool | None
 
 
-class TaskFunctionOptions(TimingOptions, DecoratorOptions, WorkerOptions, total=False):
+class FunctionOptions(DecoratorOptions, ItemNames, WorkerOptions, total=False):
+    """What `@app.batch` takes."""
+
+
+class TaskFunctionOptions(TimingOptions, FunctionOptions, total=False):
     """What `@app.task` takes."""
 
 
-class ScheduleOptions(TimingOptions, DecoratorOptions, total=False):
+class ScheduleOptions(TimingOptions, CommonOptions, total=False):
     queue: str | None
     data: Any
     type: str | None  # a function's or job's name, with `params` as its keyword arguments
@@ -59,7 +69,7 @@ def read_schedule(name: object, given: Mapping[str, Any], max_bytes: int) -> Sch
     if isinstance(given.get("expires"), datetime):
         values.refuse("expires", given["expires"], "seconds, which count from each tick")
     queue, kind, payload, defaults = _read_work(given)
-    for_adds = {k: v for k, v in given.items() if k in DecoratorOptions.__annotations__}
+    for_adds = {k: v for k, v in given.items() if k in CommonOptions.__annotations__}
     options = read_options(defaults | for_adds)
     return Schedule(
         name=name,
@@ -73,6 +83,12 @@ def read_schedule(name: object, given: Mapping[str, Any], max_bytes: int) -> Sch
             **(options.fields if options else {}),
         },
     )
+
+
+def options_for_ticks(for_adds: Mapping[str, Any], params: object) -> Mapping[str, Any]:
+    """Of a function's own options. A schedule has `overlap` in place of `unique` and `debounce`."""
+    kept = {name: one for name, one in for_adds.items() if name in CommonOptions.__annotations__}
+    return for_item(kept, (), params if isinstance(params, dict) else {})
 
 
 def _read_work(given: Mapping[str, Any]) -> tuple[str | None, int, Any, dict[str, Any]]:

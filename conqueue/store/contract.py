@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from conqueue.lib import records
+from conqueue.lib.batching import Batching
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.history import Activity
 from conqueue.lib.options import Options
@@ -65,7 +66,7 @@ class Trouble(NamedTuple):
 
 class Added(NamedTuple):
     ids: list[str]  # a task that was there already keeps its own
-    are_new: list[bool]
+    are_new: Sequence[bool | None]
     at_ms: int
 
 
@@ -120,6 +121,7 @@ class WorkerSpec(Struct, frozen=True, kw_only=True):
     lease_seconds: float
     sharing: frozenset[str] = frozenset()  # queues with no order; neighbours take turns
     limits: Mapping[str, Mapping[str, object]] = {}  # by queue
+    batching: Mapping[str, Batching] = {}  # by queue: see `Session.exchange`
     handler_ttls_ms: Mapping[str, int] = {}  # by queue, for handlers with their own result_ttl
     function_ttls_ms: Mapping[str, int | None] = {}
     failed_ttl: float | None = None
@@ -204,6 +206,9 @@ class Session(ABC):
     def exchange(self, room: Room | None) -> Claimed | None:
         """Deliver outcomes, and claim from the most urgent queue that has tasks, within limits.
 
+        Within a queue, suspects come first, and then tasks by priority. A claim from a queue with
+        `batching` is one call: it waits to be full or old enough, goes by that size and not by
+        `room`, and counts once towards max_running.
         A claim that the child never heard of is handed back, in order and uncharged.
         """
 
@@ -357,7 +362,11 @@ class Adder(ABC):
         options: Options | None,
         ids: Sequence[str] = (),
     ) -> Added:
-        """Store tasks in order, under any `ids` from `new_ids`. An error says how far it came."""
+        """Store tasks in order, under any `ids` from `new_ids`. An error says how far it came.
+
+        A debounced add replaces the payload and options of its unique string's holder, if that has
+        not started. If it has, the new task holds the string, and waits until the other has ended.
+        """
 
     @abstractmethod
     def new_ids(self, count: int, options: Options | None) -> list[str]:

@@ -19,7 +19,7 @@ from conqueue.conqueue import Conqueue
 from conqueue.lib import codec, loops
 from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError, TaskFailed
 from conqueue.lib.names import holds_endings
-from conqueue.lib.outcomes import Report, id_in
+from conqueue.lib.outcomes import Outcome, Report, id_in
 from conqueue.lib.running import while_waiting
 from conqueue.store.contract import ChildSpec, Claimed, SupervisorSpec, Trouble
 from conqueue.worker.child import endings
@@ -131,7 +131,7 @@ class _Worker:
     """A worker with one child, which runs one task at a time and has no supervisor."""
 
     def __init__(self, workload: Workload, host: Host, *, is_first: bool) -> None:
-        worker, spec = f"drain:{os.getpid()}:{os.urandom(4).hex()}", workload.spec()
+        worker, spec = f"drain:{os.getpid()}:{os.urandom(4).hex()}", workload.spec(burst=True)
         spec = replace(
             spec,
             lease_seconds=3600,
@@ -194,13 +194,18 @@ class _Guard:
         self._stuck_rounds = 0
         if holds_endings(batch.queue):
             return endings.raise_unless_run(report)
+        outcomes = {outcome.id: outcome for outcome in report.outcomes}
+        for task_id in map(id_in, batch.tickets):
+            self._check_task(outcomes.get(task_id) or Outcome(task_id, "succeed"))
+        return None
+
+    def _check_task(self, outcome: Outcome) -> None:
+        task_id, verb, _, body = outcome
         self.attempts += 1
-        task_id = id_in(batch.tickets[0])
-        verb = report.outcomes[0].verb if report.outcomes else "succeed"
         self._put_off[task_id] += verb.startswith("later")
         task = f"task {task_id}"
         if verb == "unhandled":
-            cause = codec.decode(report.outcomes[0].body).get("cause")
+            cause = codec.decode(body).get("cause")
             raise _Endless(
                 f"{task} cannot run: {cause}" if cause else f"{task} has no handler in this app"
             )
@@ -211,7 +216,6 @@ class _Guard:
             raise _Endless(f"{task} sleeps again and again; if it does stop, raise max_added")
         if len(self._put_off) > self._max_tasks:
             raise _Endless("tasks keep adding tasks; if they do stop, raise max_added")
-        return None
 
     def count_round(self) -> None:
         self._stuck_rounds += 1

@@ -38,9 +38,13 @@ def read_task_options(fields: dict[str, Any]) -> dict[str, Any]:
             continue
         if name == "at" or (name == "expires" and "-" in value[1:]):
             options[name] = read_iso_time(value) or values.refuse(name, value, WANTED)
-        elif name in ("meta", "backoff") or (name == "depends_on" and value.startswith("[")):
+        elif name in ("meta", "backoff") or (
+            name in ("depends_on", "debounce") and value[0] == "["
+        ):
             options[name] = read_json(name, value)
-    return options
+    if "transaction" in options:
+        raise ConfigError("A request cannot join a transaction; leave that field out.")
+    return options | {"transaction": False}
 
 
 def read_call_fields(fields: dict[str, Any]) -> dict[str, Any]:

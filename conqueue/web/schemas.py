@@ -5,12 +5,15 @@ from typing import Any
 _TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
 _TIME = {"type": "string", "format": "date-time"}
 _LABEL = {"anyOf": [_TEXT, {"type": "integer"}]}
+_PAIR = {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2}
 _OPTIONS = {
     "task_id": _LABEL,
     "delay": _NUMBER,
     "at": _TIME,
     "expires": {"anyOf": [_NUMBER, _TIME]},
     "at_front": _FLAG,
+    "priority": {"type": "integer", "minimum": -100, "maximum": 100},
+    "debounce": {"anyOf": [_NUMBER, _PAIR]},
     "keep_payload": _FLAG,
     "unique": _LABEL,
     "key": _LABEL,
@@ -19,7 +22,7 @@ _OPTIONS = {
     "allow_failure": _FLAG,
     "group": _TEXT,
     "retries": {"type": "integer"},
-    "backoff": {"type": "array", "items": _NUMBER, "minItems": 2, "maxItems": 2},
+    "backoff": _PAIR,
     "timeout": _NUMBER,
     "result_ttl": _NUMBER,
 }

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any, Unpack
 
 from conqueue.lib import values
+from conqueue.lib.batching import USUAL_SIZE, USUAL_WAIT_SECONDS, read_batching
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.importing import check_can_run_tasks, check_not_importing
 from conqueue.lib.names import check_queue_name
-from conqueue.lib.policy import POLICY_READERS, HandlerOptions, read_overrides
+from conqueue.lib.policy import HandlerOptions, read_overrides
 from conqueue.lib.registry import Definition, Registry, check_not_generator
 from conqueue.worker.workload import Workload
 
@@ -29,17 +30,23 @@ class Worker:
     def register_task(
         self, queue: str, handler: Callable[[Any], object], **options: Unpack[HandlerOptions]
     ) -> None:
-        """Call `handler(data)` for each task in the queue. Earlier queues have priority."""
+        """Call `handler(data)` for each task in the queue. Earlier queues have priority.
+
+        With `batch_size` or `batch_wait`, it gets a list of payloads, as under `@app.batch`.
+        """
         queue = check_queue_name(queue)
-        values.check_names("option", options, POLICY_READERS)
+        values.check_names("option", options, HandlerOptions.__annotations__)
         if not callable(handler):
             raise ConfigError(f"The handler for {queue!r} is {handler!r}; pass a function.")
         check_not_generator(handler)
-        if queue in self._handlers:
+        if queue in self._handlers or queue in self._registry.batches:
             raise ConfigError(f"The queue {queue!r} has a handler already; a queue has only one.")
-        definition = Definition(handler, queue, read_overrides(options))
-        self._handlers[queue] = self._registry.handlers[queue] = definition
-        self._registered += [*(one.queue for one in self._registry.functions.values()), queue]
+        size, wait, batching = options.get("batch_size"), options.get("batch_wait"), None
+        if size is not None or wait is not None:
+            self._registry.check_has_no_functions(queue, handler)
+            size = USUAL_SIZE if size is None else size
+            batching = read_batching(size, USUAL_WAIT_SECONDS if wait is None else wait, "batch_")
+        self._add_handler(Definition(handler, queue, read_overrides(options), batching=batching))
 
     def listen_tasks(self, *, burst: bool = False) -> None:
         """Run tasks until TERM or INT; with `burst`, until nothing is ready."""
@@ -66,7 +73,13 @@ class Worker:
         """Take over the handlers that were registered on the app's other workers."""
         for queue, definition in list(self._registry.handlers.items()):
             if queue not in self._handlers:
-                self.register_task(queue, definition.function, **definition.overrides)
+                self._add_handler(definition)
+
+    def _add_handler(self, definition: Definition) -> None:
+        queue, registry = definition.queue, self._registry
+        self._handlers[queue] = registry.handlers[queue] = definition
+        decorated = (*registry.functions.values(), *registry.batches.values())
+        self._registered += [*(one.queue for one in decorated), queue]
 
     def _workload(self) -> Workload:
         if self._chosen:

@@ -4,11 +4,13 @@ import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from conqueue.lib import codec
+from conqueue.lib.batching import Batching
 from conqueue.lib.hooks import Around
 from conqueue.lib.names import holds_endings
 from conqueue.lib.payloads import Job
@@ -28,7 +30,7 @@ class Recipe(Struct, frozen=True, eq=False):
     """How to run the tasks that have the same queue, function and options. Worked out once."""
 
     function: Callable[..., Any]
-    signature: Signature | None  # a queue's handler and a Job have none
+    signature: Signature | None  # a Job has none, nor has a handler from register_task
     policy: Policy
     timeout_ns: int  # 0 for none
     result_ttl_ms: int
@@ -95,7 +97,12 @@ class Workload:
         )
         return recipe
 
-    def spec(self) -> WorkerSpec:
+    @cached_property
+    def batching(self) -> dict[str, Batching]:
+        return {queue: one.batching for queue, one in self.handlers.items() if one.batching}
+
+    def spec(self, *, burst: bool = False) -> WorkerSpec:
+        """A burst does not wait for batches to fill."""
         settings, registry = self.settings, self.registry
         declared = {**settings.schedules, **registry.schedules}.values()
         return WorkerSpec(
@@ -103,6 +110,10 @@ class Workload:
             lease_seconds=settings.lease_seconds,
             sharing=self.sharing,
             limits={name: one.limits for name, one in settings.queues.items() if one.limits},
+            batching={
+                queue: one._replace(wait_ms=0) if burst else one
+                for queue, one in self.batching.items()
+            },
             handler_ttls_ms={
                 queue: self.policy(queue, handler).result_ttl_ms
                 for queue, handler in self.handlers.items()

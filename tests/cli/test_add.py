@@ -35,7 +35,7 @@ def test_zero_is_an_option_like_any_other(cli, project, client):
         (["1", "--meta", "[]"], 1, "meta"),
         (["1", "--depends-on", "nobody"], 4, "nobody"),
         (["--file", "missing.jsonl"], 2, "No such file"),
-        (["--file", "-", "--unique", "u"], 2, "not with --file"),
+        (["--file", "-", "--unique", "u"], 2, "--each unique=url"),
     ],
 )
 def test_a_mistake_is_named_and_adds_nothing(cli, client, arguments, status, complaint):

@@ -26,7 +26,7 @@ def test_ids_name_the_shards_that_have_their_tasks(cluster):
     assert before == [task.id for task in tasks]
     assert len({task.id[:2] for task in tasks[:2500]}) == 3
     for task in [*tasks[::500], *tasks[-2:]]:
-        assert app._backend.store.run(int(task.id[:2], 16), "find_id", id=task.id)
+        assert app._backend.store.run(int(task.id[:2], 16), "find_id", ids=[task.id])
     assert [client.add_task("jobs", task_id="own", key=k).is_new for k in "ab"] == [True, False]
 
 
@@ -42,4 +42,4 @@ def test_a_task_keeps_its_id_when_its_shard_is_passed_over(cluster, monkeypatch)
     monkeypatch.setattr(Link, "run", refuse_in_the_named_shard)
     task = app.client().add_task("jobs", 7)
     assert ([task.id], task.info().data) == (before, 7)
-    assert not app._backend.store.run(int(task.id[:2], 16), "find_id", id=task.id)
+    assert not app._backend.store.run(int(task.id[:2], 16), "find_id", ids=[task.id])

@@ -45,7 +45,7 @@ def advice_for(app, place, name):
         ("task", "soft_time_limit", "timeout="),
         ("task", "rate_limit", "QUEUES"),
         ("task", "acks_late", "leave it out"),
-        ("task", "unique", ".options("),
+        ("task", "depends_on", ".options("),
         ("task", "rate", "QUEUES"),
         ("handler", "job_timeout", "timeout="),
         ("queue", "time_limit", "timeout="),

@@ -9,7 +9,7 @@ from django.tasks import Task, TaskResult
 from django.tasks.exceptions import InvalidTask
 
 from conqueue.contrib.django.backend import Backend
-from conqueue.lib.options import TaskOptions, read_options
+from conqueue.lib.options import TaskOptions, check_options
 
 
 def options(
@@ -22,7 +22,7 @@ def options(
             "options() method of its own."
         )
     kept: dict[str, Any] = dict(given)
-    if checked := read_options(kept):
+    if checked := check_options(kept):
         kept["depends_on"] = checked.parents or None  # it may have been a generator
     return TaskWithOptions(task if queue is None else task.using(queue_name=queue), kept)
 

@@ -30,6 +30,7 @@ class Backend(BaseTaskBackend):
     supports_defer = True
     supports_async_task = True
     supports_get_result = True
+    supports_priority = True
 
     # Django makes a backend for each thread. They share an app, and so its connections and hooks.
     # An app outlasts override_settings, since modules have put their hooks on it.
@@ -74,7 +75,7 @@ class Backend(BaseTaskBackend):
         result = new_result(
             task, added.id, call, self.alias, moment(added_ms) if added_ms else None
         )
-        if added.is_new:
+        if added.is_new is not False:  # in a transaction, nobody knows yet
             task_enqueued.send(type(self), task_result=result)
             return result
         with suppress(TaskResultDoesNotExist):  # it has only just ended, or is not Django's
@@ -129,7 +130,7 @@ class Backend(BaseTaskBackend):
 
 
 def _options_of(task: Task, given: Mapping[str, Any] | None) -> dict[str, Any]:
-    own = {**policy_of(task), "keep_payload": True}
+    own = {**policy_of(task), "keep_payload": True, "priority": task.priority or None}
     own.pop("retry_on", None)  # the worker reads it from the task
     if (at := task.run_after) is not None:
         own["at"] = timezone.make_aware(at) if timezone.is_naive(at) else at

@@ -22,7 +22,8 @@ _STATUSES = {
 
 
 def stored_result(task: Task, info: TaskInfo, alias: str) -> TaskResult:
-    task = _changed(task, queue_name=info.queue, backend=alias, run_after=_run_after(info.meta))
+    as_added = {"priority": info.priority, "run_after": _run_after(info.meta)}
+    task = _changed(task, queue_name=info.queue, backend=alias, **as_added)
     # Django counts attempts by this list. Only some errors are kept, and with them their workers.
     workers = {error.attempt: error.worker for error in info.errors} | {info.attempts: info.worker}
     return amend(

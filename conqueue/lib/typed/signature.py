@@ -143,7 +143,7 @@ class Signature:
         signature, scope, _ = parameters_of(self._function)  # again, now that later names exist
         annotations = {name: p.annotation for name, p in signature.parameters.items()}
         annotations["return"] = signature.return_annotation
-        found = {name: _conversion_for(hint, scope) for name, hint in annotations.items()}
+        found = {name: conversion_for(hint, scope) for name, hint in annotations.items()}
         return {name: conversion for name, conversion in found.items() if conversion}
 
 
@@ -165,8 +165,8 @@ def result_conversion(function: Callable[..., Any]) -> AnyConversion | None:
         signature, scope, _ = parameters_of(function)
         returned = signature.return_annotation
         if owner is not None and returned in ("Self", typing.Self):  # as for Model.model_validate
-            return _conversion_for(owner if isinstance(owner, type) else type(owner), scope)
-        conversion = _conversion_for(returned, scope)
+            return conversion_for(owner if isinstance(owner, type) else type(owner), scope)
+        conversion = conversion_for(returned, scope)
     except ValueError:  # a built-in that has no signature
         conversion = None
     with suppress(TypeError):
@@ -174,13 +174,18 @@ def result_conversion(function: Callable[..., Any]) -> AnyConversion | None:
     return conversion
 
 
-def _conversion_for(annotation: Any, scope: dict[str, Any]) -> AnyConversion | None:
-    """One at a time, so that a name imported only for type checkers costs only its own."""
+def conversion_for(
+    annotation: Any, scope: dict[str, Any], pick: Callable[[Any], Any] = lambda whole: whole
+) -> AnyConversion | None:
+    """One at a time, so that a name imported only for type checkers costs only its own.
+
+    `pick` chooses the part of the annotation that the value has.
+    """
     if annotation is inspect.Signature.empty:
         return None
     holder = type("Holder", (), {"__annotations__": {"it": annotation}})
     try:
-        annotation = typing.get_type_hints(holder, scope)["it"]
+        annotation = pick(typing.get_type_hints(holder, scope)["it"])
         converter = converter_for(annotation)
     except (NameError, AttributeError, TypeError, SyntaxError) as error:
         return Unusable(annotation, error)

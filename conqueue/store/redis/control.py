@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import product
 from typing import Literal
 
 from conqueue.lib.exceptions import StoreError
@@ -9,7 +10,7 @@ from conqueue.lib.records import Status
 from conqueue.store.redis import layout, messages
 from conqueue.store.redis.connection.link import ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
-from conqueue.store.redis.queries import PLACES, shards_for
+from conqueue.store.redis.queries import places, shards_for
 
 _CANCEL_STEPS = 5000  # that the caller does itself, for children and members
 
@@ -63,11 +64,11 @@ def _sweep(
 ) -> int:
     """Act on the tasks that are there when it starts, a few at a time. Returns how many."""
     done = 0
-    for place in (place for status in statuses for place in PLACES[status]):
-        for shard in links.shards:
+    for status, shard in product(statuses, links.shards):
+        for place in places(links, shard, queue, status):
             left = None
             while left is None or left > 0:
-                inputs = {"queue": queue, "place": place, "action": action, "left": left}
+                inputs = {**place, "action": action, "left": left}
                 stem = layout.adoption_stem(shard)
                 count, left = links.run_once(shard, "sweep", stem=stem, **inputs, **matching)
                 done += count

@@ -41,7 +41,7 @@ MAX_RECORD_BYTES = 4096
 MAX_BUCKET_LINE_BYTES = 640
 
 _KIND = itemgetter(KIND_AT)
-_KEPT_NOTES = ("key", "meta", "member_of")
+_KEPT_NOTES = ("key", "meta", "member_of", "priority")
 _BUCKET_IDS = 256
 _BUCKET_SECONDS = 10
 _GENERATED = re.compile(r"[0-9a-f]{28}")
@@ -60,6 +60,15 @@ class IdSource:
         self._room = 0
         self._spare: list[str] = []  # random tails, to save a system call for each lone id
         self._closes_at = 0.0
+        self._by_priority: dict[str, IdSource] = {}
+
+    def at(self, priority: str | None) -> "IdSource":
+        """Tasks are claimed by priority, so each has buckets of its own."""
+        if priority is None:
+            return self
+        if priority not in self._by_priority:
+            self._by_priority[priority] = IdSource(self._shard)
+        return self._by_priority[priority]
 
     def take(self, count: int) -> list[str]:
         if count == 1 and self._room and time.monotonic() <= self._closes_at:

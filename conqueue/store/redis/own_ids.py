@@ -1,7 +1,8 @@
 """Keeps a user's own id to one task on a Cluster, where the task's key picks its shard."""
 
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from conqueue.lib.exceptions import StoreError
@@ -9,44 +10,59 @@ from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link, ScriptCa
 
 
 @contextmanager
-def reserved(link: Link, task_id: str, shard: int) -> Iterator[bool]:
-    """Gives True if the block may add the task to that shard, or False if it is safely stored.
+def reserved(link: Link, shards: Mapping[str, int]) -> Iterator[set[str]]:
+    """Gives the ids that are safely stored already. The block may add each other to its shard.
 
     A reservation that an error leaves behind lasts for 30 s, since that add may yet arrive. It
     holds up only adds of the id to other shards.
     """
-    home, deadline = link.topology.shard_of(task_id), time.monotonic() + link.unsure_patience
+    deadline = time.monotonic() + link.unsure_patience
     while True:
         try:
-            ours = link.run(home, "reserve_id", id=task_id, shard=shard) == shard
-            holder = _find(link, task_id)  # only now, or another add could slip in between
+            others = _reserve(link, shards)
+            holders = _find(link, shards)  # only now, or another add could slip in between
         except StoreError as error:
             raise StoreError(str(error)) from None  # it leaves no doubt: nothing was added
-        if holder is not None:
-            # The add that stored it may not have been confirmed, and this one may be its repeat.
-            if link.run(holder, "touch", id=task_id, wait_ms=REPLICA_WAIT_MS):
-                break
-            continue  # a failover lost the task during that wait, so it must be added again
-        if ours:
+        # The add that stored one may not have been confirmed, and this one may be its repeat.
+        stored = {
+            task_id.decode()
+            for shard, ids in holders.items()
+            for task_id in link.run(shard, "touch", ids=ids, wait_ms=REPLICA_WAIT_MS)
+        }
+        if not stored.issuperset(task_id for ids in holders.values() for task_id in ids):
+            continue  # a failover lost a task during that wait, so it must be added again
+        if others <= stored:
             break
         if time.monotonic() > deadline:
             raise StoreError(
-                f"The task_id {task_id!r} is being added with another key. Try again in 30 s."
+                f"The task_id {min(others - stored)!r} is being added with another key. Try again "
+                "in 30 s."
             )
         time.sleep(0.01)
-    yield holder is None
-    if ours:
-        with suppress(StoreError):  # the task is stored, and the reservation expires
-            link.run(home, "reserve_id", id=task_id, shard=shard, done=True)
+    yield stored
+    with suppress(StoreError):  # the tasks are stored, and the reservations expire
+        _reserve(link, shards, done=True)
 
 
-def _find(link: Link, task_id: str) -> int | None:
-    calls = [
-        ScriptCall(shard, "find_id", {"id": task_id}) for shard in range(len(link.topology.bases))
-    ]
+def _reserve(link: Link, shards: Mapping[str, int], done: bool | None = None) -> set[str]:
+    """Returns those that are reserved for another shard."""
+    by_home: dict[int, dict[str, int]] = defaultdict(dict)
+    for task_id, shard in shards.items():
+        by_home[link.topology.shard_of(task_id)][task_id] = shard
+    return {
+        task_id.decode()
+        for home, own in by_home.items()
+        for task_id in link.run(home, "reserve_id", shards=own, done=done)
+    }
+
+
+def _find(link: Link, ids: Collection[str]) -> dict[int, list[str]]:
+    """By shard, those that it has."""
+    calls = [ScriptCall(shard, "find_id", {"ids": [*ids]}) for shard in link.topology.shards]
+    holders = {}
     for call, reply in zip(calls, link.run_many(calls), strict=True):
         if isinstance(reply, StoreError):
-            reply = link.run(call.shard, "find_id", id=task_id)  # this one waits out an outage
+            reply = link.run(call.shard, "find_id", **call.inputs)  # this one waits out an outage
         if reply:
-            return call.shard
-    return None
+            holders[call.shard] = [task_id.decode() for task_id in reply]
+    return holders

@@ -27,7 +27,7 @@ from conqueue.store.redis.reading import read_info
 
 _PAGE = 250
 PREVIEW_BYTES = 200
-PLACES: Mapping[Status, tuple[str, ...]] = {
+_PLACES: Mapping[Status, tuple[str, ...]] = {
     "queued": ("suspects", "ready", "keyed"),
     "running": ("running",),
     "scheduled": ("scheduled",),
@@ -95,20 +95,27 @@ def parents(links: Links, task_id: str) -> list[str]:
     return []
 
 
+def places(links: Links, shard: int, queue: str, status: Status) -> Iterator[dict[str, Any]]:
+    """Where a shard keeps the queue's tasks of that status, as page.lua and sweep.lua take it."""
+    for place in _PLACES[status]:
+        listed = links.run(shard, "priorities", queue=queue) if place == "ready" else ()
+        for priority in sorted([0, *map(int, listed)], reverse=True):
+            yield {"queue": queue, "place": place, "priority": str(priority) if priority else None}
+
+
 def task_ids(links: Links, queue: str, status: Status) -> Iterator[str]:
     for shard in links.shards:
-        for place in PLACES[status]:
+        for place in places(links, shard, queue, status):
             offset, anchor = 0, None
             while True:
                 ids, _, offset, *following = links.run(
                     shard,
                     "page",
-                    queue=queue,
-                    place=place,
                     offset=offset,
                     anchor=anchor,
                     count=_PAGE,
                     stem=layout.adoption_stem(shard),
+                    **place,
                 )
                 yield from map(bytes.decode, ids)
                 if not following:
@@ -201,15 +208,10 @@ def page(
     links: Links, queue: str, status: Status, error_id: str | None, offset: int, count: int
 ) -> list[TaskInfo]:
     ids: list[bytes] = []
-    for shard, place in ((s, p) for s in links.shards for p in PLACES[status]):
+    for shard, place in ((s, p) for s in links.shards for p in places(links, s, queue, status)):
         if count <= 0:
             break
-        inputs = {
-            "queue": queue,
-            "place": place,
-            "group": error_id,
-            "stem": layout.adoption_stem(shard),
-        }
+        inputs = {**place, "group": error_id, "stem": layout.adoption_stem(shard)}
         found, size, *_ = links.run(shard, "page", offset=offset, count=count, exact=True, **inputs)
         ids += found
         offset, count = max(0, offset - size), count - min(count, max(0, size - offset))

@@ -71,6 +71,7 @@ def read_info(task_id: str, fields: Mapping[str, Any], max_bytes: int) -> TaskIn
         ended_at=time("ended"),
         worker=text("worker"),
         group_id=text("member_of"),
+        priority=int(fields.get("priority", 0)),
         steps=[*map(steps.describe, saved)],
     )
 
@@ -126,6 +127,8 @@ def _read_data(fields: Mapping[str, bytes], max_bytes: int) -> tuple[int | None,
 def _waiting_for(status: Status, fields: Mapping[str, bytes]) -> str | None:
     if status == "waiting" and "members" in fields:
         return "its producer to close it" if "open_ms" in fields else "its members"
+    if status == "waiting" and "follows" in fields:
+        return f"the end of task {fields['follows'].decode()}, which it follows up"
     if status == "waiting":
         return f"{int(fields['pending'])} of its {int(fields['parent_count'])} parents"
     if status == "scheduled":

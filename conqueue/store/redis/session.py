@@ -61,11 +61,12 @@ class RedisSession(Session):
         self._shards = Shards(len(topology.bases), names.all)
         self._sharded = len(topology.bases) > 1
         self._uploads = Uploads(topology, child.ring)
-        self._permits = Permits(child.lease)
+        self._permits = Permits(child.lease, worker.batching)
         self._limited: set[str] = set()
         # Redis would give a serial child no more of these, and asking for one is cheaper.
         limits = worker.limits.items() if child.runner.serial else ()
         self._singly = {queue for queue, own in limits if "max_running" in own}
+        self._batching = worker.batching
         self._failures: Counter[object] = Counter()  # in a row: by shard, and for permits
         self._abandoned: list[object] = []
         self._connect()
@@ -231,6 +232,7 @@ class RedisSession(Session):
     def _ask_with_permits(self, shard: Shard, queue: str, room: Room) -> Exchanged:
         # A serial child would spend permits on tasks that it may only hand back.
         wanted = 1 if self._runner.serial else room.at_most(self._order.max_batch).of(queue)
+        wanted = self._batching[queue].size if queue in self._batching else wanted
         try:
             granted, closed_ms = self._permits.take(self._link, queue, wanted)
             self._note_call("permits", None)
@@ -296,6 +298,7 @@ class RedisSession(Session):
             "serial": self._runner.serial or None,
             "quick": self._runner.is_quick or None,
             "slept_on": self._names.all if shard.asleep else None,
+            "batched": self._batching or None,
             "permitted": permitted,
             "stopping": self._uploads.stopping or None,
             "awake": takes == "suspects"

@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -82,8 +82,10 @@ class Shards:
 
 
 class Permits:
-    def __init__(self, lease: str) -> None:
-        self._lease = lease
+    """A claim from one of the `batched` queues runs as one call, and so counts once."""
+
+    def __init__(self, lease: str, batched: Collection[str] = ()) -> None:
+        self._lease, self._batched = lease, batched
         self._open: dict[str, int] = {}  # by claim, how many tasks are left
         self._running: Counter[str] = Counter()
         self._used: Counter[str] = Counter()
@@ -96,6 +98,7 @@ class Permits:
             "running": self._running[queue],
             "used": self._used[queue],
             "wanted": wanted,
+            "is_call": queue in self._batched or None,
         }
         home = link.topology.shard_of(queue)
         granted, closed_ms = link.run(home, "permit", queue=queue, lease=self._lease, **counts)
@@ -108,14 +111,15 @@ class Permits:
         self._used[queue] += len(batch.tickets) if batch else unsure
         if batch:
             self._open[batch.claim] = len(batch.tickets)
-            self._running[queue] += len(batch.tickets)
+            self._running[queue] += 1 if queue in self._batched else len(batch.tickets)
 
     def free(self, report: Report) -> None:
         """Called once Redis has the report."""
         if left := self._open.pop(report.claim, 0):
             if left > report.count:
                 self._open[report.claim] = left - report.count
-            self._running[report.queue] -= report.count
+            is_call = report.queue in self._batched
+            self._running[report.queue] -= left <= report.count if is_call else report.count
             self.untold.add(report.queue)
 
     def tell(self, link: Link) -> StoreError | None:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 from subprocess import CalledProcessError
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from msgspec import UNSET, DecodeError, Struct
 
@@ -53,12 +53,14 @@ _ENDED_BY_A_STOP = {status for number in (1, 2, 15) for status in (-number, 128 
 HOOK_SECONDS = 10
 
 
-class _NotHere(Exception):
+class NotHere(Exception):
     """This worker's code cannot run the task, but that of the next or the last deploy may."""
 
 
 class Attempt(Struct, eq=False):
     """A Struct, since one is made in a tenth of the time that an `__init__` takes."""
+
+    TASK: ClassVar[type[CurrentTask]] = CurrentTask
 
     workload: Workload
     host: Host
@@ -88,7 +90,7 @@ class Attempt(Struct, eq=False):
         if self._task is None:
             batch, details = self.batch, self.details
             meta = codec.decode(details.meta) if details.meta else {}
-            task = CurrentTask(
+            task = self.TASK(
                 batch.queue, details.attempt, details.key, meta, self._type,
                 self.workload, self.host, batch, self.index, details, self.policy,
             )  # fmt: skip
@@ -124,7 +126,7 @@ class Attempt(Struct, eq=False):
             return self._announce(self.details.verdict.encode())
         try:
             self._bind(self.read(call))
-        except _NotHere as error:
+        except NotHere as error:
             return self._unhandled(str(error))
         except Exception as error:  # decoding arguments can run the user's code
             self.host.note_error(self.id, error)
@@ -250,9 +252,9 @@ class Attempt(Struct, eq=False):
         try:
             definition = self.workload.find(self.batch.queue, self._type)
         except Exception as error:  # a finder imports the user's code
-            raise _NotHere(f"a task_finder raised {type(error).__name__}: {error}") from error
+            raise NotHere(f"a task_finder raised {type(error).__name__}: {error}") from error
         if definition is None:
-            raise _NotHere
+            raise NotHere
         self._task = None  # that code may have asked for it, before its policy was known
         return self.workload.add_recipe(key, definition)
 
@@ -268,7 +270,7 @@ class Attempt(Struct, eq=False):
             # A call that fitted the producer's function says that our code differs from theirs.
             # Any other call may simply be wrong, but a keyword that we lack may well be new.
             if payload.endswith(CHECKED) or signature.lacks_any(call.params):
-                raise _NotHere(str(error)) from error
+                raise NotHere(str(error)) from error
             raise
         self.args, self.kwargs = call.args, call.params
 

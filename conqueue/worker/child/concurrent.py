@@ -7,7 +7,7 @@ The child's loop calls it on the main thread, as do the signal handlers. Only `_
 import math
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from contextvars import copy_context
 
@@ -16,6 +16,8 @@ from conqueue.lib.outcomes import Outcome, Report
 from conqueue.store.contract import Claimed, Room
 from conqueue.worker import libraries
 from conqueue.worker.child.attempt import FIRST_ATTEMPT, Attempt
+from conqueue.worker.child.batches.calls import Calls
+from conqueue.worker.child.batches.items import BatchCall
 from conqueue.worker.child.current import store_field
 from conqueue.worker.child.failure_hooks import FailureHooks
 from conqueue.worker.child.host import Host
@@ -57,6 +59,7 @@ class ConcurrentRunner:
         self._hung: list[Run] = []
         # Pools append to this, and to the journal, from their own threads.
         self._finished: list[tuple[Run, Outcome | bytes]] = []
+        self._called: deque[tuple[Run, BatchCall, object, BaseException | None]] = deque()
         self._in_hooks: dict[Run, Outcome] = {}
         self._lock = threading.Lock()
         self._journalled: Report | None = None
@@ -85,11 +88,14 @@ class ConcurrentRunner:
         return Room(min(free, self._most_at_once), {}) if free > 0 else None
 
     def companies(self) -> Collection[int]:
-        return self._suspects.values()
+        return [company for run, company in self._suspects.items() for _ in _ids_of(run)]
 
     def start(self, batch: Claimed) -> None:
         ttl_ms = self._workload.usual_result_ttl_ms(batch.queue)
         heading, now = Report(batch.claim, batch.queue, ttl_ms), time.monotonic()
+        if batch.queue in self._workload.batching:
+            company = min(filter(None, (one.company for one in batch.details.values())), default=0)
+            return self._go_on(Calls(self._workload, self._host, batch, heading), heading, company)
         by_pool: dict[Pool, list[Run]] = defaultdict(list)
         self._journal.words[RUNNING] = len(self._runs) + len(batch.tickets)
         for index in range(len(batch.tickets)):
@@ -109,11 +115,13 @@ class ConcurrentRunner:
                 self._look_by(run.next_look())
         for pool, runs in by_pool.items():
             pool.start(runs)
-        self._recycling.count(len(batch.tickets))
+        return self._recycling.count(len(batch.tickets))
 
     def collect(self) -> list[Report]:
         self._bell.silence()
         self._pools.check()
+        while self._called:
+            self._note_call(*self._called.popleft())
         self._failure_hooks.advance()
         with self._lock:
             finished, self._finished = self._finished, []
@@ -148,7 +156,7 @@ class ConcurrentRunner:
             self._journal.publish()
 
     def holding(self) -> Iterable[tuple[str, str]]:
-        return [(run.heading.claim, run.attempt.id) for run in self._runs]
+        return [(run.heading.claim, task_id) for run in self._runs for task_id in _ids_of(run)]
 
     def seconds_to_next_look(self) -> float:
         return min(self._look_at, self._failure_hooks.look_at) - time.monotonic()
@@ -158,7 +166,11 @@ class ConcurrentRunner:
             return False
         # The supervisor settles these once the process is dead, and hands back the others.
         for run in self._hung:
-            self._record(run, run.context.copy().run(run.attempt.given_up))
+            if isinstance(call := run.attempt, BatchCall):
+                run.done = True
+                self._record_all(run, run.context.copy().run(call.calls.given_up, call))
+            else:
+                self._record(run, run.context.copy().run(run.attempt.given_up))
         self._journal.words[TIMEOUT_AT] = 0
         return True
 
@@ -188,8 +200,45 @@ class ConcurrentRunner:
         if run.done:
             return None  # it was given up on
         attempt = run.attempt
+        if isinstance(attempt, BatchCall):
+            run.done = True
+            return self._called.append((run, attempt, value, error))
         outcome = attempt.succeeded(value, run.heading) if error is None else attempt.failed(error)
         return self._record(run, outcome) if isinstance(outcome, bytes) else self._end(run, outcome)
+
+    def _note_call(
+        self, run: Run, call: BatchCall, value: object, error: BaseException | None
+    ) -> None:
+        run.context.copy().run(call.calls.finish, call, value, error)
+        self._runs.discard(run)
+        self._go_on(call.calls, run.heading, self._suspects.pop(run, 0), run)
+
+    def _go_on(self, calls: Calls, heading: Report, company: int, last: Run | None = None) -> None:
+        """Record what a batch handler's items have come to, and start its next call, if any."""
+        following, now = calls.next_call(), time.monotonic()
+        lines, endings = calls.collect()
+        if last:
+            self._record_all(last, lines)
+        for attempt, outcome, context in endings:
+            self._runs.add(run := Run(attempt, heading, context, now))
+            self._end(run, outcome)
+        if endings:
+            self._bell.ring()
+        if following:
+            self._runs.add(run := Run(following[0], heading, following[1], now))
+            self._journal.words[RUNNING] = len(self._runs)
+            if company:
+                self._suspects[run] = company
+            run.pool = self._pools.choose(run.attempt.recipe.is_async)
+            self._look_by(run.next_look())
+            run.pool.start([run])
+            self._recycling.count(1)
+
+    def _record_all(self, run: Run, outcomes: Iterable[Outcome | bytes]) -> None:
+        with self._lock:
+            for outcome in outcomes:
+                self._finished.append((run, outcome))
+                self._write(run, outcome)
 
     def _end(self, run: Run, outcome: Outcome) -> None:
         if not run.attempt.failure_hooks:
@@ -278,3 +327,8 @@ class ConcurrentRunner:
             run.deadline < math.inf or run.stop_reason for run in tuple(self._runs)
         )
         self._journal.words[TIMEOUT_AT] = int((moment + _LOOK_SECONDS) * 1e9) if watched else 0
+
+
+def _ids_of(run: Run) -> list[str]:
+    """Of the tasks that wait for it."""
+    return run.attempt.calls.unsettled if isinstance(run.attempt, BatchCall) else [run.attempt.id]

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeAlias, 
 
 from msgspec import Struct
 
-from conqueue.client.function import TaskFunction
+from conqueue.client.function import BatchFunction, TaskFunction
 from conqueue.client.group import Group
 from conqueue.client.task import Task
 from conqueue.lib import codec, values
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Item = TypeVar("Item")
 Duration = float | timedelta | datetime
 Children: TypeAlias = "Iterable[Task[R] | AsyncTask[R]]"
 
@@ -122,6 +123,11 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
         group_id = self._details.member_of
         return Group(group_id, self._workload.client._backend) if group_id else None
 
+    @property
+    def items(self) -> "Sequence[CurrentTask]":
+        """In a batch handler, the task of each item, in order. Elsewhere, this task alone."""
+        return [self]
+
     # Durable calls. Each is known by its name, and by how often that name has come up.
 
     @overload
@@ -176,6 +182,10 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
     ) -> Task[R]: ...
     @overload
     def spawn(
+        self, name: Label, function: BatchFunction[Item, Any, R], item: Item, /
+    ) -> Task[R]: ...
+    @overload
+    def spawn(
         self, name: Label, function: str | DjangosTask, /, *args: Any, **kwargs: Any
     ) -> Task[Any]: ...
     def spawn(self, name: Label, function: Any, /, *args: Any, **kwargs: Any) -> Task[Any]:
@@ -185,6 +195,10 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
     @overload
     async def aspawn(
         self, name: Label, function: TaskFunction[P, Any, R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> "AsyncTask[R]": ...
+    @overload
+    async def aspawn(
+        self, name: Label, function: BatchFunction[Item, Any, R], item: Item, /
     ) -> "AsyncTask[R]": ...
     @overload
     async def aspawn(
@@ -239,6 +253,10 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
 
     async def asave_cursor(self, value: object, /) -> None:
         await self._run().asave_cursor(value)
+
+    def _as_adder(self) -> dict[str, str]:
+        """The fields by which an add may take over the unique string of the task that makes it."""
+        return {"added_by": self.id}
 
     def _run(self) -> "DurableRun":
         if self._durable is None:

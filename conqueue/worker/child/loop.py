@@ -82,7 +82,7 @@ class Child:
             may_claim_in_wait=replaceable and not burst,  # a burst must know that it holds nothing
             suspects_of=place.suspects_of if place else (),
         )
-        self._session = workload.store.session(workload.spec(), child)
+        self._session = workload.store.session(workload.spec(burst=burst), child)
         self._forks = forks.depth
         self._worked_at = time.monotonic()
         self._lost_descriptors = self._has_reopened = False

@@ -9,11 +9,12 @@ import math
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import DecodeError
+from msgspec.structs import replace
 
 from conqueue.lib import codec, loops
 from conqueue.lib.exceptions import TaskTimeout
@@ -24,6 +25,7 @@ from conqueue.lib.running import running
 from conqueue.store.contract import Claimed, Room
 from conqueue.worker.child import calling, current, forks, sizing
 from conqueue.worker.child.attempt import FIRST_ATTEMPT, HOOK_SECONDS, Attempt
+from conqueue.worker.child.batches.calls import Calls
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.sizing import Recycling
 from conqueue.worker.journal import (
@@ -88,6 +90,8 @@ class SerialRunner:
         report = Report(batch.claim, batch.queue, self._workload.usual_result_ttl_ms(batch.queue))
         words = self._journal.words
         self._attempts, self._claim = _Attempts(self._workload, self._host, batch), batch.claim
+        if batch.queue in self._workload.batching:
+            return self._run_calls(Calls(self._workload, self._host, batch, report), batch, report)
         self._journal.begin(report, batch.joined_ids, self._sizes.close_after_ns)
         self._closes_at = words[CLOSES_AT]  # quicker to read
         self._host.offshoots.sole_task = partial(self._attempts.task_at_position, words)
@@ -112,7 +116,7 @@ class SerialRunner:
             self._sizes.note_batch(batch.queue, ran, elapsed_ns, task_bytes)
         if len(report.results) == len(batch.tickets):
             report.joined_ids = batch.joined_ids
-        self._reports.append(report)
+        return self._reports.append(report)
 
     def collect(self) -> list[Report]:
         reports, self._reports = self._reports, []
@@ -257,6 +261,46 @@ class SerialRunner:
             if end > log_limit:
                 self._close_batch()
         return len(tickets)
+
+    def _run_calls(self, calls: Calls, batch: Claimed, report: Report) -> None:
+        """For a batch handler. The journal names no task, so a crash makes suspects of all."""
+        self._journal.begin(report, b"", self._sizes.close_after_ns)
+        self._closes_at = self._journal.words[CLOSES_AT]
+        while True:
+            following = calls.next_call()
+            lines, endings = calls.collect()
+            report.results += lines
+            self._journal.write_line(b"".join(lines))
+            for attempt, outcome, context in endings:
+                self._attempts.latest = replace(attempt, index=0)  # for a hook that overruns
+                context.run(self._end, attempt, outcome, report)
+            if not following:
+                break
+            call, context = following
+            self._attempts.latest, self._host.offshoots.sole_task = call, call.task
+            context.run(calls.finish, call, *self._call(call, context))
+            self._host.offshoots.sole_task = None
+        self._journal.words[POSITION] = NOWHERE
+        del self._attempts
+        self._recycling.count(calls.count)
+        self._recycling.is_too_large()
+        if calls.count == 1 and len(report.results) == len(batch.tickets):
+            report.joined_ids = batch.joined_ids
+        self._reports.append(report)
+
+    def _call(self, call: Attempt, context: Context) -> tuple[object, BaseException | None]:
+        if timeout_ns := call.recipe.timeout_ns:
+            self._journal.words[TIMEOUT_AT] = time.monotonic_ns() + timeout_ns
+        try:
+            try:
+                self._in_handler = True
+                return context.run(calling.run, call), None
+            finally:
+                self._in_handler = False
+        except BaseException as error:
+            return None, error
+        finally:
+            self._journal.words[TIMEOUT_AT] = 0
 
     def _end(self, attempt: Attempt, outcome: Outcome, report: Report) -> None:
         if attempt.failure_hooks:

@@ -23,7 +23,12 @@ from conqueue.worker.child.durable.progress import Progress
 if TYPE_CHECKING:
     from conqueue.worker.child.current import CurrentTask
 
-_REFUSED = {"unique": "unique", "group_unique": "unique", "own_id": "task_id"}
+_REFUSED = {
+    "debounce_ms": "debounce",
+    "unique": "unique",
+    "group_unique": "unique",
+    "own_id": "task_id",
+}
 _MAX_LINEAGE = 100
 
 
@@ -69,7 +74,7 @@ class Spawn(Adder):
         return self
 
     def _checked(self, queue: str, options: Options) -> Options:
-        for name in _REFUSED.keys() & options.fields:
+        for name in filter(options.fields.__contains__, _REFUSED):
             raise self._refusal(f"it has {_REFUSED[name]}=, and a child is one parent's alone")
         if {self._task.id, self._task._details.member_of} & {*options.parents}:
             raise self._refusal(

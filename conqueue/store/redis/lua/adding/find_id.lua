@@ -1,3 +1,3 @@
--- Inputs: id. Replies 1 if this shard has a task or a result of that id, else 0.
+-- Inputs: ids. Replies with those of which this shard has a task or a result.
 --use results
-return results.task_exists(args.id) and 1 or 0
+return results.existing(args.ids)

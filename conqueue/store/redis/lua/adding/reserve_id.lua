@@ -1,11 +1,15 @@
--- Reserve a user's own id for adds to one shard or, given `done`, end that: see own_ids.py.
--- Inputs: id, shard, done. Replies with the shard that has the reservation.
+-- Reserve users' own ids for adds to their shards or, given `done`, end that: see own_ids.py.
+-- Inputs: shards, by id; done. Replies with the ids that are reserved for another shard.
 --use even_when_full
-local reservation = key.reserved .. args.id
-local holder = tonumber(redis.call("GET", reservation) or args.shard)
-if holder == args.shard and args.done then
-  redis.call("DEL", reservation)
-elseif holder == args.shard then
-  redis.call("SET", reservation, holder, "PX", 30000)
+local others = {}
+for id, its_shard in pairs(args.shards) do
+  local reservation = key.reserved .. id
+  if tonumber(redis.call("GET", reservation) or its_shard) ~= its_shard then
+    others[#others + 1] = id
+  elseif args.done then
+    redis.call("DEL", reservation)
+  else
+    redis.call("SET", reservation, its_shard, "PX", 30000)
+  end
 end
-return holder
+return others

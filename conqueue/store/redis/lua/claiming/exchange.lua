@@ -7,6 +7,7 @@
 --   wants         each {queue, count, its roster if any} or {roster, count, counts by queue, queues to skip}
 --   serial        whether it runs one task at a time; quick, whether its tasks take milliseconds
 --   takes         as in ready.lua, with what take_suspects.lua needs; crowded_out, if it got no place
+--   batched       by queue, the size and the wait in ms of its batch handler
 --   permitted     on a Cluster, the queue for which it has permits
 --   awake         if it wants no wake-ups; slept_on, what it no longer needs them for
 --   parked        if it was sent ahead, to run at the next wake-up
@@ -34,9 +35,9 @@ end
 local call = string.format("%d", args.call)
 local is_full = not (last_call and redis.pcall("HSET", key.calls, args.lease, call) == 0) and use("even_when_full").is_full
 
--- The usual claim, from a queue with no keys and no suspects, is these two commands.
+-- The usual claim, from a queue with no keys, priorities or suspects, is these two commands.
 local function take_ready(batch)
-  local items = batch.room > 0 and redis.pcall("LPOP", key.ready .. batch.queue, string.format("%d", batch.room))
+  local items = batch.room > 0 and redis.pcall("LPOP", batch.list, string.format("%d", batch.room))
   if not items or items.err then return end -- upkeep tells of a key that is no list
   local found, as_they_are = redis.call("HMGET", key.tasks, unpack(items)), not (batch.entries or batch.rules.inspects)
   batch.looked = true
@@ -49,20 +50,27 @@ end
 local function try_queue(queue, room, roster)
   local rules = queues.rules(queue)
   local is_limited = rules.max_running or rules.rate
-  if rules.closed then return nil end
+  local call_size = args.batched and args.batched[queue] and use("gathering").size_if_ready(queue, unpack(args.batched[queue]))
+  if rules.closed or call_size == 0 then return nil end
   if tag and is_limited and queue ~= args.permitted then
     return use("ready").count(queue, args.takes) > 0 and {"limited", queue}
   end
-  -- A serial child would spend a limit on tasks that it may only hand back.
-  if args.serial and (is_limited or rules.rate_per_key) then room = 1 end
-  -- Small batches keep a full Redis's overdraft small.
-  room = math.min(room, rules.slots or room, is_full and 16 or MAX_CLAIM)
+  if call_size then
+    room = (rules.slots or 1) <= 0 and 0 or queue == args.permitted and room or call_size
+  else
+    -- A serial child would spend a limit on tasks that it may only hand back.
+    room = math.min(args.serial and (is_limited or rules.rate_per_key) and 1 or room, rules.slots or room)
+  end
+  room = math.min(room, is_full and 16 or MAX_CLAIM) -- small batches keep a full Redis's overdraft small
   if rules.rate and not tag then room = math.min(room, use("limits").room_or_close(queue)) end
   if room <= 0 then return nil end
 
-  local batch = {queue = queue, rules = rules, room = room, roster = roster, looked = false, entries = nil, records = nil}
+  local batch = {
+    queue = queue, list = key.ready .. queue, rules = rules, room = room, roster = roster, is_call = call_size,
+    steps = 0, looked = false, entries = nil, records = nil,
+  }
   local turns, throttled, suspects = key.turns .. queue, key.throttled .. queue, key.suspects .. queue
-  if args.takes ~= "suspects" and redis.call("EXISTS", turns, throttled, suspects) == 0 then
+  if args.takes ~= "suspects" and redis.call("EXISTS", turns, throttled, suspects, key.levels .. queue) == 0 then
     take_ready(batch)
   else
     use("take_keyed").with_suspects(batch, take_ready)
@@ -72,6 +80,7 @@ local function try_queue(queue, room, roster)
     return batch.looked and {"again", queue}
   end
   local text = claims.open(args.lease .. "/" .. call, batch)
+  if call_size then use("gathering").start_afresh(queue) end
   if roster then use("rosters").charge_share(roster, queue, #batch.entries) end
   if rules.rate and not tag then use("limits").log_claims(key.rate .. queue, rules.rate, #batch.entries) end
   if args.slept_on then use("sleepers").leave(batch) end

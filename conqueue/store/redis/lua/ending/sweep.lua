@@ -1,12 +1,12 @@
 -- Retry or purge some of the tasks in one place.
--- Inputs: queue, place, action; left, how many are still to be looked at (at first, all);
+-- Inputs: queue, place, priority, action; left, how many are still to be looked at (at first, all);
 --   error, text that a failed task's error must hold; group, its cause's fingerprint; parents_first or
 --   only_dependents, to leave or to take those that failed for a parent's sake.
 -- Replies {how many it acted on, left}.
---use even_when_full, chores, endings, failed, lists, once, removed, tasks, withdraw
+--use even_when_full, chores, endings, failed, levels, lists, once, removed, tasks, withdraw
 local STEPS = 250
-local ready = key.ready .. args.queue
-local failed_list = ready .. FAILED_SUFFIX
+local ready = levels.list(args.queue, args.priority)
+local failed_list = key.ready .. args.queue .. FAILED_SUFFIX
 
 local function matches(task)
   local dependent = number(task.pending) > 0
@@ -41,12 +41,13 @@ local function sweep_ready(count)
       done = done + redis.call("HDEL", key.tasks, item)
     else
       if record then tasks.load_to_change(item:sub(2)) end
-      local task, is_raw = removed.resolve(item, args.queue)
+      local task, is_raw = removed.resolve(item, args.queue, nil, args.priority)
       if hooked and is_raw then task = tasks.load_to_change(tasks.adopt(args.queue, item):sub(2)) end
       if task then failed.purge(task) end
       if task or is_raw then done = done + 1 end
     end
   end
+  levels.drop_if_empty(args.queue, args.priority)
   return done
 end
 

@@ -1,15 +1,19 @@
--- List some of a queue's tasks. Inputs: queue, place, offset, count, stem; anchor, the id that
---   was at that offset, so that a listing skips nothing when tasks before it leave.
+-- List some of a queue's tasks. Inputs: queue, place, priority, offset, count, stem; anchor, the id
+--   that was at that offset, so that a listing skips nothing when tasks before it leave.
 -- Replies {ids, how many the place has, next offset, next anchor if this is not the last page}.
---use causes, holders, lists, records, removed, tasks
+--use causes, holders, levels, lists, records, removed, tasks
 local queue, anchor = args.queue, args.anchor and MARK .. args.anchor
 
 local stale = {} -- by position in the page
 
+local function waits_here(item)
+  return tasks.waits_in(tasks.load(item:sub(2)), queue, nil, args.priority)
+end
+
 -- Of an id that was added again, only the last entry counts.
 local function is_removed(list, item, position)
-  if redis.call("HEXISTS", removed.counts_of(queue), item) == 0 then return false end
-  return not tasks.waits_in(tasks.load(item:sub(2)), queue) or redis.call("LPOS", list, item, "RANK", -1) ~= position
+  if redis.call("HEXISTS", removed.counts_of(queue, nil, args.priority), item) == 0 then return false end
+  return not waits_here(item) or redis.call("LPOS", list, item, "RANK", -1) ~= position
 end
 
 local function from_list(list)
@@ -27,7 +31,7 @@ local function from_list(list)
       items[i] = tasks.adopt(queue, item)
       redis.call("LSET", list, offset + i - 1, items[i])
     elseif may_be_stale then
-      stale[i] = not tasks.waits_in(tasks.load(item:sub(2)), queue)
+      stale[i] = not waits_here(item)
     end
   end
   return items, offset, redis.call("LLEN", list)
@@ -42,7 +46,7 @@ end
 
 local PLACES = {}
 
-function PLACES.ready() return from_list(key.ready .. queue) end
+function PLACES.ready() return from_list(levels.list(queue, args.priority)) end
 
 function PLACES.failed()
   if args.group then return from_sorted_set(causes.members(queue, args.group), anchor) end

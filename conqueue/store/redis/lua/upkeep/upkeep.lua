@@ -70,7 +70,7 @@ function TIMERS.resume(subject, limit)
   local until_ms = number(redis.call("HGET", key.held .. queue, task_key))
   if until_ms > limit then return timers.set_deadline("resume " .. subject, until_ms) end
   redis.call("HDEL", key.held .. queue, task_key)
-  if redis.call("EXISTS", lanes.of(queue, task_key)) == 1 then lanes.offer_turn(queue, task_key) end
+  lanes.offer_turns(queue, {task_key})
 end
 
 -- Returns when the next is due.
@@ -90,7 +90,7 @@ local function each_in_use(candidates, first, last, act)
   if last - first < 500 then
     local names = {}
     for i = first, last do
-      for _, start in ipairs({key.ready, key.turns, key.suspects, args.burst and key.throttled or nil}) do
+      for _, start in ipairs({key.ready, key.levels, key.turns, key.suspects, args.burst and key.throttled or nil}) do
         names[#names + 1] = start .. candidates[i]
       end
     end
@@ -120,7 +120,7 @@ local function wake_for_ready_tasks()
   local function look_at(queue)
     local waits = args.burst and not queues.rules(queue).paused and (
       redis.call("EXISTS", key.throttled .. queue, key.suspects .. queue) > 0
-      or ready.is_blocked(queue) and redis.call("EXISTS", key.ready .. queue, key.turns .. queue) > 0
+      or ready.is_blocked(queue) and redis.call("EXISTS", key.ready .. queue, key.levels .. queue, key.turns .. queue) > 0
     )
     any = wake_for(queue) > 0 or any or waits
   end

@@ -1,6 +1,6 @@
 -- The ways into a queue: now, or at a time. Adds, retries and hand-backs all come through here, and
 -- upkeep promotes the tasks whose time has come.
---use lanes, lists, queues, records, removed, tasks, timers, wake
+--use lanes, levels, queues, records, removed, tasks, timers, wake
 
 -- An ordered key's task keeps its slot until it is back at the head of its lane.
 function enqueue.keeps_its_place(task)
@@ -23,10 +23,10 @@ function enqueue.now(task, at_front)
   at_front = at_front or enqueue.keeps_its_place(task)
   if at_front then removed.drop_earlier_entries(task) end
   if task.key then
-    lanes.join(task.queue, task.key, task.entry, at_front, task.front)
+    lanes.join(task, task.entry, at_front)
     return lanes.free_slot(task)
   end
-  if not lists.call(at_front and "LPUSH" or "RPUSH", key.ready .. task.queue, task.entry) then
+  if not levels.push(task.queue, task.priority, task.entry, at_front) then
     return enqueue.at(task, now + 5000)
   end
   wake.for_tasks(task.queue, 1)
@@ -54,9 +54,9 @@ end
 local function promote_one(queue, entry, record)
   local notes = record and records.read(record)
   if notes and notes.key then
-    lanes.join(queue, notes.key, entry, notes.front, notes.front)
+    lanes.join(notes, entry, notes.front)
     return 1
-  elseif notes and lists.call(notes.front and "LPUSH" or "RPUSH", key.ready .. queue, entry) then
+  elseif notes and levels.push(queue, notes.priority, entry, notes.front) then
     return 0.25
   end
   local task = tasks.load_to_change(entry:sub(2))

@@ -2,7 +2,12 @@
 -- A child gets every task as a record with no key before its payload: see layout.py.
 --use records
 local BATCH_BYTES, LARGE_BYTES = 256 * 1024, 64 * 1024
-batches.MAX_STEPS = 250 -- for entries that each cost several commands
+local CALL_BYTES = 8 * 1024 * 1024 -- a batch handler's call should be full, though that takes longer
+
+-- Entries that each cost several commands count as steps.
+function batches.steps_left(batch)
+  return (batch.is_call and 1250 or 250) - batch.steps
+end
 
 function batches.push(batch, entry, record)
   if not batch.entries then batch.entries, batch.records = {}, {} end
@@ -30,7 +35,7 @@ function batches.fits(batch, task)
   task.size = redis.call("HSTRLEN", task.hash, "data")
   -- A parked child may be dead. A task that it held would count as started, and no longer expire.
   local must_wait = args.parked and task.expires
-  if not must_wait and (task.size <= LARGE_BYTES or not batch.entries) then return true end
+  if not must_wait and (task.size <= LARGE_BYTES or batch.is_call or not batch.entries) then return true end
   batch.room = 0
   return false
 end
@@ -54,6 +59,7 @@ function batches.admit(batch, task)
   local data = redis.call("HGET", task.hash, "data")
   batches.push(batch, task.entry, task.added .. task.kind:upper() .. task.queue .. " " .. data .. "\t" .. details)
   batch.bytes = (batch.bytes or 0) + task.size + #details
-  if task.size > LARGE_BYTES or batch.bytes > BATCH_BYTES then batch.room = 0 end
+  local is_large = not batch.is_call and (task.size > LARGE_BYTES or batch.bytes > BATCH_BYTES)
+  if is_large or batch.bytes > CALL_BYTES then batch.room = 0 end
   return true
 end

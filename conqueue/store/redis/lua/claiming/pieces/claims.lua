@@ -1,7 +1,8 @@
 -- Records which lease holds which tasks. exchange.lua opens a claim; settling.lua and leases.lua
 -- shrink it. A claim is named "LEASE/NUMBER". It holds "QUEUE TIME FLAGS ", then its unsettled entries.
--- Flags: "s" if its child runs nothing else at the same time, "k" if it holds records that have
--- keys, "p" if its child was parked, and so may have been dead already.
+-- Flags: "c" if its tasks go to a batch handler in one call, or else "s" if its child runs them one
+-- by one and nothing else; "k" if it holds records that have keys; "p" if its child was parked, and
+-- so may have been dead already.
 --
 -- So that reading a status or a count does not depend on how much runs, claims are counted, and
 -- found in one of two ways. With the flag "i", an index gives the claim of each entry. That would
@@ -9,11 +10,18 @@
 -- A claim from format 1 has neither flag, and is not counted.
 --use queues
 local MAX_INDEXED_BATCH = 16
-local changes = {}
+local changes, has_calls = {}, false
 
 local function add_running(queue, count)
   local rules = queues.rules(queue)
   changes[queue], rules.slots = (changes[queue] or 0) + count, rules.slots and rules.slots - count
+end
+
+-- For max_running, a call counts once. All its tasks but one are *riders*.
+local function add_riders(queue, count)
+  local rules = queues.rules(queue)
+  rules.slots, has_calls = rules.slots and rules.slots + count, true
+  redis.call("HINCRBY", key.queue .. queue, "riders", count)
 end
 
 -- A script that opens or shrinks claims calls this last. A child usually claims as many tasks as it
@@ -22,7 +30,7 @@ function claims.write_running()
   for queue, change in pairs(changes) do
     if change ~= 0 then redis.call("HINCRBY", key.queue .. queue, "running", string.format("%d", change)) end
     changes[queue] = 0
-    local count = change < 0 and queues.rules(queue).slots and use("ready").count(queue) or 0
+    local count = (change < 0 or has_calls) and queues.rules(queue).slots and use("ready").count(queue) or 0
     if count > 0 then use("wake").for_tasks(queue, count) end
   end
 end
@@ -39,7 +47,8 @@ function claims.open(name, batch)
   local is_searched = args.quick and #entries > MAX_INDEXED_BATCH
   if is_searched then redis.call("SADD", key.batches, name) else index(name, entries) end
   add_running(batch.queue, #entries)
-  entries[0] = batch.queue .. " " .. NOW .. (args.serial and " s" or " ") .. (batch.has_keys and "k" or "")
+  if batch.is_call then add_riders(batch.queue, #entries - 1) end
+  entries[0] = batch.queue .. " " .. NOW .. (batch.is_call and " c" or args.serial and " s" or " ") .. (batch.has_keys and "k" or "")
     .. (args.parked and not batch.has_suspects and "p" or "") .. (is_searched and "b " or "i ")
   local text = table.concat(entries, "", 0, #entries)
   redis.call("HSET", key.claims, name, text)
@@ -53,6 +62,7 @@ function claims.shrink(claim, gone, kept)
   local is_indexed, is_searched = flags:find("i", 1, true), flags:find("b", 1, true)
   if is_indexed then redis.call("HDEL", key.claimed, unpack(gone)) end
   if is_indexed or is_searched then add_running(claim.queue, -#gone) end
+  if flags:find("c", 1, true) then add_riders(claim.queue, (is_over and 1 or 0) - #gone) end
   if is_searched and (is_over or now - claim.started > 20) then -- it was not quick after all
     redis.call("SREM", key.batches, claim.name)
     flags = flags:gsub("b", "i")

@@ -9,7 +9,9 @@ local record = type(entry) == "string" and redis.call("HGET", key.tasks, entry)
 local its_queue, started, held = (record and claim or ""):match("^(%S+) (%d+) si (.*)")
 if its_queue ~= queue or held ~= ended or redis.call("HEXISTS", key.tasks, ended) == 0 then return end
 if tonumber(redis.call("HGET", key.calls, args.lease)) ~= args.answered or args.call <= args.answered then return end
-if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.suspects .. queue, key.watchers .. queue) > 0 then return end
+if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.suspects .. queue, key.levels .. queue, key.watchers .. queue) > 0 then
+  return
+end
 local rules = redis.call("HMGET", key.queue .. queue, "limits", "paused", "hooked", "expiring", "running", "dropping")
 local limits = cjson.decode(rules[1] or "{}") -- under max_running, the next task takes the last one's slot
 if limits.rate or rules[2] or rules[3] or rules[4] or rules[6] then return end

@@ -4,7 +4,7 @@
 -- Returns false if the item must go back.
 local function take_item(batch, items, i)
   batch.steps = batch.steps + 1
-  local task, is_raw = removed.resolve(items[i], batch.queue)
+  local task, is_raw = removed.resolve(items[i], batch.queue, nil, batch.priority)
   if is_raw then
     local entry, record = tasks.adopt(batch.queue, items[i])
     if record then
@@ -19,15 +19,14 @@ local function take_item(batch, items, i)
 end
 
 function take_mixed.into(batch, items, found)
-  batch.steps = batch.steps or 0
   for i = 1, #items do
-    local has_room = batch.room > 0 and batch.steps < batches.MAX_STEPS
+    local has_room = batch.room > 0 and batches.steps_left(batch) > 0
     if has_room and found[i] and batches.stays_a_record(batch, items[i], found[i]) then
       batches.push(batch, items[i], found[i])
     elseif not (has_room and take_item(batch, items, i)) then
       local rest = {}
       for j = #items, i, -1 do rest[#rest + 1] = items[j] end
-      redis.call("LPUSH", key.ready .. batch.queue, unpack(rest))
+      redis.call("LPUSH", batch.list, unpack(rest))
       batch.room = 0
       return
     end

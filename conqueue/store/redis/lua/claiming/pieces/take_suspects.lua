@@ -20,7 +20,7 @@ end
 function take_suspects.into(batch)
   local beside, company = args.beside or 0, args.company or math.huge
   local entries = redis.call(
-    "ZRANGEBYSCORE", key.suspects .. batch.queue, beside + 1, "+inf", "LIMIT", 0, batches.MAX_STEPS
+    "ZRANGEBYSCORE", key.suspects .. batch.queue, beside + 1, "+inf", "LIMIT", 0, batches.steps_left(batch)
   )
   for _, entry in ipairs(entries) do
     if batch.room == 0 or beside + #(batch.entries or "") >= company then return end

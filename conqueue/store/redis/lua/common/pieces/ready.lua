@@ -6,12 +6,16 @@ function ready.is_blocked(queue)
   return queues.rules(queue).closed or (queues.rules(queue).slots or 1) <= 0
 end
 
--- Its unkeyed tasks, and the keys whose turn it is. `takes` is "fresh" tasks, "suspects", or else both.
+-- Enough to wake children for: its unkeyed tasks of the first few priorities, and the keys whose turn
+-- it is. `takes` is "fresh" tasks, "suspects", or else both.
 function ready.count(queue, takes)
   local count = takes ~= "fresh" and redis.call("ZCARD", key.suspects .. queue) or 0
   if takes ~= "suspects" then
     count = count + (lists.call("LLEN", key.ready .. queue) or 0)
-    if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue) > 0 then
+    if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.levels .. queue) > 0 then
+      for _, priority in ipairs(redis.call("ZRANGE", key.levels .. queue, 0, 15)) do
+        count = count + redis.call("LLEN", use("levels").list(queue, priority))
+      end
       count = count + redis.call("ZCARD", key.turns .. queue) + redis.call("ZCOUNT", key.throttled .. queue, "-inf", NOW)
     end
   end

@@ -9,7 +9,8 @@ local COMMON = {"queue", "status", "kind", "added", "queued", "key", "slot", "op
 local RARE = {
   "attempts", "failures", "crashes", "unhandled_since", "verdict", "cancelled",
   "suspicion", "company", "crowd", "cleared", -- as a suspect
-  "ticket", "due", "front", "unique", "meta", "expires", "keep_until", "keep_payload",
+  "ticket", "due", "front", "unique", "meta", "expires", "keep_until", "keep_payload", "priority",
+  "follows", "follow_up", -- as in follow_ups.lua
   "parents", "pending", "round", "allow_failure", -- as a dependent
   "holds", "expected", "expected_until", -- as a parent of those
   "durable", "waits", "parent", "member_of",
@@ -96,9 +97,9 @@ function tasks.load_to_change(id)
 end
 
 -- Whether an entry in a queue's list, or in a key's lane, still stands for its task.
-function tasks.waits_in(task, queue, task_key)
+function tasks.waits_in(task, queue, task_key, priority)
   return task and task.status == "queued" and task.queue == queue and task.key == task_key
-    and not task.company
+    and task.priority == priority and not task.company
 end
 
 tasks.ENDED = {succeeded = true, failed = true, cancelled = true, expired = true}

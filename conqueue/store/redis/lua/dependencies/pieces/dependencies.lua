@@ -46,7 +46,7 @@ function MESSAGES.ended(message)
   -- After a failover a parent can end twice.
   if redis.call("SETBIT", heard_from(task.parents), dependent.index, 1) == 1 then return end
   local fatal = ending.status ~= "succeeded" and not task.allow_failure
-  if not fatal and tasks.increase(task, "pending", -1) > 0 then return end
+  if not fatal and (tasks.increase(task, "pending", -1) > 0 or task.follows) then return end
   redis.call("ZREM", key.waiting .. task.queue, task.entry)
   if not fatal then return enqueue.at(task, number(task.due)) end
   local reason = "Its parent " .. ending.parent .. " " .. ENDINGS[ending.status]

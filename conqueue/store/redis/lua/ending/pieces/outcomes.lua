@@ -1,6 +1,6 @@
 -- What each outcome does to a claimed task. settling.lua applies those that children report, and
 -- leases.lua those of the dead. Both then call `return_to_front`, for tasks that were handed back.
---use causes, endings, enqueue, finish, lists, suspects, tally, tasks, timers, wake
+--use causes, endings, enqueue, finish, levels, records, suspects, tally, tasks, timers, wake
 
 -- Tasks on their way to the front of their queues, in their old order.
 local returning = {}
@@ -9,7 +9,7 @@ function outcomes.return_to_front()
   local pushed = {}
   for i = #returning, 1, -1 do
     local back = returning[i]
-    if not back.hash and lists.call("LPUSH", key.ready .. back.queue, back.entry) then
+    if not back.hash and levels.push(back.queue, back.priority, back.entry, true) then
       pushed[back.queue] = (pushed[back.queue] or 0) + 1
     else
       enqueue.now(back.hash and back or tasks.load_to_change(back.entry:sub(2)), true)
@@ -164,8 +164,10 @@ function OUTCOMES.crash(task, claim, _, error_json)
   OUTCOMES.hand_back(task)
 end
 
--- Its process died, but perhaps by another task's fault, or by none.
-function OUTCOMES.suspect(task, claim, _, death)
+-- Its process died, but perhaps by another task's fault, or by none. A child says so itself, with
+-- the company and the error, for the items of a batch handler's call that it could not stop.
+function OUTCOMES.suspect(task, claim, company, death)
+  if type(death) == "string" then death = {company = company, error = death} end
   if suspects.is_alone(task, death) then return OUTCOMES.crash(task, claim, 0, death.error) end
   suspects.narrow(task, claim, death)
   OUTCOMES.interrupt(task, claim)
@@ -178,8 +180,10 @@ local CALLED_BACK = {succeed = true, succeed_unstored = true, fail = true, confi
 local GIVES_UP = {fail = true, condemn = true, unhandled = true, cancel = true}
 
 function outcomes.apply(verb, entry, claim, ms, body)
-  if verb == "hand_back" and not claim.flags:find("k") and redis.call("HEXISTS", key.tasks, entry) == 1 then
-    return OUTCOMES.hand_back({entry = entry, queue = claim.queue}) -- it stays a record
+  local record = verb == "hand_back" and not claim.flags:find("k") and redis.call("HGET", key.tasks, entry)
+  if record then -- it stays one
+    local priority = record:find('"priority"', 1, true) and records.read(record).priority or nil
+    return OUTCOMES.hand_back({entry = entry, queue = claim.queue, priority = priority})
   end
   local task = tasks.load_to_change(entry:sub(2))
   if task and task.cancelled then

@@ -43,3 +43,9 @@ function results.task_exists(id)
   return redis.call("EXISTS", key.task .. id, key.result .. id) > 0
     or redis.call("HEXISTS", key.tasks, MARK .. id) == 1 or find_in_bucket(MARK .. id)
 end
+
+function results.existing(ids)
+  local found = {}
+  for _, id in ipairs(ids) do found[#found + 1] = results.task_exists(id) and id or nil end
+  return found
+end

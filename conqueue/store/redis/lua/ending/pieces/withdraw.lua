@@ -1,5 +1,5 @@
 -- Takes a task that is not running out of wherever it waits.
---use enqueue, finish, holders, lanes, removed, suspects, tasks
+--use enqueue, finish, holders, lanes, levels, removed, suspects, tasks
 function withdraw.task(task)
   if task.status == "scheduled" then
     enqueue.unschedule(task)
@@ -11,12 +11,14 @@ function withdraw.task(task)
   elseif task.key then
     redis.call("ZREM", key.keyed .. task.queue, task.entry)
     removed.take_out(task)
-    if redis.call("EXISTS", lanes.of(task.queue, task.key)) == 0 then
+    local listed = redis.call("HGET", key.lane_levels .. task.queue, task.key)
+    if not lanes.most_urgent(task.queue, task.key, lanes.drop_if_empty(task.queue, task.key, task.priority, listed)) then
       redis.call("ZREM", key.turns .. task.queue, task.key)
       redis.call("ZREM", key.throttled .. task.queue, task.key)
     end
   else
     removed.take_out(task)
+    levels.drop_if_empty(task.queue, task.priority)
   end
 end
 

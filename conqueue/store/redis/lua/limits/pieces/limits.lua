@@ -47,13 +47,14 @@ function limits.room_or_close(queue)
 end
 
 -- Returns how many permits are free, the limit that is tightest, and when a rate will open.
-function limits.free_permits(queue)
+function limits.free_permits(queue, for_one_call)
   local rules, running, reserved = queues.rules(queue), 0, 0
   for _, held in ipairs(redis.call("HVALS", key.permits .. queue)) do
     local own_running, own_reserved = held:match("(%d+) (%d+)")
     running, reserved = running + own_running, reserved + own_reserved
   end
   local free = (rules.slots or rules.max_running or 1e9) - running - reserved -- format 1 has permits on a single Redis too
+  if for_one_call and free > 0 then free = 1e9 end
   if not rules.rate then return free, "max_running" end
   local room, opens_at = limits.rate_room(key.rate .. queue, rules.rate)
   if free <= room - reserved then return free, "max_running" end
