@@ -22,6 +22,11 @@ app_option = click.option(
     help="A Conqueue or a configuration class. Default: $CONQUEUE_APP.",
 )
 prefix_option = click.option("--prefix", help="The start of every key, in place of the app's.")
+outbox_option = click.option(
+    "--outbox-url",
+    metavar="URL",
+    help="The outbox's database, in place of the app's or $CONQUEUE_OUTBOX_URL.",
+)
 module_option = click.option(
     "--module", "modules", multiple=True, help="Allow this module's functions and jobs."
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import click
 
 from conqueue import Client, Conqueue, StoreError
-from conqueue.cli.apps import with_app
+from conqueue.cli.apps import outbox_option, override, with_app
 from conqueue.cli.output import json_option, note, print_json
 from conqueue.cli.overview import Overview, read_overview, scan
 
@@ -24,9 +24,12 @@ _SCAN_SECONDS = 30
     help="Between updates with --watch. Default: 1.",
 )
 @click.option("--keys", is_flag=True, help="Print only the queued and failed counts, by key.")
+@outbox_option
 @json_option
 @with_app
-def info(app: Conqueue, watch: bool, interval: float, keys: bool, as_json: bool) -> None:
+def info(
+    app: Conqueue, watch: bool, interval: float, keys: bool, outbox_url: str | None, as_json: bool
+) -> None:
     """Show the queues, their latest errors, and what workers run.
 
     \b
@@ -34,6 +37,7 @@ def info(app: Conqueue, watch: bool, interval: float, keys: bool, as_json: bool)
     conqueue info --watch
     conqueue info --json | jq '.queues[] | select(.oldest_wait_seconds > 60) | .name'
     """
+    override(app, OUTBOX_URL=outbox_url)
     client = app.client()
     if math.isnan(interval):  # it passes FloatRange's comparisons
         raise click.UsageError("--interval is nan; give seconds from 0.1 to 3600.")

@@ -12,6 +12,7 @@ from conqueue.cli.control import cancel, pause, purge, resume, retry, send
 from conqueue.cli.dev import dev
 from conqueue.cli.health import health
 from conqueue.cli.info import info
+from conqueue.cli.outbox import outbox
 from conqueue.cli.output import Exit, Failure, without_passwords
 from conqueue.cli.schedules import schedules
 from conqueue.cli.tasks import list_tasks, show
@@ -47,7 +48,7 @@ class Commands(click.Group):
     cls=Commands,
     commands=[
         *(worker, web, dev, health, info, add, list_tasks, show),
-        *(retry, cancel, send, purge, pause, resume, schedules),
+        *(retry, cancel, send, purge, pause, resume, schedules, outbox),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

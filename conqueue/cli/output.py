@@ -28,8 +28,8 @@ class Failure(click.ClickException):
 
 
 def without_passwords(message: str) -> str:
-    """An error may quote a Redis URL that was typed in the wrong place."""
-    return re.sub(r"(\brediss?(?:\+\w+)?://)\S*@", r"\1***@", message)
+    """An error may quote a server's URL that was typed in the wrong place."""
+    return re.sub(r"(\b(?:rediss?|postgres(?:ql)?)(?:\+\w+)?://)\S*@", r"\1***@", message)
 
 
 def answer(as_json: bool, data: object, text: str) -> None:

@@ -1,9 +1,18 @@
 """What `conqueue info` reports."""
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from conqueue import Client, FailureGroup, QueueStats, StoreError, UnreadList, WorkerInfo
+from conqueue import (
+    Client,
+    ConfigError,
+    FailureGroup,
+    OutboxStats,
+    QueueStats,
+    StoreError,
+    UnreadList,
+    WorkerInfo,
+)
 from conqueue.cli.output import note
 from conqueue.lib.history import every_queue, seconds_to_empty
 
@@ -20,6 +29,8 @@ class Overview(Struct, frozen=True):
     failures: list[FailureGroup]
     workers: list[WorkerInfo]
     unread_lists: list[UnreadList]
+    outbox: OutboxStats | None = None
+    outbox_error: str | None = None
 
 
 class Scan(Struct, frozen=True):
@@ -47,7 +58,11 @@ def read_overview(client: Client, scanned: Scan) -> Overview:
         for group in client.queue(queue.name).failures(_ERRORS_PER_QUEUE)
     ]
     failures.sort(key=lambda group: group.last_at, reverse=True)
-    return Overview(queues, failures, client.workers(), scanned.unread_lists)
+    overview = Overview(queues, failures, client.workers(), scanned.unread_lists)
+    try:
+        return replace(overview, outbox=client.outbox())
+    except (StoreError, ConfigError) as error:  # which must not hide the queues
+        return replace(overview, outbox_error=str(error))
 
 
 def _state(client: Client, stats: QueueStats) -> QueueState:

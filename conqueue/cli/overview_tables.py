@@ -9,6 +9,7 @@ from rich.text import Text
 from conqueue import FailureGroup, StoreError, WorkerInfo
 from conqueue.cli import screen
 from conqueue.cli.overview import Overview, QueueState
+from conqueue.lib.history import outbox_warnings
 from conqueue.lib.text import counted, duration, from_now
 
 _MOST_ERRORS, _MOST_RUNNING = 10, 8
@@ -72,6 +73,9 @@ def _queue(queue: QueueState) -> list[str | Text]:
 
 
 def _warnings(overview: Overview) -> Iterator[str]:
+    if overview.outbox_error:
+        yield overview.outbox_error
+    yield from outbox_warnings(overview.outbox)
     served = {name for worker in overview.workers for name in worker.queues}
     for queue in overview.queues:
         if queue.paused:

@@ -36,7 +36,16 @@ def _awaited(method: Method[P, R]) -> Awaited[P, R]:
     async def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Any:
         hooks = self.sync._backend.registry.around_add
         to_thread = _to_hooks_thread if any(hook.is_async for hook in hooks) else asyncio.to_thread
-        return await to_thread(lambda: _wrap(method(self.sync, *args, **kwargs)))
+        caller = loops.Caller(loops.the_running_one())
+
+        def on_the_thread() -> Any:
+            loops.caller.set(caller)  # an async transaction belongs to its loop
+            return _wrap(method(self.sync, *args, **kwargs))
+
+        try:
+            return await to_thread(on_the_thread)
+        finally:
+            caller.is_waiting = False
 
     return call
 
@@ -113,8 +122,9 @@ class AsyncTask(Generic[R_co]):
     ) -> AsyncIterator[Event]:
         """Like `Task.stream`, for `async for`. While it waits, it holds no thread."""
         store, alarm = self.sync._backend.store, _Alarm()
-        reader = Reader(store, self.id, after, timeout)
-        with store.watch(self.id, alarm.ring):
+        task_id = await asyncio.to_thread(self.sync._id_in_store)
+        reader = Reader(store, task_id, after, timeout)
+        with store.watch(task_id, alarm.ring):
             while not reader.is_over:
                 await alarm.wait(reader.seconds_to_next_look())
                 for event in await asyncio.to_thread(reader.read):
@@ -233,6 +243,7 @@ class AsyncClient:
     queues = _awaited_as(list[AsyncQueue], Client.queues)
     stats = _awaited(Client.stats)
     workers = _awaited(Client.workers)
+    outbox = _awaited(Client.outbox)
     list_lengths = _awaited(Client.list_lengths)
     unread_lists = _awaited(Client.unread_lists)
     close = _awaited(Client.close)

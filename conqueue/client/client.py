@@ -2,7 +2,7 @@
 
 The application calls it on any thread, and awaited.py on a thread for each call. Every kind of add
 encodes its payloads and then goes through `_add`, which checks the options, runs the around_add
-hooks and calls the store.
+hooks and calls the store or, in a transaction, the outbox.
 """
 
 import os
@@ -36,11 +36,20 @@ from conqueue.lib.options import (
     with_meta,
 )
 from conqueue.lib.payloads import CALL, DATA, Job, read_call
-from conqueue.lib.records import Addition, QueueStats, ScheduleInfo, UnreadList, WorkerInfo
+from conqueue.lib.records import (
+    Addition,
+    OutboxStats,
+    QueueStats,
+    ScheduleInfo,
+    UnreadList,
+    WorkerInfo,
+)
 from conqueue.lib.registry import Definition
 from conqueue.lib.running import running, spawning
 from conqueue.lib.schedules import ScheduleOptions, read_schedule
 from conqueue.lib.typed.signature import Signature
+from conqueue.outbox.outbox import Written
+from conqueue.outbox.rows import Writer
 from conqueue.store.contract import Added, Adder, Store
 
 
@@ -189,6 +198,10 @@ class Client:
         """The workers whose leases are live, with what their children run."""
         return self._store.workers()
 
+    def outbox(self) -> OutboxStats | None:
+        """The rows that wait in the outbox. None unless the app has named its database."""
+        return self._backend.outbox.stats(self._store)
+
     def list_lengths(self) -> dict[str, int]:
         """The length of each non-empty list `PREFIX:QUEUE` and `PREFIX:QUEUE:failed`, sorted."""
         return self._store.list_lengths()
@@ -263,8 +276,13 @@ class Client:
             _note_adding_task(options, find_task)
         if options and options.parents and self._backend.has_ended_hook:
             options.fields["hooked"] = True  # a parent that has failed ends the task at once
-        store = self._backend.store
-        adder = take_over(store) if (take_over := spawning.get()) else store
+        store, outbox = self._backend.store, self._backend.outbox
+        adder: Adder = store
+        transaction = None
+        if take_over := spawning.get():
+            adder = take_over(store, given)
+        elif (given or outbox.joins_unasked) and (transaction := outbox.transaction_for(given)):
+            adder = Writer(store, transaction)
         if self._registry.around_add:
             ids, are_new, added_ms = self._add_within_hooks(adder, queue, kind, payloads, options)
         else:
@@ -275,7 +293,11 @@ class Client:
             result_ttl = definition.overrides.get("result_ttl", result_ttl)
         if options:
             result_ttl = options.overrides.get("result_ttl", result_ttl)
-        facts = AddFacts(result_ttl > 0, signature, added_ms)
+        written = None
+        if transaction and ids:
+            outbox.note_insert(store, transaction)
+            written = Written(transaction, queue, added_ms)
+        facts = AddFacts(result_ttl > 0, signature, added_ms, written)
         if len(ids) == 1:  # the commonest add, for which `map` is slow to set up
             return [Task(ids[0], self._backend, are_new[0], facts)]
         return list(map(Task, ids, repeat(self._backend), are_new, repeat(facts)))

@@ -4,12 +4,13 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from conqueue.client.stream import SAFETY_SECONDS, Reader
 from conqueue.lib import advice, codec, values
@@ -29,10 +30,14 @@ from conqueue.lib.registry import Registry
 from conqueue.lib.running import running, while_waiting
 from conqueue.lib.steps import MAX_NAME_CHARACTERS, MAX_STEPS_BYTES, MAX_UNREAD
 from conqueue.lib.typed.signature import Signature
+from conqueue.outbox.outbox import Outbox, Unrelayed, Written
+from conqueue.outbox.rows import prefix_of
 from conqueue.store.contract import Sent, Store
 
 R_co = TypeVar("R_co", covariant=True)
 _SUSPICIOUS_SECONDS = 3
+_RELAY_SECONDS = 5  # for which a cancel, a message or a stream waits for the relay
+_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
 
 
 class Backend(Struct, eq=False):
@@ -40,6 +45,7 @@ class Backend(Struct, eq=False):
 
     store: Store
     registry: Registry
+    outbox: Outbox = field(default_factory=Outbox)
 
     @property
     def has_ended_hook(self) -> bool:
@@ -52,6 +58,7 @@ class AddFacts(Struct, frozen=True):
     keeps_result: bool = True
     signature: Signature | None = None
     at_ms: int = 0
+    written: Written | None = None  # if it was in a transaction
 
 
 _NO_FACTS = AddFacts()
@@ -62,7 +69,7 @@ class Task(Generic[R_co]):
     """Holds only an id; each method asks the store.
 
     `is_new` is False if `unique` or `task_id` made the add return a task that was there already.
-    It is None on a handle that no add made.
+    It is None after an add in a transaction, and on a handle that no add made.
     """
 
     __slots__ = ("_backend", "_facts", "id", "is_new")
@@ -95,7 +102,10 @@ class Task(Generic[R_co]):
         """
         store, name = self._backend.store, label("A message's name", name, MAX_NAME_CHARACTERS)
         encoded = codec.encode(value, store.settings.max_payload_bytes, "message")
-        sent = store.send(self.id, name, encoded, None if id is None else label("id", id))
+        message_id = None if id is None else label("id", id)
+        sent = store.send(self.id, name, encoded, message_id)
+        if sent == "unknown" and self._may_be_a_row:
+            sent = store.send(self._id_in_store(), name, encoded, message_id)
         if sent not in ("sent", "repeated"):
             raise self._refusal(name, sent)
         return sent == "sent"
@@ -107,8 +117,9 @@ class Task(Generic[R_co]):
 
         Raises TimeoutError if `timeout` seconds pass with no event, or StoreError if Redis is away.
         """
-        reader, woken = Reader(self._backend.store, self.id, after, timeout), threading.Event()
-        with self._backend.store.watch(self.id, woken.set):
+        task_id = self._id_in_store()
+        reader, woken = Reader(self._backend.store, task_id, after, timeout), threading.Event()
+        with self._backend.store.watch(task_id, woken.set):
             while not reader.is_over:
                 woken.wait(reader.seconds_to_next_look())
                 woken.clear()
@@ -116,8 +127,13 @@ class Task(Generic[R_co]):
 
     def cancel(self) -> bool:
         """Keep it from starting, or stop it. False if it had ended."""
-        ttls_ms = self._backend.registry.result_ttls_ms()
-        return self._backend.store.cancel(self.id, ttls_ms, hooked=self._backend.has_ended_hook)
+        backend, ttls_ms = self._backend, self._backend.registry.result_ttls_ms()
+        cancel = partial(backend.store.cancel, self.id, ttls_ms, hooked=backend.has_ended_hook)
+        if (is_done := cancel()) or not self._may_be_a_row:
+            return is_done
+        if refused := self._wait_for_relay():
+            refused.database.delete(refused.row.seq, refused.row.seq, [refused.row.token])
+        return cancel() or bool(refused)
 
     def retry(self, *, from_step: Label | None = None) -> bool:
         """Run a failed task again, with fresh budgets. False if it is not failed.
@@ -149,10 +165,57 @@ class Task(Generic[R_co]):
         return self._look_up()
 
     def _look_up(self, *skip: str) -> TaskInfo:
-        info = self._backend.store.get(self.id, skip=skip)
-        if info is None:
+        found = self._find(skip)
+        if found is None:
             raise self._not_found()
-        return info
+        return found.info() if isinstance(found, Unrelayed) else found
+
+    def _find(self, skip: Collection[str], *, waiting: bool = False) -> TaskInfo | Unrelayed | None:
+        get = partial(self._backend.store.get, self.id, skip=skip, waiting=waiting)
+        try:
+            info = get()
+        except StoreError:
+            if self._facts.written and (unrelayed := self._find_row()):
+                return unrelayed
+            raise
+        if info or not self._may_be_a_row:
+            return info
+        return self._find_row() or get()  # a row goes only after its task has come
+
+    @property
+    def _may_be_a_row(self) -> bool:
+        if self.is_new is not None:
+            return False
+        return bool(self._facts.written or self._backend.outbox.database(self._backend.store))
+
+    def _find_row(self) -> Unrelayed | None:
+        store = self._backend.store
+        if written := self._facts.written:
+            return written.find(prefix_of(store), self.id)
+        database = self._backend.outbox.database(store)
+        row = database and database.find(prefix_of(store), self.id)
+        return Unrelayed(row, database) if row and database else None
+
+    def _wait_for_relay(self) -> Unrelayed | None:
+        """Returns once the task is no row, or with the row if that was refused."""
+        deadline = time.monotonic() + (0 if self._backend.store.in_process else _RELAY_SECONDS)
+        while (unrelayed := self._find_row()) and not unrelayed.row.error:
+            if unrelayed.transaction or time.monotonic() >= deadline:
+                raise ConqueueError(
+                    f"Task {self.id} is not in its queue yet: it waits for "
+                    f"{unrelayed.info().waiting_for}. Try again after that."
+                )
+            time.sleep(_FIRST_POLL_SECONDS * 2)
+        return unrelayed
+
+    def _id_in_store(self) -> str:
+        if not self._may_be_a_row:
+            return self.id
+        get = partial(self._backend.store.get, self.id, skip=("data", "result", "steps"))
+        if not (info := get()):
+            self._wait_for_relay()
+            info = get()
+        return info.id if info else self.id
 
     def _not_found(self) -> TaskNotFound:
         return TaskNotFound(f"There is no task {self.id!r}: it is unknown or no longer kept.")
@@ -203,6 +266,8 @@ class Wait:
         self._deadline = time.monotonic() + self._seconds
         self._warn_at = time.monotonic() + _SUSPICIOUS_SECONDS
         self._info: TaskInfo
+        self._is_a_row = False
+        self._poll_seconds = _FIRST_POLL_SECONDS
 
     def until_ended(self) -> None:
         if not self.look():
@@ -234,7 +299,11 @@ class Wait:
         return False
 
     def seconds_to_next_look(self) -> float:
-        return max(0, min(SAFETY_SECONDS, self._deadline - time.monotonic()))
+        """Nothing wakes it for a row, or for the task into which its row has merged."""
+        seconds = SAFETY_SECONDS
+        if self._is_a_row or self._info.id != self._id:
+            seconds = self._poll_seconds = min(self._poll_seconds * 1.3, _LONGEST_POLL_SECONDS)
+        return max(0, min(seconds, self._deadline - time.monotonic()))
 
     def value(self) -> Any:
         info = self._info
@@ -263,12 +332,31 @@ class Wait:
             )
 
     def _look_up(self) -> TaskInfo:
-        info = self._backend.store.get(self._id, skip=("data", "steps"), waiting=True)
-        if info is None:
-            raise TaskNotFound(
-                f"Task {self._id!r} has no result: it is unknown, or its result_ttl has passed."
+        found = self._task._find(("data", "steps"), waiting=True)
+        self._is_a_row = isinstance(found, Unrelayed)
+        if found is None:
+            cause = (
+                "its transaction was rolled back" if self._task._facts.written else "it is unknown"
             )
-        return info
+            raise TaskNotFound(
+                f"Task {self._id!r} has no result: {cause}, or its result_ttl has passed."
+            )
+        if not isinstance(found, Unrelayed):
+            return found
+        if found.row.error:
+            raise TaskNotFound(
+                f"Task {self._id!r} is kept in the outbox, since the relay could not add it: "
+                f"{found.row.error}"
+            )
+        is_stuck = (
+            found.transaction and found.transaction.is_callers and not while_waiting.get(None)
+        )
+        if is_stuck and self._seconds == math.inf:
+            raise ConfigError(
+                f"Task {self._id} cannot start until its transaction commits, so waiting for it "
+                "here would never end. Call result() after the commit."
+            )
+        return found.info()
 
     def _why_not_yet(self) -> str:
         info = self._info

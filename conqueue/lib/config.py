@@ -19,6 +19,7 @@ class BaseConfig:
     SHARDS: int | None = None
     WAIT_FOR_REPLICAS: int | None = None
     ALLOW_EVICTION: bool = False
+    OUTBOX_URL: str | None = None
 
     USE_MULTI_PROCESSING: bool = True
     POOLSIZE_PER_WORKER: int | None = None
@@ -60,6 +61,7 @@ class SettingKeywords(TypedDict, total=False):
     SHARDS: int | None
     WAIT_FOR_REPLICAS: int | None
     ALLOW_EVICTION: bool
+    OUTBOX_URL: str | None
 
     USE_MULTI_PROCESSING: bool
     POOLSIZE_PER_WORKER: int | None

@@ -7,9 +7,11 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from conqueue.lib.records import QueueStats
+from conqueue.lib.records import OutboxStats, QueueStats
+from conqueue.lib.text import counted, duration
 
 BOUNDS_SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 3600, float("inf"))
+_STUCK_ROW_SECONDS = 2
 OUTCOMES = ("succeeded", "retried", "failed", "cancelled", "expired")
 # By the first letter of its slots: a ring's period in seconds, and how many it has.
 _RINGS = {"s": (5, 13), "m": (60, 60), "h": (1800, 48)}
@@ -101,3 +103,20 @@ def every_queue(
 def seconds_to_empty(stats: QueueStats, per_second: float) -> float | None:
     """None for a queue that is empty or not moving."""
     return stats.queued / per_second if stats.queued and per_second and not stats.paused else None
+
+
+def outbox_warnings(stats: OutboxStats | None) -> list[str]:
+    """A relay takes a row within milliseconds, so one that has waited for seconds is stuck."""
+    warnings = []
+    if stats and stats.oldest_wait_seconds >= _STUCK_ROW_SECONDS:
+        warnings.append(
+            f"The outbox has {counted(stats.waiting)} that no worker has relayed, the oldest for "
+            f"{duration(stats.oldest_wait_seconds)}. Run a worker that has OUTBOX_URL, or Django's "
+            "OUTBOX."
+        )
+    if stats and stats.refused:
+        warnings.append(
+            f"The outbox has {counted(stats.refused)} that could not be added. The first is "
+            f"{stats.refused_id}: {stats.refused_because}"
+        )
+    return warnings

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Awaitable, Coroutine
 from contextlib import suppress
 from contextvars import Context, ContextVar, Token, copy_context
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 from conqueue.lib.exceptions import ConfigError
@@ -28,22 +29,33 @@ class Loop(Protocol):
 home: ContextVar[Loop | None] = ContextVar("conqueue.loop", default=None)
 
 
+@dataclass
+class Caller:
+    """The coroutine for which the async client makes a call on a thread."""
+
+    loop: "SharedLoop"
+    is_waiting: bool = True  # until it is cancelled
+
+
+caller: ContextVar[Caller | None] = ContextVar("conqueue.caller", default=None)
+
+
 def at_home() -> Loop:
     """The loop for async hooks."""
     if loop := home.get():
         return loop
-    return OwnLoop() if is_running_here() else _producers_loop()  # the first only refuses
+    return OwnLoop() if is_running_here() else in_the_background()  # the first only refuses
 
 
 @functools.cache
-def _producers_loop() -> Loop:
+def in_the_background() -> Loop:
     """For plain adds. It lasts, since a hook may keep its connections from one to the next."""
     return ThreadLoop()
 
 
 def _forget_loops() -> None:
     home.set(None)
-    _producers_loop.cache_clear()
+    in_the_background.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
@@ -63,7 +75,7 @@ def adopt(context: Context) -> list[Token[Any]]:
     return [variable.set(value) for variable, value in context.items()]
 
 
-def the_running_one() -> Loop:
+def the_running_one() -> "SharedLoop":
     """For a coroutine that hands blocking code to a thread."""
     import asyncio
 
@@ -93,7 +105,7 @@ class OwnLoop:
         if is_running_here():
             _refuse(awaitable)
         if threading.get_ident() != self._thread:  # a handler's own thread, with its context
-            return _producers_loop().finish(awaitable, context)
+            return in_the_background().finish(awaitable, context)
         loop = self._loop = self._loop or asyncio.new_event_loop()
         task = self._task = loop.create_task(_awaited(awaitable), context=context)
         try:
@@ -146,6 +158,10 @@ class SharedLoop:
     def __init__(self, loop: "asyncio.AbstractEventLoop", thread: threading.Thread) -> None:
         self._loop = loop
         self._thread = thread.ident
+
+    @property
+    def is_turning(self) -> bool:
+        return self._loop.is_running()
 
     def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:
         if threading.get_ident() == self._thread:

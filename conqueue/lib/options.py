@@ -82,6 +82,14 @@ class Options(Struct, frozen=True):
     each: Sequence["Options"] = ()  # if the tasks of an add differ: what each has of its own
     gathers: str | None = None  # their queue, if it has a batch handler, for which they should meet
 
+    @property
+    def goes_backwards(self) -> bool:
+        """Whether to add the last task first, so that they keep their order at the front.
+
+        But of debounced adds, the last must come last.
+        """
+        return "at_front" in self.fields and "debounce_ms" not in self.fields
+
     def of(self, index: int) -> "Options":
         """All that one task of the add has."""
         if not self.each:
@@ -189,7 +197,7 @@ def _read(given: Mapping[str, Any]) -> Options | None:
             case "expires":
                 fields["expires_in_ms"] = values.milliseconds(values.positive_seconds(name, value))
             case "task_id":
-                fields["own_id"], task_id = True, _task_id(value)
+                fields["own_id"], task_id = True, check_task_id(value)
             case "depends_on" if parents := _parents(value):
                 fields["parent_count"] = len(parents)
     if "member_of" in fields and "unique" in fields:
@@ -279,7 +287,7 @@ def _group_id(value: Any) -> str:
     return id_of(value)
 
 
-def _task_id(value: object) -> str:
+def check_task_id(value: object) -> str:
     text = _as_text(value)
     if not (
         text and len(text) <= MAX_ID_CHARACTERS and text.isprintable() and text == text.strip()

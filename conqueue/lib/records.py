@@ -198,6 +198,16 @@ class Addition:
         return f"Addition(queue={self.queue!r}, type={self.type!r}, count={self.count})"
 
 
+class OutboxStats(Struct, frozen=True, kw_only=True):
+    """The committed rows that are no tasks yet. A refused one is tried again now and then."""
+
+    waiting: int
+    oldest_wait_seconds: float
+    refused: int
+    refused_id: str | None  # of the first
+    refused_because: str | None
+
+
 class UnreadList(Struct, frozen=True, kw_only=True):
     """A list that is named like a queue's, but lacks a shard's hash tag."""
 

@@ -1,8 +1,8 @@
 """Which task's handler is running. The worker sets it, and the client reads it too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from conqueue.store.contract import Adder, Store
@@ -16,6 +16,6 @@ while_waiting: ContextVar[Callable[[Callable[[], bool]], None]] = ContextVar("co
 
 
 # `spawn` sets it while it calls a function's `enqueue`, so that the add is saved as its step.
-spawning: ContextVar["Callable[[Store], Adder] | None"] = ContextVar(
+spawning: ContextVar["Callable[[Store, Mapping[str, Any]], Adder] | None"] = ContextVar(
     "conqueue.spawning", default=None
 )

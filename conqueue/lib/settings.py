@@ -18,7 +18,7 @@ from conqueue.lib.schedules import Schedule, read_schedules
 T = TypeVar("T")
 _NAMES = [name for name in vars(BaseConfig) if name.isupper()]
 # A class that worked before these were settings may have its own attribute with a similar name.
-_ADDED_LATER = {"FAILED_TTL"}
+_ADDED_LATER = {"FAILED_TTL", "OUTBOX_URL"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,7 @@ class Settings:
     shards: int | None
     wait_for_replicas: int | None
     allow_eviction: bool
+    outbox_url: str | None = field(repr=False)
     use_multi_processing: bool
     pool_size: int | None
     concurrency: int
@@ -82,6 +83,7 @@ def read_settings(config: Config) -> Settings:
         shards=optional("SHARDS", values.whole, 1, 256),
         wait_for_replicas=optional("WAIT_FOR_REPLICAS", values.whole),
         allow_eviction=read("ALLOW_EVICTION", values.flag),
+        outbox_url=read("OUTBOX_URL", _outbox_url),
         use_multi_processing=read("USE_MULTI_PROCESSING", values.flag),
         pool_size=optional("POOLSIZE_PER_WORKER", values.whole, 1),
         concurrency=read("CONCURRENCY", values.whole, 1, 10_000),
@@ -128,6 +130,16 @@ def _redis_url(config: Config) -> str | None:
     if url is not None and not isinstance(url, str):
         values.refuse("The type of REDIS_URL", type(url), "a string, such as 'redis://host:6379/0'")
     return url if url is None else url.strip()
+
+
+def _outbox_url(name: str, value: Any) -> str | None:
+    if hasattr(value, "render_as_string"):  # SQLAlchemy's URL, whose `str` hides the password
+        value = value.render_as_string(hide_password=False)
+    value = os.environ.get("CONQUEUE_OUTBOX_URL", "") if value is None else value
+    if not isinstance(value, str):
+        fix = "a string, such as 'postgresql+psycopg://host/shop'"
+        values.refuse(f"The type of {name}", type(value), fix)
+    return value.strip() or None
 
 
 def _server_info(name: str, value: object) -> dict[str, Any]:

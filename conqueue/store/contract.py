@@ -1,7 +1,8 @@
 """What a store promises. The client and the worker know a store by this file alone.
 
 A `Store` is for clients, and hands out the other parts: a `Session` to each child, an `Upkeep` to
-each supervisor, and `Steps` to each attempt of a durable task. These promises hold for all of them:
+each supervisor, `Steps` to each attempt of a durable task, and a `Relay` to whoever empties an
+outbox. These promises hold for all of them:
 
 - A task whose add has returned is kept until it ends, whoever dies.
 - A child takes tasks by the batch, in a *claim*, under a *lease* that its supervisor keeps alive.
@@ -352,6 +353,46 @@ class Steps(ABC):
         """For the outcome "wait". The task wakes once any is over, or if one is already."""
 
 
+class Arrival(Struct, frozen=True, gc=False):
+    """A task from a row of an outbox. Its id is `options.task_id`, or else the row's token."""
+
+    seq: int
+    token: str  # from `new_ids`
+    queue: str
+    kind: int
+    payload: bytes
+    options: Options | None
+    added_ms: int
+
+
+class Relay(ABC):
+    """One thread's way to add an outbox's rows. Any number may work on the same rows at once."""
+
+    @abstractmethod
+    def lead(self, ms: int) -> bool:
+        """Be the one that polls this outbox for that long, unless another is. 0 gives that up.
+
+        It only saves work: no other promise rests on it.
+        """
+
+    @abstractmethod
+    def add(self, arrivals: Sequence[Arrival]) -> dict[str, str] | None:
+        """Add, in order, those whose tokens the store does not remember, and remember them.
+
+        They must have been read since this object's last call returned. It gives the reason, by
+        token, for each that cannot be added. It gives None if they must be read again, because some
+        row may have been forgotten since. If a task's unique string is taken, its id is from then
+        on another name for the holder's, in every method of the store, while that one is kept.
+        """
+
+    @abstractmethod
+    def forget(self, age_ms: int, tokens_in: Callable[[int, int], Collection[str]]) -> bool:
+        """Forget some rows that were added that long ago, and are gone. True if there are more.
+
+        `tokens_in` reads those of the rows that the outbox has now, from one `seq` to another.
+        """
+
+
 class Adder(ABC):
     @abstractmethod
     def add(
@@ -389,7 +430,7 @@ class Store(Adder):
     ) -> TaskInfo | None:
         """`skip` may name "data", "result" and "steps".
 
-        With `waiting`, a `watch` hears of its end.
+        With `waiting`, a `watch` hears of its end. The id may differ: see `Relay.add`.
         """
 
     @abstractmethod
@@ -516,6 +557,10 @@ class Store(Adder):
 
     @abstractmethod
     def upkeep(self, worker: WorkerSpec, supervisor: SupervisorSpec) -> Upkeep: ...
+
+    @abstractmethod
+    def relay(self, outbox: str) -> Relay:
+        """`outbox` tells it from others. Tokens are remembered for all of them together."""
 
     @abstractmethod
     def close(self) -> None:

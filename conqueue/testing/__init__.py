@@ -16,12 +16,13 @@ if TYPE_CHECKING:
 @contextmanager
 def in_memory(app: Conqueue) -> Iterator[Conqueue]:
     """Point the app, and every client and task of it, at a fresh and empty store in memory."""
-    config = app.config
-    app.reconfigure(REDIS_URL=f"memory://{os.urandom(8).hex()}", SHARDS=None, WAIT_FOR_REPLICAS=0)
+    config, url = app.config, f"memory://{os.urandom(8).hex()}"
+    app.reconfigure(REDIS_URL=url, SHARDS=None, WAIT_FOR_REPLICAS=0)
     store = app.client()
     try:
         yield app
     finally:
+        app._backend.outbox.of_a_test.pop(url, None)
         store.close()
         app.reconfigure(config)
 

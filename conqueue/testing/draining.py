@@ -21,6 +21,9 @@ from conqueue.lib.exceptions import ConfigError, ConqueueError, StoreError, Task
 from conqueue.lib.names import holds_endings
 from conqueue.lib.outcomes import Outcome, Report, id_in
 from conqueue.lib.running import while_waiting
+from conqueue.outbox.database import Row
+from conqueue.outbox.relaying import Mover
+from conqueue.outbox.rows import prefix_of
 from conqueue.store.contract import ChildSpec, Claimed, SupervisorSpec, Trouble
 from conqueue.worker.child import endings
 from conqueue.worker.child.crowd import Crowd
@@ -78,6 +81,7 @@ class Drain(Host):
         self._errors[task_id] = error
 
     def _run_as_a_child(self, loop: loops.Loop) -> None:
+        self._guard.allow(self._relay())
         with child_lifetime(self._workload, loop):
             while_waiting.set(self._run_for_a_waiting_task)
             self._first_context = copy_context()
@@ -105,10 +109,28 @@ class Drain(Host):
 
     def _serve(self, workload: Workload, is_done: Callable[[], bool], *, is_first: bool) -> None:
         with closing(_Worker(workload, self, is_first=is_first)) as worker:
-            while not (self.stopping or is_done()) and worker.skip_to_work(self._timeouts):
+            while not (self.stopping or is_done()) and self._skip_to_work(worker):
                 self._guard.count_round()
                 while not (self.stopping or is_done()) and (done := worker.run_one()):
                     self._guard.check(*done)
+
+    def _skip_to_work(self, worker: "_Worker") -> bool:
+        self._relay()
+        return worker.skip_to_work(self._timeouts)
+
+    def _relay(self) -> int:
+        """Through the connections that the test has added with, so it need not have committed."""
+        store, moved = self._workload.store, 0
+        joined = self._workload.client._backend.outbox.of_a_test.get(prefix_of(store), {})
+        for transaction in [*joined.values()]:
+            mover = Mover(store, transaction.database(inside=True), self._note_refusal)
+            while count := mover.move():
+                moved += count
+        return moved
+
+    def _note_refusal(self, row: Row, reason: str) -> None:
+        if not self._allow_failure:
+            raise ConqueueError(f"drain() could not add task {row.task_id}: {reason}")
 
     def _failed_ids(self) -> set[str]:
         client = self._workload.client
@@ -189,6 +211,9 @@ class _Guard:
         self._put_off: Counter[str] = Counter()
         self._waits: Counter[str] = Counter()
         self._stuck_rounds = 0
+
+    def allow(self, more_tasks: int) -> None:
+        self._max_tasks += more_tasks
 
     def check(self, batch: Claimed, report: Report) -> None:
         self._stuck_rounds = 0

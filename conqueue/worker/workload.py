@@ -18,6 +18,7 @@ from conqueue.lib.policy import Policy
 from conqueue.lib.registry import Definition, Registry
 from conqueue.lib.settings import Settings
 from conqueue.lib.typed.signature import Signature
+from conqueue.outbox.database import Database
 from conqueue.store.contract import Store, WorkerSpec
 
 if TYPE_CHECKING:
@@ -68,6 +69,10 @@ class Workload:
     def has_examiners(self) -> bool:
         """Concurrent children leave suspects to those: see supervisor/loop.py."""
         return self.has_pool and self.settings.concurrency > 1
+
+    def open_outbox(self) -> Database | None:
+        """For the relay."""
+        return self.client._backend.outbox.open(self.store, lasting=True)
 
     def find(self, queue: str, name: str | None) -> Definition | None:
         if name is None:

@@ -9,6 +9,7 @@ from conqueue import ConfigError, Conqueue, Worker
 from conqueue.contrib.django import coroutines
 from conqueue.contrib.django.connections import as_in_a_request
 from conqueue.contrib.django.finding import import_tasks_modules
+from conqueue.contrib.django.outbox import DjangoOutbox
 from conqueue.contrib.django.running import Runner
 from conqueue.lib import loops
 from conqueue.worker.workload import Workload
@@ -28,9 +29,15 @@ class DjangoWorker(Worker):
 
 class DjangoApp(Conqueue):
     def __init__(self, alias: str, options: Mapping[str, Any], sender: type) -> None:
+        # Django's users expect no retries unless they ask for them.
+        settings: dict[str, Any] = {"RETRY_BEHAVIOUR": (False, 0), **options}
+        database = settings.pop("OUTBOX", None)
         try:
-            # Django's users expect no retries unless they ask for them.
-            super().__init__(**{"RETRY_BEHAVIOUR": (False, 0), **options})
+            super().__init__(**settings)
+            if database is not None and settings.get("OUTBOX_URL"):
+                raise ConfigError("Give either OUTBOX or OUTBOX_URL; a worker relays one outbox.")
+            if database is not None:
+                self._backend.outbox = DjangoOutbox(database)
         except ConfigError as error:
             raise ConfigError(f"In TASKS[{alias!r}]['OPTIONS']: {error}") from None
         self.alias = alias

@@ -23,6 +23,7 @@ from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import ClientLink, Links
 from conqueue.store.redis.connection.topology import Topology
 from conqueue.store.redis.layout import MAX_RECORD_BYTES, shard_in_id
+from conqueue.store.redis.locating import likely_shard
 
 # What one script takes at most, so that Redis is never held for long.
 _SIMPLE_CHUNK, _OTHER_CHUNK, _CHUNK_BYTES = 1000, 250, 1024 * 1024
@@ -89,14 +90,14 @@ def home_shard(topology: Topology, options: Options | None) -> int | None:
     if label := options.fields.get("key") or options.fields.get("unique") or options.task_id:
         return topology.shard_of(label)
     if group := options.fields.get("member_of"):
-        return dependencies.likely_shard(topology, group)
+        return likely_shard(topology, group)
     return topology.shard_of(options.gathers) if options.gathers else None
 
 
 def counting_shard(topology: Topology, options: Options, shard: int) -> int:
     """A task for that shard goes to its group's first, if it has a group."""
     group = options.fields.get("member_of")
-    return dependencies.likely_shard(topology, group) if group else shard
+    return likely_shard(topology, group) if group else shard
 
 
 def _new_id(link: ClientLink, options: Options, anywhere: int) -> str:
@@ -114,7 +115,7 @@ def _add_each(
     """A block that fails may be stored in some shards and not in others, so all of it is unsure."""
     ids = ids or new_ids(links, len(payloads), options)
     size = _OTHER_CHUNK if len(links.shards) == 1 else _SIMPLE_CHUNK
-    step = -1 if _goes_backwards(options) else 1
+    step = -1 if options.goes_backwards else 1
     done: dict[int, tuple[str, bool]] = {}
     added_ms = 0
     with links.link() as link:
@@ -134,11 +135,6 @@ def _add_each(
             added_ms = block.added_ms or added_ms
     in_order = [done[index] for index in range(len(payloads))]
     return Added([one[0] for one in in_order], [one[1] for one in in_order], added_ms)
-
-
-def _goes_backwards(options: Options | None) -> bool:
-    """So that tasks keep their order at the front. But the last debounced add must come last."""
-    return bool(options and "at_front" in options.fields and "debounce_ms" not in options.fields)
 
 
 class _Block:
@@ -205,7 +201,7 @@ class _Addition:
         self._kind = kind
         self._options = options
         self._parents = b""
-        self._backwards = _goes_backwards(options)
+        self._backwards = options and options.goes_backwards
         self._notes = _notes_for(options) if options else b""
         self._record_room = -1 if self._notes is None else MAX_RECORD_BYTES - len(self._notes)
 

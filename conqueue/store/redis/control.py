@@ -10,7 +10,8 @@ from conqueue.lib.records import Status
 from conqueue.store.redis import layout, messages
 from conqueue.store.redis.connection.link import ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
-from conqueue.store.redis.queries import places, shards_for
+from conqueue.store.redis.locating import places_of
+from conqueue.store.redis.queries import places
 
 _CANCEL_STEPS = 5000  # that the caller does itself, for children and members
 
@@ -77,8 +78,8 @@ def _sweep(
 
 def _change(links: Links, script: str, task_id: str, **inputs: object) -> bool:
     ttls = {name: queue.policy.result_ttl_ms for name, queue in links.settings.queues.items()}
-    for shard in shards_for(links, task_id):
-        reply = links.run_once(shard, script, id=task_id, queue_ttls=ttls, **inputs)
+    for shard, real_id in places_of(links, task_id):
+        reply = links.run_once(shard, script, id=real_id, queue_ttls=ttls, **inputs)
         if reply == "no such step":
             raise KeyError(inputs["from_step"])
         if reply == "begun":

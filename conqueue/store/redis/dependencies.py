@@ -5,18 +5,9 @@ from collections.abc import Sequence
 
 from conqueue.lib.exceptions import ParentNotFound
 from conqueue.store.redis.connection.link import Link
-from conqueue.store.redis.connection.topology import Topology
-from conqueue.store.redis.layout import shard_in_id
+from conqueue.store.redis.locating import likely_shard, resolve
 
 _CHUNK = 250
-
-
-def likely_shard(topology: Topology, task_id: str) -> int:
-    """Where the task is, unless it has a user's own id and also a key or a unique string."""
-    named = shard_in_id(task_id)
-    return (
-        named if named is not None and named < len(topology.bases) else topology.shard_of(task_id)
-    )
 
 
 def expect(link: Link, parents: Sequence[str]) -> bytes:
@@ -44,12 +35,16 @@ def expect(link: Link, parents: Sequence[str]) -> bytes:
                 if p not in found
             ],
         )
-    for parent in parents:
-        if parent not in found:
+    real: dict[str, str] = {}
+    for parent in (one for one in dict.fromkeys(parents) if one not in found):
+        if merged := resolve(link, parent):
+            look(merged[0], [real.setdefault(parent, merged[1])])
+        if real.get(parent) not in found:
             raise ParentNotFound(
                 f"depends_on names {parent!r}, which is unknown or whose result is gone."
             )
-    return "".join(f"{found[parent]} {parent}\n" for parent in parents).encode()
+    ids = [real.get(parent, parent) for parent in parents]
+    return "".join(f"{found[parent]} {parent}\n" for parent in ids).encode()
 
 
 def read_parents(lines: bytes) -> list[str]:

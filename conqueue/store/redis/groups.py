@@ -4,7 +4,7 @@ from conqueue.lib.records import ENDED, GroupStats
 from conqueue.store.redis import adding, queries
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import Links
-from conqueue.store.redis.dependencies import likely_shard
+from conqueue.store.redis.locating import likely_shard
 
 
 def open_group(links: Links, open_ms: int, ttl_ms: int) -> str:

@@ -1,7 +1,7 @@
 """Reads tasks, queues and workers for a client, adding the shards up."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from conqueue.lib.records import (
 )
 from conqueue.store.redis import dependencies, keys, layout
 from conqueue.store.redis.connection.pool import Links
+from conqueue.store.redis.locating import places_of
 from conqueue.store.redis.reading import read_info
 
 _PAGE = 250
@@ -57,11 +58,11 @@ def _look_up(
     watcher: str | None = None,
     cut: int | None = None,
 ) -> TaskInfo | None:
-    for shard in shards_for(links, task_id):
-        if fields := read_fields(links, shard, task_id, skip, watcher=watcher, cut=cut):
+    for shard, real_id in places_of(links, task_id):
+        if fields := read_fields(links, shard, real_id, skip, watcher=watcher, cut=cut):
             if not skip and fields["status"] == b"queued" and "blocker" not in fields:
                 fields["blocker"] = _find_blocker(links, shard, fields)
-            return read_info(task_id, fields, links.settings.max_payload_bytes)
+            return read_info(real_id, fields, links.settings.max_payload_bytes)
     return None
 
 
@@ -82,15 +83,9 @@ def _find_blocker(links: Links, shard: int, fields: Mapping[str, bytes]) -> byte
     return found or b""
 
 
-def shards_for(links: Links, task_id: str) -> Iterable[int]:
-    """Where a task may be, the likeliest first."""
-    likely = dependencies.likely_shard(links.topology, task_id)
-    return sorted(links.shards, key=likely.__ne__)
-
-
 def parents(links: Links, task_id: str) -> list[str]:
-    for shard in shards_for(links, task_id):
-        if lines := links.run(shard, "parents", id=task_id):
+    for shard, real_id in places_of(links, task_id):
+        if lines := links.run(shard, "parents", id=real_id):
             return dependencies.read_parents(lines)
     return []
 

@@ -46,6 +46,7 @@ _CONSTANTS = {
     "MAX_STEPS_BYTES": steps.MAX_STEPS_BYTES,
     "MAX_UNREAD": steps.MAX_UNREAD,
     "MAX_EVENTS": steps.MAX_EVENTS,
+    "ALIAS_CHECK_MS": 600_000,
 }
 _NOT_CODE = re.compile(r"""(\buse\("\w+"\))|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|--.*""")
 

@@ -29,6 +29,7 @@ from conqueue.store.contract import ClaimLost, Steps, TooLarge
 from conqueue.store.redis import adding, dependencies, layout, messages
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import Links
+from conqueue.store.redis.locating import likely_shard
 from conqueue.store.redis.reading import read_step, read_steps
 
 
@@ -84,7 +85,7 @@ class RedisSteps(Steps):
         self, step: Step, queue: str, kind: int, payload: bytes, options: Options | None
     ) -> None:
         options = options or Options()
-        target = dependencies.likely_shard(self._links.topology, step.child or "")
+        target = likely_shard(self._links.topology, step.child or "")
         through = adding.counting_shard(self._links.topology, options, target)
         spec = {"queue": queue, "kind": chr(kind), "target": str(target), "own_id": True}
         inputs = {"spec": spec | options.fields, "through": str(through), "child": step.child}

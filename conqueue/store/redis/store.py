@@ -19,6 +19,7 @@ from conqueue.store.redis import (
 )
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.connection.urls import find_topology
+from conqueue.store.redis.relay import RedisRelay
 from conqueue.store.redis.session import RedisSession
 from conqueue.store.redis.steps import RedisSteps
 from conqueue.store.redis.upkeep import RedisUpkeep
@@ -74,6 +75,9 @@ class RedisStore(Links, Store):
 
     def steps(self, claim: str, task_id: str, queue: str) -> RedisSteps:
         return RedisSteps(self, claim, task_id, queue)
+
+    def relay(self, outbox: str) -> RedisRelay:
+        return RedisRelay(self, outbox)
 
     def session(self, worker: WorkerSpec, child: ChildSpec) -> RedisSession:
         return RedisSession(self.topology, worker, child)

@@ -135,7 +135,7 @@ class Supervisor:
 
     def _start_children(self, count: int, suspects_of: Sequence[str] = ()) -> None:
         for _ in range(count):
-            with self._heartbeat.upkeep.forking(CHECK_SECONDS) as may_fork:
+            with self._lifetime.forking(CHECK_SECONDS) as may_fork:
                 if not may_fork or time.monotonic() < self._start_at:
                     return
                 try:

@@ -75,7 +75,7 @@ def report(client, ids):
 
 def as_it_was(info):
     """Fields that 0.1.0 lacked are left out, as long as they say nothing."""
-    return {k: v for k, v in plain(info).items() if v or k not in ("group_id", "steps")}
+    return {k: v for k, v in plain(info).items() if v or k not in ("group_id", "steps", "priority")}
 
 
 def plain(value):

@@ -4,7 +4,7 @@ So a child is checked, encoded and seen by the around_add hooks as any task is, 
 function it has. Only the last part of the add, its call to the store, is taken over.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
@@ -66,8 +66,10 @@ class Spawn(Adder):
         self._progress.spawn(step, queue, kind, payloads[0], options)
         return Added([str(step.child)], [True], 0)
 
-    def _take_over(self, store: Store) -> Adder:
+    def _take_over(self, store: Store, given: Mapping[str, Any]) -> Adder:
         spawning.set(None)  # a hook may add tasks of its own
+        if given.get("transaction") not in (None, False):
+            raise self._refusal("it has transaction=, and a child is added with its step")
         own = self._task._workload.store
         if (store.title, store.settings.prefix) != (own.title, own.settings.prefix):
             raise self._refusal("its function belongs to an app with another store")

@@ -37,7 +37,7 @@ local function store_record(spec, id, data, notes, due)
   else
     return false
   end
-  return redis.call("HSET", key.tasks, entry, records.make(NOW, spec.kind, queue, data, spec.key))
+  return redis.call("HSET", key.tasks, entry, records.make(spec.added or NOW, spec.kind, queue, data, spec.key))
 end
 
 local function save_notes(task, spec, notes)
@@ -86,7 +86,7 @@ local function store_debounced(spec, id, data, parents, due, holder)
   return task.id, task.id == id
 end
 
--- `spec` has its queue and kind, and the fields that lib/options.py gives.
+-- `spec` has its queue and kind, and the fields that lib/options.py gives; from an outbox, also `added`.
 -- Returns the id and true; or, for a task that was there already, that one's id.
 function adding.store(spec, id, data, parents)
   if spec.own_id and use("results").task_exists(id) then return id end
@@ -105,7 +105,7 @@ function adding.store(spec, id, data, parents)
   local needs_hash = is_early or spec.parent_count or spec.parent or #data > MAX_RECORD_BYTES
     or (spec.own_id and is_ambiguous(id))
   if needs_hash or not store_record(spec, id, data, notes, due) then
-    store_hash(use("tasks").create(id, now, spec.kind, spec.queue, data), spec, notes, due, parents)
+    store_hash(use("tasks").create(id, spec.added or now, spec.kind, spec.queue, data), spec, notes, due, parents)
   end
   return id, true
 end

@@ -17,7 +17,7 @@ end
 function debounce.task_for(spec, id, data, due, holder)
   local earlier = holder and tasks.load_to_change(holder)
   if not earlier or has_started(earlier) then
-    local task = tasks.create(id, now, spec.kind, spec.queue, data)
+    local task = tasks.create(id, spec.added or now, spec.kind, spec.queue, data)
     if earlier then
       tasks.save(task, "follows", earlier.id)
       tasks.save(earlier, "follow_up", id)

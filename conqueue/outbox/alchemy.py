@@ -1,0 +1,233 @@
+"""The outbox through SQLAlchemy Core, for sync and async engines alike.
+
+All of it is written in blocking style. For an async engine, that code runs in a greenlet on an
+event loop, as in SQLAlchemy's own `run_sync`, while the calling thread waits.
+"""
+
+import threading
+from collections.abc import Callable, Collection, Sequence
+from contextvars import copy_context
+from typing import Any, TypeVar
+
+from conqueue.lib import loops, values
+from conqueue.lib.exceptions import ConfigError, StoreError
+from conqueue.lib.importing import needs_extra
+from conqueue.outbox.database import (
+    DURABLE_COMMIT,
+    TABLE_NAME,
+    Database,
+    Row,
+    Transaction,
+    identify,
+    says_table_is_missing,
+)
+
+with needs_extra("outbox"):
+    import sqlalchemy as sa
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
+    from sqlalchemy.orm import Session, scoped_session
+    from sqlalchemy.util import greenlet_spawn
+
+T = TypeVar("T")
+_HOW_TO_CREATE = "Run `conqueue outbox create`, or add conqueue.outbox.metadata to your migrations."
+
+metadata = sa.MetaData()
+table = sa.Table(
+    TABLE_NAME,
+    metadata,
+    sa.Column("seq", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+    sa.Column("prefix", sa.Text, nullable=False),
+    sa.Column("token", sa.Text, nullable=False),
+    sa.Column("task_id", sa.String(256), nullable=False),
+    sa.Column("queue", sa.Text, nullable=False),
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("payload", sa.Text, nullable=False),
+    sa.Column("options", sa.Text, nullable=False),
+    sa.Column("size", sa.Integer, nullable=False),
+    sa.Column("added_ms", sa.BigInteger, nullable=False),
+    sa.Column("error", sa.Text),
+    sa.Index("conqueue_outbox_task_id", "task_id"),
+)
+
+
+def from_url(url: str, *, lasting: bool) -> Database:
+    """It opens no connection yet. With no pool, none can cross a fork unseen."""
+    try:
+        engine = sa.create_engine(url, poolclass=sa.NullPool)
+    except ImportError as error:
+        raise ConfigError(
+            f"OUTBOX_URL needs the driver {error.name}. Install it, or name one that you have, as "
+            "in postgresql+psycopg://host/shop."
+        ) from None
+    except (sa.exc.ArgumentError, ValueError):  # its message may quote the password
+        raise ConfigError(
+            "OUTBOX_URL is not a URL that SQLAlchemy takes. Write it as "
+            "postgresql+psycopg://user:password@host/shop, or sqlite:///shop.db."
+        ) from None
+    return _Table(engine, lasting=lasting and engine.dialect.name != "sqlite")
+
+
+class _Table(Database):
+    def __init__(
+        self,
+        engine: sa.Engine,
+        loop: loops.SharedLoop | None = None,
+        *,
+        lasting: bool = False,
+        borrowed: sa.Connection | None = None,
+    ) -> None:
+        url = engine.url
+        self.title = f"The database {url.set(query={}).render_as_string(hide_password=True)}"
+        self.identity = identify(url.host, url.port, url.database or id(engine))
+        self._engine, self._loop, self._lasting, self._borrowed = engine, loop, lasting, borrowed
+        self._kept: sa.Connection | None = None
+
+    def select(
+        self, columns: Sequence[str], prefix: str, *, refused: bool, after: int, count: int
+    ) -> Sequence[Sequence[Any]]:
+        # A plain condition looks rare to PostgreSQL while it has no statistics, as after a burst.
+        # It would then read and sort the whole table for each page, and not follow the key.
+        is_wanted = sa.case((_of(prefix, refused) & (table.c.seq > after), 1), else_=0) != 0
+        query = sa.select(*table.c[tuple(columns)]).where(is_wanted)
+        return self._fetch(query.order_by(table.c.seq).limit(count))
+
+    def find(self, prefix: str, task_id: str) -> Row | None:
+        query = sa.select(*table.c[Row._fields]).filter_by(task_id=task_id, prefix=prefix)
+        return next(map(Row._make, self._fetch(query.order_by(table.c.seq).limit(1))), None)
+
+    def tokens(self, first: int, last: int) -> set[str]:
+        query = sa.select(table.c.token).where(table.c.seq.between(first, last))
+        return {token for (token,) in self._fetch(query)}
+
+    def count(self, prefix: str, *, refused: bool) -> int:
+        query = sa.select(sa.func.count()).select_from(table).where(_of(prefix, refused))
+        return int(self._fetch(query)[0][0])
+
+    def delete(self, first: int, last: int, tokens: Collection[str]) -> None:
+        def act(connection: sa.Connection) -> None:
+            if connection.dialect.name == "postgresql" and connection is not self._borrowed:
+                connection.exec_driver_sql(DURABLE_COMMIT)
+            rows = table.c.seq.between(first, last), table.c.token.in_(tokens)
+            connection.execute(table.delete().where(*rows))
+
+        self._transact(act)
+
+    def refuse(self, row: Row, reason: str) -> None:
+        change = table.update().filter_by(seq=row.seq, token=row.token).values(error=reason)
+        self._transact(lambda connection: connection.execute(change))
+
+    def create(self) -> bool:
+        def act(connection: sa.Connection) -> bool:
+            is_new = not sa.inspect(connection).has_table(TABLE_NAME)
+            metadata.create_all(connection)
+            return is_new
+
+        return self._transact(act)
+
+    def close(self) -> None:
+        kept, self._kept = self._kept, None
+        if kept:
+            _run(self._engine, self._loop, kept.close)
+
+    def _fetch(self, query: sa.Select[Any]) -> Sequence[Sequence[Any]]:
+        return self._transact(lambda connection: connection.execute(query).all())
+
+    def _transact(self, act: Callable[[sa.Connection], T]) -> T:
+        try:
+            return _run(self._engine, self._loop, lambda: self._in_a_transaction(act))
+        except Exception as error:  # asyncpg's errors at connecting are not SQLAlchemy's
+            cause = getattr(error, "orig", None) or error
+            if says_table_is_missing(cause):
+                raise StoreError(_missing(self.title)) from None
+            words = " ".join(str(cause).split()) or type(cause).__name__
+            raise StoreError(f"{self.title}, which has the outbox, failed: {words:.500}") from None
+
+    def _in_a_transaction(self, act: Callable[[sa.Connection], T]) -> T:
+        if (borrowed := self._borrowed) and borrowed.in_transaction():
+            return act(borrowed)
+        connection = borrowed or self._kept or self._engine.connect()
+        self._kept = connection if self._lasting else None
+        try:
+            with connection.begin():
+                return act(connection)
+        except BaseException:
+            self._kept = None
+            raise
+        finally:
+            if connection is not borrowed and connection is not self._kept:
+                connection.close()
+
+
+class Joined(Transaction):
+    """What `transaction=` was given."""
+
+    def __init__(self, given: object) -> None:
+        given = given() if isinstance(given, scoped_session | async_scoped_session) else given
+        self._caller = loops.caller.get()
+        self._loop: loops.SharedLoop | None = None
+        self._is_async = isinstance(given, AsyncSession | AsyncConnection)
+        if self._is_async and not self._caller:
+            raise ConfigError(
+                f"transaction is an {type(given).__name__}, so add the task with "
+                "`await function.aenqueue()` or the async client."
+            )
+        if isinstance(given, AsyncSession | AsyncConnection):
+            given = given.sync_session if isinstance(given, AsyncSession) else given.sync_connection
+        if not isinstance(given, Session | sa.Connection):
+            fix = "a SQLAlchemy Session or an open Connection, sync or async"
+            values.refuse("The type of transaction", type(given), fix)
+        self._given: Session | sa.Connection = given
+        self._thread = None if self._caller else threading.get_ident()
+
+    def insert(self, rows: Sequence[dict[str, Any]]) -> None:
+        if self._is_async and self._caller:
+            self._loop = self._caller.loop
+            self._loop.finish(greenlet_spawn(self._insert, rows), copy_context())
+        else:  # it may be within `run_sync`, and then the loop is here
+            self._loop = loops.the_running_one() if loops.is_running_here() else None
+            self._insert(rows)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._root and self._root.is_active)
+
+    @property
+    def is_callers(self) -> bool:
+        return self._thread == threading.get_ident() and not self._connection.dialect.is_async
+
+    def database(self, *, inside: bool) -> Database:
+        connection = self._connection
+        borrowed = connection if inside and not connection.closed else None
+        return _Table(connection.engine, self._loop, borrowed=borrowed)
+
+    def _insert(self, rows: Sequence[dict[str, Any]]) -> None:
+        if self._caller and not self._caller.is_waiting:
+            raise ConfigError("The add was cancelled, and its transaction may have ended.")
+        connection, statement = self._given, table.insert()
+        if isinstance(connection, Session):
+            connection = connection.connection(bind_arguments={"clause": statement})
+        try:
+            connection.execute(statement, rows)
+        except sa.exc.DBAPIError as error:
+            if error.orig and says_table_is_missing(error.orig):
+                raise ConfigError(_missing(_Table(connection.engine).title)) from None
+            raise
+        self._connection, self._root = connection, connection.get_transaction()
+
+
+def _of(prefix: str, refused: bool) -> sa.ColumnElement[bool]:
+    error = table.c.error
+    return sa.and_(table.c.prefix == prefix, error.is_not(None) if refused else error.is_(None))
+
+
+def _missing(title: str) -> str:
+    return f"{title} has no table {TABLE_NAME}. {_HOW_TO_CREATE}"
+
+
+def _run(engine: sa.Engine, loop: loops.SharedLoop | None, act: Callable[[], T]) -> T:
+    """An async engine's pool works only on the loop that filled it, for as long as that turns."""
+    if not engine.dialect.is_async:
+        return act()
+    chosen = loop if loop and loop.is_turning else loops.in_the_background()
+    result: T = chosen.finish(greenlet_spawn(act), copy_context())
+    return result

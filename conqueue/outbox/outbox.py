@@ -1,0 +1,124 @@
+"""An app's way to its outbox: the transaction that an add joins, and the rows that still wait."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from conqueue.lib import codec
+from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.payloads import CALL
+from conqueue.lib.records import OutboxStats, TaskInfo, moment
+from conqueue.outbox.database import Database, Row, Transaction
+from conqueue.outbox.rows import prefix_of
+from conqueue.store.contract import Store
+
+
+class Outbox:
+    """This one is for SQLAlchemy. Django's app has a subclass."""
+
+    joins_unasked = False  # whether an add with no `transaction` has one all the same
+
+    def __init__(self) -> None:
+        self.of_a_test: dict[
+            str, dict[str, Transaction]
+        ] = {}  # for `drain`: by prefix and database
+        self._shared: tuple[Store, Database | None] | None = None
+
+    def database(self, store: Store) -> Database | None:
+        """For looking, on any thread. None unless the app has named one."""
+        if not self._shared or self._shared[0] is not store:
+            self._shared = store, self.open(store, lasting=False)
+        return self._shared[1]
+
+    def open(self, store: Store, *, lasting: bool) -> Database | None:
+        """A `lasting` one is for one thread, and keeps its connection."""
+        if not store.settings.outbox_url or store.in_process:
+            return None
+        from conqueue.outbox import alchemy
+
+        return alchemy.from_url(store.settings.outbox_url, lasting=lasting)
+
+    def transaction_for(self, given: Mapping[str, Any]) -> Transaction | None:
+        """The one that an add with those options joins."""
+        if (chosen := given.get("transaction")) is None or chosen is False:
+            return None
+        if given.get("group") is not None:
+            raise refusal_of_a_group()
+        from conqueue.outbox import alchemy
+
+        return alchemy.Joined(chosen)
+
+    def note_insert(self, store: Store, transaction: Transaction) -> None:
+        if store.in_process:
+            name = transaction.database(inside=False).identity
+            self.of_a_test.setdefault(prefix_of(store), {})[name] = transaction
+
+    def stats(self, store: Store) -> OutboxStats | None:
+        if not (database := self.database(store)):
+            return None
+        prefix, columns = prefix_of(store), ["task_id", "error", "added_ms"]
+        oldest, refused = (
+            database.select(columns, prefix, refused=one, after=-1, count=1)
+            for one in (False, True)
+        )
+        return OutboxStats(
+            waiting=database.count(prefix, refused=False) if oldest else 0,
+            oldest_wait_seconds=max(0, time.time() - oldest[0][2] / 1000) if oldest else 0,
+            refused=database.count(prefix, refused=True) if refused else 0,
+            refused_id=refused[0][0] if refused else None,
+            refused_because=refused[0][1] if refused else None,
+        )
+
+
+class Unrelayed(Struct, frozen=True):
+    """A task that is still a row."""
+
+    row: Row
+    database: Database
+    transaction: Transaction | None = None  # if that is known to be open
+
+    def info(self) -> TaskInfo:
+        row, waiting_for = self.row, "a worker to relay it from the outbox"
+        if self.transaction:
+            waiting_for = "its transaction to commit"
+        elif row.error:
+            waiting_for = f"another try, since the relay could not add it: {row.error}"
+        fields = {} if row.error else codec.decode(row.options or "{}")
+        data = None if row.error else codec.decode(row.payload)
+        return TaskInfo(
+            id=row.task_id, queue=row.queue, status="waiting", waiting_for=waiting_for,
+            type=data["type"] if data and row.kind == chr(CALL) else None, data=data,
+            key=fields.get("key"), meta=codec.decode(fields.get("meta", "{}")),
+            priority=int(fields.get("priority", 0)), added_at=moment(row.added_ms),
+            progress=None, result=None, result_error=None, attempts=0, errors=[], due_at=None,
+            first_started_at=None, started_at=None, ended_at=None, worker=None,
+        )  # fmt: skip
+
+
+class Written(Struct, frozen=True):
+    """What the handles of an add in a transaction know of it."""
+
+    transaction: Transaction
+    queue: str
+    added_ms: int
+
+    def find(self, prefix: str, task_id: str) -> Unrelayed | None:
+        transaction = self.transaction
+        is_open = transaction.is_open  # first, or a commit could slip in between
+        database = transaction.database(inside=is_open and transaction.is_callers)
+        if is_open and not transaction.is_callers:  # its connection is not ours to use
+            row: Row | None = Row(
+                0, "", task_id, self.queue, "", "null", "", 0, self.added_ms, None
+            )
+        else:
+            row = database.find(prefix, task_id)
+        return Unrelayed(row, database, transaction if is_open else None) if row else None
+
+
+def refusal_of_a_group() -> ConfigError:
+    return ConfigError(
+        "A member of a group cannot be added in a transaction, since the group could end before "
+        "the commit. Add it afterwards, or pass transaction=False."
+    )
