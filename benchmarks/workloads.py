@@ -164,6 +164,7 @@ def takes_part(system, workload):
 
 SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations", "cpu_tasks", "backlog"]
 SCENARIOS += ["redis_cpu", "distance", "messages", "sleepers", "groups"]
+SCENARIOS += ["priorities", "batches", "outbox"]
 APPEND_ONLY = ["steps", "messages", "sleepers", "groups"]  # Redis keeps its file in these
 WORKLOADS = {f.__name__: f for f in (drain, typical, steps, enqueue, latency, io, memory)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})

@@ -40,6 +40,19 @@ def wait_until_settled(queue):
         raise SystemExit(f"{stats.failed} tasks failed.")
 
 
+def drain_rate(queue, fill):
+    """Tasks a second, from resuming a queue that `fill()` has filled until the last outcome."""
+    queue.pause()
+    fill()
+    count, start = len(queue), time.perf_counter()
+    queue.resume()
+    while (stats := queue.stats()).queued + stats.running:
+        time.sleep(0.02)
+    if stats.failed:
+        raise SystemExit(f"{stats.failed} tasks failed.")
+    return count / (time.perf_counter() - start)
+
+
 def wait_until_waiting(queue, count):
     """Until that many tasks have left the worker, to sleep or to receive."""
     while (stats := queue.stats()).queued + stats.running:

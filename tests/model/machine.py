@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
@@ -31,6 +32,7 @@ EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 80))
 MINUTE_MS = 60_000
 LIMITS = [{}, {"max_running_per_key": 2}, {"ordered": True}, {"max_running": 3}]
 VERBS = ["succeed"] * 3 + ["retry", "later", "fail", "hand_back", "interrupt", "cancel", "crash"]
+PRIORITIES = [0, 0, 5, -5]
 twice, pick, children = st.booleans(), st.integers(0, 50), st.integers(0, 2)
 
 
@@ -95,7 +97,10 @@ class Machine(RuleBasedStateMachine):
             if chance.random() < 0.25:
                 self._add_unique()
             else:
-                self.add_plain(1, chance.choice([None, "a", "b"]), twice=False)
+                key, priority = chance.choice([None, "a", "b"]), chance.choice(PRIORITIES)
+                self.add_each([(key, priority)], twice=False)
+            if chance.random() < 0.4:
+                self.add_debounced(chance.choice([None, "a"]), 0, 0, parent=None, twice=False)
             self.claim(chance.randrange(3), chance.randint(1, 4), coins[0])
             self.settle(chance.randrange(4), chance.choices([*VERBS, None, None], k=4), *coins[1:])
 
@@ -104,6 +109,38 @@ class Machine(RuleBasedStateMachine):
         with self.mishaps(twice):
             for task in self.client.add_tasks("jobs", range(count), key=key):
                 self.model.add(Task(task.id, key))
+
+    @rule(
+        items=st.lists(
+            st.tuples(st.sampled_from([None, "a", "b"]), st.sampled_from(PRIORITIES)), max_size=4
+        ),
+        twice=twice,
+    )
+    def add_each(self, items, twice):
+        with self.mishaps(twice):
+            added = self.client.add_tasks("jobs", items, key=itemgetter(0), priority=itemgetter(1))
+        for task, (key, priority) in zip(added, items, strict=True):
+            self.model.add(Task(task.id, key, priority=priority))
+
+    @rule(
+        key=st.sampled_from([None, "a"]),
+        wait=st.sampled_from([0, 60]),
+        priority=st.sampled_from(PRIORITIES),
+        parent=st.none() | pick,
+        twice=twice,
+    )
+    def add_debounced(self, key, wait, priority, parent, twice):
+        # A parent that is debounced, or waits, could close a circle.
+        known = [t.id for t in self.model.with_status("queued", "running") if t.unique != "d"]
+        parents = [known[parent % len(known)]] if known and parent is not None else []
+        self.results += 1
+        options = {"key": key, "priority": priority, "depends_on": parents, "keep_payload": True}
+        with self.mishaps(twice):
+            added = self.client.add_task("jobs", self.results, unique="d", debounce=wait, **options)
+        task = Task(added.id, key, "d", wait > 0, parents=parents, priority=priority)
+        task.data, is_new = self.results, added.id not in self.model.tasks
+        assert (added.id, added.is_new) == (self.model.debounce(task), is_new)
+        assert self.model.tasks[added.id].data == self.results
 
     @rule(
         key=st.sampled_from([None, "a"]),
@@ -141,6 +178,9 @@ class Machine(RuleBasedStateMachine):
             self.claims.append(claim := Claim(child, child.lease, batch, child.runner.serial))
             for task in map(self.model.tasks.get, ids(batch)):
                 assert task in self.model.may_be_claimed()
+                if not task.company:
+                    rivals = [one for one in self.model.may_be_claimed() if not one.company]
+                    assert self.model.urgency(task) == max(map(self.model.urgency, rivals))
                 assert len(batch.tickets) <= min(task.company or count, count)
                 self.model.start(task, claim)
         elif len(self.model.with_status("running")) < self.model.limits.get("max_running", 999):
@@ -286,6 +326,8 @@ class Machine(RuleBasedStateMachine):
                 continue
             expected = "cancelled" if task.cancelled or task.status == "purged" else task.status
             assert (info.status, info.result) == (expected, task.result)
+            assert info.priority == task.priority
+            assert task.data in (None, info.data)
 
     @invariant()
     def no_limit_is_exceeded_and_no_slot_is_astray(self):

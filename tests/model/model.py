@@ -15,7 +15,11 @@ class Task:
     expires: bool = False
     parents: list[str] = field(default_factory=list)
     allow_failure: bool = False
+    priority: int = 0
+    data: object = None
 
+    has_started: bool = False
+    follows: str | None = None  # as a debounced follow-up
     status: str = "queued"
     claim: object = None
     cancelled: bool = False  # while it was claimed
@@ -47,6 +51,25 @@ class Model:
             self._unique[task.key, task.unique] = task.id
         self._wait_or_go(task)
 
+    def debounce(self, task):
+        """Returns the id that the add gives."""
+        holder = self.tasks.get(self.holder_of(task.key, task.unique))
+        if holder and not (holder.has_started or holder.status == "running"):
+            for name in ("delayed", "parents", "allow_failure", "priority", "data"):
+                setattr(holder, name, getattr(task, name))
+            self._wait_or_go(holder)
+            return holder.id
+        task.follows = holder and holder.id
+        self.add(task)
+        return task.id
+
+    def urgency(self, task):
+        """An ordered key's first task goes when the most urgent of them would."""
+        if not (task.key and self.limits.get("ordered")):
+            return task.priority
+        queued = self.with_status("queued")
+        return max(one.priority for one in queued if one.key == task.key and not one.company)
+
     def may_be_claimed(self):
         cap = 1 if self.limits.get("ordered") else self.limits.get("max_running_per_key", 99)
         queued = self.with_status("queued")
@@ -72,6 +95,7 @@ class Model:
             return  # a stale owner changes nothing
         task.claim = None
         task.expires &= verb == "hand_back"
+        task.has_started |= verb != "hand_back"
         if verb == "crash":
             self.solved |= bool(task.company and not task.crashes and not task.cancelled)
             task.crashes, task.company = task.crashes + 1, 1
@@ -140,6 +164,13 @@ class Model:
         task.status, task.keeps_its_place, task.expires = status, False, False
         self._acquit(task)
         self._free_unique(task)
+        if task.follows:
+            self._unique.setdefault((task.key, task.unique), task.follows)
+        task.follows = None
+        for follow_up in self.tasks.values():
+            if follow_up.follows == task.id:
+                follow_up.follows = None
+                self._go_if_free(follow_up)
         for dependent in self.with_status("waiting"):
             if task.id in dependent.pending:
                 self._hear(dependent, task)
@@ -149,7 +180,8 @@ class Model:
 
     def _wait_or_go(self, task):
         task.pending = list(task.parents)
-        task.status = "waiting" if task.parents else "scheduled" if task.delayed else "queued"
+        task.status = "waiting"
+        self._go_if_free(task)
         for parent in map(self.tasks.get, task.parents):
             if parent.status in ENDED:
                 self._hear(task, parent)
@@ -161,7 +193,10 @@ class Model:
             self.end(task, "failed")
             return
         task.pending.remove(parent.id)
-        if not task.pending:
+        self._go_if_free(task)
+
+    def _go_if_free(self, task):
+        if task.status == "waiting" and not (task.pending or task.follows):
             task.status = "scheduled" if task.delayed else "queued"
 
     def _free_unique(self, task):

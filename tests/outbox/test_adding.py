@@ -152,11 +152,10 @@ def test_a_cancel_waits_for_the_relay(client, engine, relay):
 
 
 def test_a_missing_table_is_named_with_its_fix(client, outbox_url):
-    with sa.create_engine(outbox_url, poolclass=sa.NullPool).connect() as connection:
-        with pytest.raises(
-            ConfigError, match="no table conqueue_outbox. Run `conqueue outbox create`"
-        ):
-            client.add_task("jobs", transaction=connection)
+    engine = sa.create_engine(outbox_url, poolclass=sa.NullPool)
+    fix = "no table conqueue_outbox.*`conqueue outbox create`"
+    with engine.connect() as connection, pytest.raises(ConfigError, match=fix):
+        client.add_task("jobs", transaction=connection)
     assert client.stats() == []
 
 
@@ -164,9 +163,8 @@ def test_a_missing_table_is_named_with_its_fix(client, outbox_url):
 def test_what_cannot_join_is_refused_and_stores_nothing(client, engine):
     with pytest.raises(ConfigError, match="Session or an open Connection"):
         client.add_task("jobs", transaction=engine)
-    with client.group() as group, engine.begin() as connection:
-        with pytest.raises(ConfigError, match="member of a group"):
-            client.add_task("jobs", group=group, transaction=connection)
+    with engine.begin() as connection, pytest.raises(ConfigError, match="member of a group"):
+        client.add_task("jobs", group=client.group(), transaction=connection)
     with pytest.raises(ConfigError, match="aenqueue"):
         client.add_task("jobs", transaction=AsyncSession())
     assert rows_in(engine) == []
@@ -218,7 +216,8 @@ def test_async_sessions_and_connections_join_too(app, outbox_url, engine, relay)
         waiting = asyncio.create_task(first.result(20))
         await asyncio.sleep(0.05)
         relay()
-        assert payloads(batch := child.claim(9)) == [1, 2]
+        batch = child.claim(9)
+        assert payloads(batch) == [1, 2]
         child.succeed(batch, "done")
         assert await waiting == "done"
         await engine.dispose()

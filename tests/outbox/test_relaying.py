@@ -118,7 +118,8 @@ def test_result_follows_a_merged_row(app, client, engine, relay):
     first, last = (add(client, engine, text, unique="u", debounce=0) for text in ("a", "b"))
     relay()
     child = Driver(app, "worker.1")
-    assert (ids(batch := child.claim(9)), payloads(batch)) == ([first.id], ["b"])
+    batch = child.claim(9)
+    assert (ids(batch), payloads(batch)) == ([first.id], ["b"])
     child.succeed(batch, "done")
     assert last.result(5) == "done"
     assert list(last.stream()) == []
@@ -165,7 +166,7 @@ def test_a_row_that_cannot_be_added_is_kept_and_blocks_no_other(client, engine, 
     stats = client.outbox()
     assert (stats.waiting, stats.refused, stats.refused_id) == (0, 1, orphan.id)
     assert "'late', which is unknown" in stats.refused_because
-    with pytest.raises(TaskNotFound, match="kept in the outbox.*'late'"):
+    with pytest.raises(TaskNotFound, match=r"kept in the outbox.*'late'"):
         orphan.result()
 
     client.add_task("jobs", task_id="late")

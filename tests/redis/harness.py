@@ -25,8 +25,12 @@ def key(name, rest=""):
 
 _PLACES = [
     ("queued", "LRANGE", key("ready", "jobs"), 0, -1),
-    ("queued", "LRANGE", key("line", "jobs a"), 0, -1),
-    ("queued", "LRANGE", key("line", "jobs b"), 0, -1),
+    *(("queued", "LRANGE", key("level", f"jobs {level}"), 0, -1) for level in (5, -5)),
+    *(
+        ("queued", "LRANGE", key("line", f"jobs{level} {task_key}"), 0, -1)
+        for level in ("", "#5", "#-5")
+        for task_key in "ab"
+    ),
     ("queued", "ZRANGE", key("suspects", "jobs"), 0, -1),
     ("failed", "LRANGE", key("ready", "jobs" + keys.FAILED_SUFFIX), 0, -1),
     ("scheduled", "ZRANGE", key("scheduled", "jobs"), 0, -1),
@@ -146,7 +150,7 @@ class RedisHarness:
         names = [name.decode() for name in self.call("KEYS", "*") if self.call("PTTL", name) == -1]
         return sorted(name for name in names if not name.startswith(tuple(map(key, lasting))))
 
-    # The rest is for the model, whose queue is "jobs" and whose keys are "a" and "b".
+    # The rest is for the model, with the queue "jobs", keys "a" and "b", and priorities ±5.
 
     def start_afresh(self):
         """Empty the store. Returns the settings of an app whose calls `mishaps` can reach."""

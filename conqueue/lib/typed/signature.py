@@ -41,6 +41,10 @@ class Signature:
     def converts_result(self) -> bool:
         return "return" in self._conversions
 
+    @property
+    def of_result(self) -> AnyConversion | None:
+        return self._conversions.get("return")
+
     def arguments_to_json(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], max_bytes: int = _LONGEST_REDIS_STRING
     ) -> Arguments:

@@ -16,6 +16,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 from uuid import UUID
 
+from conqueue.client.function import BatchFunction
 from conqueue.lib import codec, loops, steps, values
 from conqueue.lib.exceptions import PayloadError, StepError, TaskFailed
 from conqueue.lib.options import epoch_ms, label
@@ -290,7 +291,10 @@ class DurableRun:
     def _adopt(self, step: Step, function: Any) -> str:
         if isinstance(function, str) and (known := self._task._workload.registry.find(function)):
             function = known.function
-        conversion = result_conversion(function) if callable(function) else None
+        if isinstance(function, BatchFunction) and function.definition.signature:
+            conversion = function.definition.signature.of_result  # an item's, and not the list's
+        else:
+            conversion = result_conversion(function) if callable(function) else None
         self._children[str(step.child)] = step.id, conversion
         return str(step.child)
 
