@@ -1,4 +1,4 @@
-"""An outbox in PostgreSQL: how fast a backlog of rows is relayed and run, and how soon a lone one."""
+"""An outbox in PostgreSQL: how fast a backlog is relayed and run, and how soon a lone row."""
 
 import json
 import math
@@ -24,7 +24,7 @@ client = app.client()
 
 
 def rate(engine, url, count, traced):
-    """From the first row's leaving until the last task's outcome. `traced`: each has its own meta."""
+    """From the first row's leaving until the last outcome. If `traced`, each has its own meta."""
     for first in range(0, count, BATCH):
         with engine.begin() as connection:
             payloads = [probe.PAYLOAD] * min(BATCH, count - first)

@@ -149,7 +149,8 @@ def _preview(task: TaskInfo) -> str:
 def _facts(task: TaskInfo, parents: list[str]) -> Iterator[tuple[str, str | None]]:
     yield from (("Id", task.id), ("Queue", task.queue), ("Status", task.status))
     yield from (("Waits for", task.waiting_for), ("Depends on", ", ".join(parents)))
-    yield from (("Type", task.type), ("Key", task.key), ("Attempts", str(task.attempts)))
+    yield from (("Type", task.type), ("Key", task.key))
+    yield from (("Priority", str(task.priority or "")), ("Attempts", str(task.attempts)))
     if task.progress:
         done, total = task.progress
         yield "Progress", f"{done:,.15g}" + (f" of {total:,.15g}" if total else "")

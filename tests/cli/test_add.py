@@ -84,3 +84,21 @@ def test_it_says_how_far_it_came_when_redis_fills_up(cli, client, redis_connecti
     added = int(re.search(r"Added: lines 1 to (\d+)", done.stderr)[1])
     assert len(client.queue("jobs")) == added
     assert f"Not added: lines {added + 1} to 20000" in done.stderr
+
+
+def test_priority_and_debounce(cli, client):
+    flags = ["--priority", "-5", "--unique", "doc", "--debounce", "60,90"]
+    first, last = (cli("add", "jobs", text, *flags).stdout.strip() for text in "12")
+    info = client.get_task(first).info()
+    assert (last, info.status, info.data, info.priority) == (first, "scheduled", 2, -5)
+    assert "-5" in cli("show", first).stdout
+    assert "needs unique" in cli("add", "jobs", "1", "--debounce", "2", status=1).stderr
+
+
+def test_each_line_gives_its_own_options(cli, client):
+    lines = '{"id": "a", "rank": 1}\n\n{"id": "b", "rank": 9}\n'
+    flags = ["--file", "-", "--each", "task-id=id", "--each", "Priority=rank"]
+    assert "Line 4" in cli("add", "jobs", *flags, input=lines + '{"id": "c"}', status=1).stderr
+    assert client.stats() == []
+    cli("add", "jobs", *flags, input=lines)
+    assert list(client.queue("jobs").task_ids()) == ["b", "a"]

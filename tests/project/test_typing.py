@@ -37,7 +37,25 @@ fetch.options(key=7.5)  # wrong
 fetch.delay("a")  # wrong
 fetch.enqueue("a").get()  # wrong
 
+@app.batch(size=500)
+def save(rows: list[str]) -> list[int]: return [len(row) for row in rows]
+
+@app.batch(queue="mixed")
+def check(rows: list[str]) -> list[int | Exception]: return [1, ValueError()]
+
+@app.batch()
+async def drop(rows: list[str]) -> None: ...
+
+assert_type(save.options(priority=3, unique=lambda row: row).enqueue("a"), Task[int])
+assert_type(check.enqueue_many(["a"]), list[Task[int]])
+assert_type(drop.enqueue("a"), Task[None])
+save.enqueue(["a"])  # wrong
+save.options(priority="high")  # wrong
+app.client().add_tasks("feeds", ["a"], unique=str, debounce=(2, 30))
+app.client().add_tasks("feeds", ["a"], unique="a")  # wrong
+
 me = current_task()
+assert_type(me.join([me.spawn("save", save, "a")]), list[int])
 assert_type(me.step("fetch", fetch, "a", limit=2), list[str])
 assert_type(me.join([me.spawn("size", size.options(delay=1), "a")]), list[int])
 assert_type(me.join([me.spawn("size", size, "a")], allow_failure=True), list[int | Exception])

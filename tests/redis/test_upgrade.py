@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from conqueue import TaskFailed
+from conqueue import StoreError, TaskFailed
 from conqueue.store.redis.keys import cluster_base
 from tests.redis.format_1 import dump, releases
 from tests.redis.format_1.app import QUEUES, Order, make_app, report, ship
@@ -539,3 +539,12 @@ def test_what_an_old_producer_removes_holds_up_nothing(ask, new, client, shards,
     assert worker.stop() == 0
     assert (ledger.names("start"), counts(client)) == (["later"] * 3, {})
     assert shards.leftovers() == set()
+
+
+@pytest.mark.parametrize(
+    "options", [{"priority": 1}, {"priority": lambda item: 1}, {"unique": str, "debounce": 1}]
+)
+def test_what_an_old_worker_would_not_run_is_refused_until_the_switch(stored, client, options):
+    with pytest.raises(StoreError, match="need a newer format"):
+        client.add_tasks("new", [1], **options)
+    assert client.queue("new").stats().queued == 0

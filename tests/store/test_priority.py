@@ -133,3 +133,10 @@ def test_a_priority_out_of_range_stores_nothing(client, priority):
     with pytest.raises(ConfigError, match=r"Item 1: priority .* Nothing was added"):
         client.add_tasks("jobs", [1, priority], priority=lambda item: item)
     assert client.stats() == []
+
+
+def test_a_schedule_has_its_own_or_its_functions(app, client):
+    app.task(name="poll", priority=lambda site: len(site), unique=str, debounce=5)(lambda site: 0)
+    client.add_schedule("own", every=3600, queue="jobs", priority=-4)
+    client.add_schedule("function's", every=3600, type="poll", params={"site": "abc"})
+    assert [client.run_schedule(one).info().priority for one in ("own", "function's")] == [-4, 3]

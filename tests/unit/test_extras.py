@@ -14,6 +14,7 @@ EXTRAS = {
     "click",
     "rich",
     "cronsim",
+    "sqlalchemy",
 }
 
 

@@ -143,3 +143,23 @@ def test_a_missing_parent_is_400_and_a_missing_task_404_whatever_its_id(api):
     orphan = api.post("/api/queues/q/tasks", json={"data": 1, "depends_on": ["gone"]})
     assert orphan.status_code == 400
     assert api.get("/api/tasks/depends_on names").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        {"json": {"data": 1, "priority": 7, "unique": "doc", "debounce": [60, 90]}},
+        {"data": {"data": "1", "priority": "7", "unique": "doc", "debounce": "[60, 90]"}},
+        {"data": {"data": "1", "priority": "7", "unique": "doc", "debounce": "60"}},
+    ],
+)
+def test_priority_and_debounce_come_in_any_form(api, sent):
+    first, last = (api.post("/api/queues/jobs/tasks", **sent).json()["id"] for _ in range(2))
+    task = api.get(f"/api/tasks/{first}").json()
+    assert (last, task["status"], task["priority"]) == (first, "scheduled", 7)
+
+
+@pytest.mark.parametrize("field", [{"priority": 101}, {"debounce": 2}, {"transaction": True}])
+def test_a_wrong_way_to_add_is_named(api, field):
+    answer = api.post("/api/queues/jobs/tasks", json={"data": 1} | field)
+    assert (answer.status_code // 100, next(iter(field)) in answer.text) == (4, True)
