@@ -271,3 +271,19 @@ def test_a_stream_drops_its_oldest_events_over_32_mib_and_says_so(app):
     ).enqueue()
     drain(app)
     assert [(event.offset, event.missed) for event in task.stream()][:2] == [(3, 2), (4, 0)]
+
+
+def test_a_follow_up_waits_for_a_durable_task_however_long_their_unique_string(app):
+    @app.task(unique=lambda text: "long " * 50, debounce=1)
+    def review(text):
+        return [text, current_task().receive("go")]
+
+    first = review.enqueue("a")
+    drain(app)
+    review.enqueue("b").cancel()
+    follow_up = review.enqueue("c")
+    follow_up.send("go", 2)
+    assert (drain(app), follow_up.status()) == (0, "waiting")
+    first.send("go", 1)
+    drain(app)
+    assert (first.result(), follow_up.result()) == (["a", 1], ["c", 2])

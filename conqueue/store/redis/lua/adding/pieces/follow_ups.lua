@@ -23,7 +23,7 @@ local function give_back(follow_up)
   tasks.unset(follow_up, "follows")
   if not task or task.follow_up ~= follow_up.id then return end
   tasks.unset(task, "follow_up")
-  redis.call("HSETNX", key.unique, records.unique_field(task.queue, task.key, task.unique), task.id)
+  redis.call("HSETNX", key.unique, records.unique_field(follow_up.queue, follow_up.key, follow_up.unique), task.id)
 end
 
 function follow_ups.note_ending(task)
