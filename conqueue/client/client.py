@@ -65,7 +65,8 @@ class Client:
         self, queue: str, data: object = None, **options: Unpack[TaskOptions]
     ) -> Task[Any]:
         """Once this returns, the task runs or ends in a status that says why."""
-        given = for_item(options, (data,), {}) if options else options
+        given = self._as_items(queue, options) if self._registry.batches else options
+        given = for_item(given, (data,), {}) if given else given
         return self._add(queue, DATA, [codec.encode(data, self._max_bytes)], given)[0]
 
     def add_tasks(
@@ -73,9 +74,10 @@ class Client:
     ) -> list[Task[Any]]:
         """Add a task for each item, in order. All are checked before any is written."""
         items, each = calls.check_items("add_tasks", items), []
-        if any(is_per_item(*option) for option in options.items()):
+        given = self._as_items(queue, options)
+        if any(is_per_item(*option) for option in given.items()):
             each = list(zip(items := list(items)))
-        return self._add(queue, DATA, codec.encode_each(items, self._max_bytes), options, each=each)
+        return self._add(queue, DATA, codec.encode_each(items, self._max_bytes), given, each=each)
 
     def enqueue(
         self,
@@ -231,6 +233,11 @@ class Client:
                 "may reach in that setting, or with --allow-host."
             )
 
+    def _as_items(self, queue: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """With the options of the queue's @app.batch, if it has one."""
+        known = self._registry.batches.get(check_queue_name(queue))
+        return merge_options(known.add_options, options) if known else options
+
     def _add_call_of(
         self, target: calls.Target, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Task[Any]:
@@ -266,11 +273,13 @@ class Client:
         options = None
         if given:
             options = read_options(given) if each is None else read_bulk_options(given, each)
-        if (
-            kind == DATA
-            and (definition := self._registry.handler_of(queue))
-            and definition.batching
-        ):
+        handler = self._registry.handler_of(queue)
+        if handler and handler.batching:
+            if kind != DATA:
+                raise ConfigError(
+                    f"The queue {queue} has a batch handler, and runs no function. Add an item "
+                    "with that handler's enqueue(), or give this task another queue."
+                )
             options = msgspec.structs.replace(options or Options(), gathers=queue)
         if options and (find_task := running.get(None)):
             _note_adding_task(options, find_task)
@@ -288,6 +297,7 @@ class Client:
         else:
             ids, are_new, added_ms = adder.add(queue, kind, payloads, options)
 
+        definition = handler if kind == DATA else definition
         result_ttl = store.settings.policy_of(queue).result_ttl
         if definition:
             result_ttl = definition.overrides.get("result_ttl", result_ttl)

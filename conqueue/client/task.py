@@ -190,9 +190,9 @@ class Task(Generic[R_co]):
 
     def _find_row(self) -> Unrelayed | None:
         store = self._backend.store
-        if written := self._facts.written:
-            return written.find(prefix_of(store), self.id)
         database = self._backend.outbox.database(store)
+        if written := self._facts.written:
+            return written.find(prefix_of(store), self.id, database)
         row = database and database.find(prefix_of(store), self.id)
         return Unrelayed(row, database) if row and database else None
 

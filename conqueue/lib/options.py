@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from conqueue.lib import codec, values
 from conqueue.lib.exceptions import ConfigError, PayloadError
 from conqueue.lib.policy import POLICY_READERS, PolicyOptions, read_overrides
+from conqueue.lib.sizes import quoted
 
 MAX_ID_CHARACTERS = 256
 MAX_LABEL_CHARACTERS = 4096
@@ -121,7 +122,20 @@ def for_item(
     """With the values that any functions among the options give for that task."""
     if not any(map(callable, given.values())):
         return given
-    return {n: one(*args, **kwargs) if is_per_item(n, one) else one for n, one in given.items()}
+    return {
+        n: _ask(n, one, args, kwargs) if is_per_item(n, one) else one for n, one in given.items()
+    }
+
+
+def _ask(name: str, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        error.add_note(
+            f"It comes from the function for {name}=, which gets the payload or the call's "
+            f"arguments: {quoted((*args, *kwargs.items()), 200)}. Nothing was added."
+        )
+        raise
 
 
 def read_bulk_options(given: Mapping[str, Any], items: Sequence[Sequence[Any]]) -> Options | None:
@@ -139,7 +153,7 @@ def read_bulk_options(given: Mapping[str, Any], items: Sequence[Sequence[Any]]) 
     each: list[Options] = []
     for args in items:
         try:
-            each.append(_read_own(shared, {name: of(*args) for name, of in functions.items()}))
+            each.append(_read_own(shared, for_item(functions, args, {})))
         except (ConfigError, PayloadError) as error:
             raise type(error)(f"Item {len(each)}: {error} Nothing was added.") from None
     return structs.replace(shared, each=each)

@@ -205,6 +205,10 @@ class Joined(Transaction):
             raise ConfigError("The add was cancelled, and its transaction may have ended.")
         connection, statement = self._given, table.insert()
         if isinstance(connection, Session):
+            # As before a query. Its updates then lock their rows before ours get their numbers, so
+            # the tasks about one row are in the order of its changes. `flush` would ignore
+            # no_autoflush, and fail within a flush's own events.
+            connection._autoflush()
             connection = connection.connection(bind_arguments={"clause": statement})
         try:
             connection.execute(statement, rows)
@@ -213,6 +217,7 @@ class Joined(Transaction):
                 raise ConfigError(_missing(_Table(connection.engine).title)) from None
             raise
         self._connection, self._root = connection, connection.get_transaction()
+        self.root = self._root
 
 
 def _of(prefix: str, refused: bool) -> sa.ColumnElement[bool]:

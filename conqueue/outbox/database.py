@@ -70,6 +70,8 @@ class Database(ABC):
 class Transaction(ABC):
     """An application's, as an add joins it."""
 
+    root: object = None  # the same for all adds that join one transaction
+
     @abstractmethod
     def insert(self, rows: Sequence[dict[str, Any]]) -> None:
         """By column, and in order. Apart from a missing table, errors pass as they are."""

@@ -21,9 +21,7 @@ class Outbox:
     joins_unasked = False  # whether an add with no `transaction` has one all the same
 
     def __init__(self) -> None:
-        self.of_a_test: dict[
-            str, dict[str, Transaction]
-        ] = {}  # for `drain`: by prefix and database
+        self.of_a_test: dict[str, list[Transaction]] = {}  # for `drain`: by prefix
         self._shared: tuple[Store, Database | None] | None = None
 
     def database(self, store: Store) -> Database | None:
@@ -52,8 +50,12 @@ class Outbox:
 
     def note_insert(self, store: Store, transaction: Transaction) -> None:
         if store.in_process:
-            name = transaction.database(inside=False).identity
-            self.of_a_test.setdefault(prefix_of(store), {})[name] = transaction
+            # Of those that have ended, one for each database is enough.
+            kept = {
+                one.root if one.is_open else one.database(inside=False).identity: one
+                for one in (*self.of_a_test.get(prefix_of(store), ()), transaction)
+            }
+            self.of_a_test[prefix_of(store)] = [*kept.values()]
 
     def stats(self, store: Store) -> OutboxStats | None:
         if not (database := self.database(store)):
@@ -104,10 +106,13 @@ class Written(Struct, frozen=True):
     queue: str
     added_ms: int
 
-    def find(self, prefix: str, task_id: str) -> Unrelayed | None:
+    def find(self, prefix: str, task_id: str, own: Database | None) -> Unrelayed | None:
+        """It prefers the app's `own`, since the transaction's pool may have no connection free."""
         transaction = self.transaction
         is_open = transaction.is_open  # first, or a commit could slip in between
         database = transaction.database(inside=is_open and transaction.is_callers)
+        if own and not is_open and own.identity == database.identity:
+            database = own
         if is_open and not transaction.is_callers:  # its connection is not ours to use
             row: Row | None = Row(
                 0, "", task_id, self.queue, "", "null", "", 0, self.added_ms, None

@@ -407,6 +407,7 @@ class Adder(ABC):
 
         A debounced add replaces the payload and options of its unique string's holder, if that has
         not started. If it has, the new task holds the string, and waits until the other has ended.
+        So it does if the add has parents and the holder has dependents, which could close a circle.
         """
 
     @abstractmethod
@@ -451,6 +452,7 @@ class Store(Adder):
     def retry(self, task_id: str, from_step: str | None = None) -> bool:
         """Give a failed task fresh budgets. False if it is not failed.
 
+        A debounced one after which another add has come ends as cancelled, and does not run.
         It forgets the steps that its last error lists as `forget`, and any from `from_step` on.
         Raises KeyError if neither its steps nor that error's list `raised` have that name.
         """

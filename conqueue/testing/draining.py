@@ -121,8 +121,8 @@ class Drain(Host):
     def _relay(self) -> int:
         """Through the connections that the test has added with, so it need not have committed."""
         store, moved = self._workload.store, 0
-        joined = self._workload.client._backend.outbox.of_a_test.get(prefix_of(store), {})
-        for transaction in [*joined.values()]:
+        joined = self._workload.client._backend.outbox.of_a_test.get(prefix_of(store), ())
+        for transaction in joined:
             mover = Mover(store, transaction.database(inside=True), self._note_refusal)
             while count := mover.move():
                 moved += count

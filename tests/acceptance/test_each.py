@@ -63,6 +63,8 @@ def test_a_function_gets_the_arguments_of_each_call(redis_url):
 def test_a_bad_item_is_named_and_nothing_is_added(client):
     with pytest.raises(ConfigError, match=r"Item 2: key is 1\.5.* Nothing was added"):
         client.add_tasks("jobs", [1, 2, 1.5], key=lambda item: item)
+    with pytest.raises(KeyError, match=r"function for key=.*'other': 2"):
+        client.add_tasks("jobs", [{"site": 1}, {"other": 2}], key=itemgetter("site"))
     with pytest.raises(ConfigError, match="give a function of the item"):
         client.add_tasks("jobs", [1, 2], unique="same")
     assert client.stats() == []

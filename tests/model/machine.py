@@ -130,14 +130,15 @@ class Machine(RuleBasedStateMachine):
         twice=twice,
     )
     def add_debounced(self, key, wait, priority, parent, twice):
-        # A parent that is debounced, or waits, could close a circle.
-        known = [t.id for t in self.model.with_status("queued", "running") if t.unique != "d"]
+        known = [t.id for t in self.model.with_status("waiting", "queued", "running")]
         parents = [known[parent % len(known)]] if known and parent is not None else []
         self.results += 1
         options = {"key": key, "priority": priority, "depends_on": parents, "keep_payload": True}
         with self.mishaps(twice):
             added = self.client.add_task("jobs", self.results, unique="d", debounce=wait, **options)
         task = Task(added.id, key, "d", wait > 0, parents=parents, priority=priority)
+        for one in parents:
+            self.model.tasks[one].was_a_parent = True
         task.data, is_new = self.results, added.id not in self.model.tasks
         assert (added.id, added.is_new) == (self.model.debounce(task), is_new)
         assert self.model.tasks[added.id].data == self.results

@@ -19,6 +19,7 @@ class Task:
     data: object = None
 
     has_started: bool = False
+    was_a_parent: bool = False
     follows: str | None = None  # as a debounced follow-up
     status: str = "queued"
     claim: object = None
@@ -41,6 +42,7 @@ class Model:
         self.endings = []  # each an id, a status and a result
         self.solved = False  # a suspect has been found at fault since the last beat
         self._unique = {}
+        self._last_edits = {}  # by key, a failed task that no debounced add has come after
 
     def holder_of(self, key, unique):
         return self._unique.get((key, unique))
@@ -54,7 +56,13 @@ class Model:
     def debounce(self, task):
         """Returns the id that the add gives."""
         holder = self.tasks.get(self.holder_of(task.key, task.unique))
-        if holder and not (holder.has_started or holder.status == "running"):
+        self._last_edits.pop(task.key, None)
+        # A store may take it for a parent for a while after it was one.
+        may_circle = holder and task.parents and holder.was_a_parent and task.id != holder.id
+        is_held = holder and task.parents and self._has_dependents(holder)
+        if holder and not (
+            holder.has_started or holder.status == "running" or may_circle or is_held
+        ):
             for name in ("delayed", "parents", "allow_failure", "priority", "data"):
                 setattr(holder, name, getattr(task, name))
             self._wait_or_go(holder)
@@ -146,6 +154,10 @@ class Model:
     def retry(self, task):
         if task.status != "failed":
             return False
+        if task.unique == "d" and self._last_edits.get(task.key) != task.id:
+            task.status, task.was_failed = "cancelled", True
+            return True
+        self._last_edits = {k: one for k, one in self._last_edits.items() if one != task.id}
         task.crashes, task.cleared, task.status = 0, False, "queued"
         if task.unique:
             self._unique.setdefault((task.key, task.unique), task.id)
@@ -164,16 +176,26 @@ class Model:
         task.status, task.keeps_its_place, task.expires = status, False, False
         self._acquit(task)
         self._free_unique(task)
-        if task.follows:
-            self._unique.setdefault((task.key, task.unique), task.follows)
-        task.follows = None
-        for follow_up in self.tasks.values():
-            if follow_up.follows == task.id:
-                follow_up.follows = None
-                self._go_if_free(follow_up)
+        if task.unique == "d":
+            self._leave_chain(task)
         for dependent in self.with_status("waiting"):
             if task.id in dependent.pending:
                 self._hear(dependent, task)
+
+    def _leave_chain(self, task):
+        after = next((one for one in self.tasks.values() if one.follows == task.id), None)
+        if after:
+            after.follows = task.follows
+            self._go_if_free(after)
+        elif task.follows:
+            self._unique.setdefault((task.key, task.unique), task.follows)
+        if task.status == "failed" and not after:
+            self._last_edits.setdefault(task.key, task.id)
+        task.follows = None
+
+    def _has_dependents(self, task):
+        unfinished = self.with_status("waiting", "scheduled", "queued", "running", "failed")
+        return any(task.id in one.parents for one in unfinished)
 
     def _acquit(self, task):
         task.deaths, task.company, task.alone_in_its_worker = 0, None, False
@@ -183,6 +205,7 @@ class Model:
         task.status = "waiting"
         self._go_if_free(task)
         for parent in map(self.tasks.get, task.parents):
+            parent.was_a_parent = True
             if parent.status in ENDED:
                 self._hear(task, parent)
 

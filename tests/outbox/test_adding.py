@@ -10,7 +10,14 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
-from sqlalchemy.orm import Session, scoped_session, sessionmaker
+from sqlalchemy.orm import (
+    DeclarativeBase,
+    Mapped,
+    Session,
+    mapped_column,
+    scoped_session,
+    sessionmaker,
+)
 
 from conqueue import ConfigError, Conqueue, ConqueueError, StepError, TaskNotFound, current_task
 from conqueue.lib.options import OPTION_NAMES
@@ -296,3 +303,53 @@ def test_spawn_refuses_a_transaction(shop, engine):
 
     parent.enqueue()
     assert drain(shop) == 1
+
+
+@only_sqlite
+def test_drain_sees_every_connection_that_is_open(shop, engine, tmp_path):
+    metadata.create_all(other := sa.create_engine(f"sqlite:///{tmp_path}/other.db"))
+    with engine.connect() as first, other.connect() as second:
+        for number, connection in enumerate((first, second, first)):
+            shop.confirm.options(transaction=connection).enqueue(number)
+        drain(shop)
+    assert sorted(shop.ran) == [0, 1, 2]
+
+
+@only_postgres
+def test_the_tasks_about_one_row_are_in_the_order_of_its_changes(app, client, engine, relay):
+    class Base(DeclarativeBase): ...
+
+    class Document(Base):
+        __tablename__ = "documents"
+        id: Mapped[int] = mapped_column(primary_key=True)
+        text: Mapped[str]
+
+    def edit(session, text):
+        session.get_one(Document, 1).text = text
+        client.add_task("jobs", text, unique=1, debounce=0, transaction=session)
+
+    def edit_and_commit(text):
+        with Session(engine) as session, session.begin():
+            edit(session, text)
+
+    Base.metadata.create_all(engine)
+    with Session(engine) as session:
+        session.add(Document(id=1, text=""))
+        session.commit()
+        edit(session, "began first")
+        (other := threading.Thread(target=edit_and_commit, args=["began second"])).start()
+        other.join(0.3)
+        session.commit()
+        other.join()
+        relay()
+        assert payloads(Driver(app, "worker.1").claim(9)) == [session.get_one(Document, 1).text]
+
+
+@only_postgres
+def test_a_handle_needs_no_connection_of_the_applications_pool(client, engine, outbox_url):
+    engine = sa.create_engine(outbox_url, pool_size=1, max_overflow=0, pool_timeout=0.1)
+    with engine.connect() as connection:
+        task = client.add_task("jobs", transaction=connection)
+        connection.commit()
+        assert task.status() == "waiting"
+    engine.dispose()

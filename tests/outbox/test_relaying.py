@@ -5,6 +5,7 @@ import sqlalchemy as sa
 
 from conqueue import StoreError, TaskNotFound
 from conqueue.outbox import table
+from conqueue.store.redis import dependencies
 from tests.outbox.conftest import on_a_cluster_too, only_postgres, only_sqlite, rows_in
 from tests.redis.harness import key
 from tests.store.driver import Driver, ids, payloads
@@ -154,6 +155,20 @@ def test_a_row_may_depend_on_one_of_its_own_transaction(client, engine, relay):
         second = client.add_task("jobs", depends_on=first, transaction=connection)
     assert relay().told == []
     assert second.info().waiting_for == "1 of its 1 parents"
+
+
+@only_sqlite
+def test_a_parent_that_keeps_no_result_waits_for_the_rows_that_name_it(
+    app, client, engine, relay, monkeypatch
+):
+    with engine.begin() as connection:
+        parent = client.add_task("jobs", "parent", transaction=connection)
+        client.add_task("jobs", "dependent", depends_on=parent, transaction=connection)
+    expect, ran = dependencies.expect, []
+    monkeypatch.setattr(
+        dependencies, "expect", lambda *given: ran.extend(run_all(app)) or expect(*given)
+    )
+    assert (relay().told, ran, run_all(app)) == ([], ["parent"], ["dependent"])
 
 
 def test_a_row_that_cannot_be_added_is_kept_and_blocks_no_other(client, engine, relay):

@@ -38,7 +38,7 @@ def test_scripts_that_do_not_check_their_commands_are_caught(redis_server, monke
         ("take_keyed", "running >= running_cap(rules)", "running > running_cap(rules)"),
         ("suspects", "(serial and 4 or 2)", "1"),
         ("once", "tonumber(call) >= args.call", "tonumber(call) > args.call"),
-        ("finish", "  finish.free_unique(task)\n  if task.follows", "  if task.follows"),
+        ("finish", "  finish.free_unique(task)\n  if task.debounced", "  if task.debounced"),
         ("sifting", "if own[1] then", "if false then"),
     ],
     ids=[

@@ -106,6 +106,36 @@ def test_it_waits_for_the_parents_of_the_last_add(client, child):
     assert payloads(child.claim()) == ["b"]
 
 
+@pytest.mark.parametrize("through", [0, 1], ids=["directly", "through another"])
+def test_an_add_that_depends_on_its_own_task_follows_it(client, child, through):
+    parent = edit(client, "a", 0)
+    if through:
+        parent = client.add_task("jobs", "between", depends_on=parent)
+    edit(client, "b", 0, depends_on=parent)
+    for text in ["a", *["between"] * through, "b"]:
+        batch = child.claim(9)
+        assert payloads(batch) == [text]
+        child.succeed(batch)
+
+
+@pytest.mark.parametrize("later", ["waits", "succeeds", "fails"])
+def test_retrying_a_failed_edit_never_undoes_a_later_one(client, child, harness, later):
+    old = edit(client, "old", 0)
+    child.settle(child.claim(), "fail")
+    edit(client, "new", 0)
+    if later != "waits":
+        child.succeed(child.claim()) if later == "succeeds" else child.settle(child.claim(), "fail")
+    client.queue("jobs").retry_failed()
+    assert old.status() == "cancelled"
+    if later != "succeeds":
+        batch = child.claim(9)
+        assert payloads(batch) == ["new"]
+        child.succeed(batch)
+    assert child.claim() is None
+    child.leave()
+    assert harness.leftovers() == []
+
+
 @pytest.mark.parametrize("at_front", [False, True])
 def test_a_bulk_add_keeps_the_last_payload_of_each(client, child, at_front):
     edits = [[number % 2, number] for number in range(600)]

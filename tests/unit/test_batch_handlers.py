@@ -16,6 +16,7 @@ from conqueue import (
     GiveUp,
     Later,
     PayloadError,
+    RetryIn,
     TaskFailed,
     current_task,
 )
@@ -137,6 +138,23 @@ def test_an_outage_makes_no_storm_of_calls_or_of_log_lines(app, caplog):
     drain(app, allow_failure=True)
     assert (len(calls), app.client().queue("save").stats().failed) == (8, 500)
     assert sum(record.levelno == logging.ERROR for record in caplog.records) <= 6
+
+
+def test_retry_in_from_one_item_charges_no_other(app):
+    @app.batch(retries=1)
+    def save(rows):
+        if 3 in rows:
+            raise RetryIn(60)
+
+    tasks = save.enqueue_many(range(8))
+    drain(app, allow_failure=True)
+    assert [len(task.info().errors) for task in tasks] == [0, 0, 0, 2, 0, 0, 0, 0]
+
+
+def test_the_decorators_options_apply_however_an_item_is_added(app):
+    app.batch(queue="rows", unique=str, priority=5)(_returning(None))
+    tasks = [app.client().add_task("rows", 1), *app.client().add_tasks("rows", [1])]
+    assert ([task.is_new for task in tasks], tasks[0].info().priority) == ([True, False], 5)
 
 
 def test_later_puts_off_the_whole_call(app):
@@ -271,7 +289,9 @@ def test_a_batch_handler_owns_its_queue(app):
     ):
         with pytest.raises(ConfigError, match="to itself"):
             clash()
-    app.client().enqueue("mail", queue="rows")
+    with pytest.raises(ConfigError, match="has a batch handler"):
+        app.client().enqueue("mail", queue="rows")
+    Conqueue(app.config).client().enqueue("mail", queue="rows")
     with pytest.raises(ConqueueError, match="has a batch handler"):
         drain(app)
 

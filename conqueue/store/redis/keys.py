@@ -35,6 +35,7 @@ KEYS: Final = {
     "suspected": "#suspected",
     "death": "#death:",
     "unique": "#unique",
+    "last_edits": "#last-edits",
     "cancelling": "#cancelling",
     "parents": "#parents:",
     "dependents": "#dependents:",

@@ -33,6 +33,7 @@ class RedisRelay(Relay):
         self._links, self._outbox = links, outbox
         self._name = os.urandom(8).hex()
         self._epochs: dict[int, str] = {}  # by shard
+        self._awaited: set[str] = set()  # the parents of the rows that are being added
 
     def lead(self, ms: int) -> bool:
         home = self._links.topology.shard_of(self._outbox)
@@ -40,6 +41,9 @@ class RedisRelay(Relay):
 
     def add(self, arrivals: Sequence[Arrival]) -> dict[str, str] | None:
         epochs, reasons = self._epochs.copy(), dict[str, str]()
+        self._awaited = {
+            task_id for one in arrivals if one.options for task_id in one.options.parents
+        }
         with self._links.link() as link:
             for run in _runs(arrivals):
                 self._add_run(link, run, epochs, reasons)
@@ -114,6 +118,9 @@ class RedisRelay(Relay):
             range=f"{chunk[0][0].seq} {chunk[-1][0].seq}",
             specs=[*specs.values()],
             places=[places[id(spec)] for _, spec in chunk],
+            awaited=dict.fromkeys(
+                self._awaited.intersection(_id_of(one) for one, _ in chunk), True
+            ),
             tokens=[one.token for one, _ in chunk],
             times=[one.added_ms for one, _ in chunk],
         )
@@ -135,9 +142,13 @@ def _runs(arrivals: Sequence[Arrival]) -> Iterator[list[Arrival]]:
             yield run
             run, ids = [], set()
         run.append(one)
-        ids.add((options and options.task_id) or one.token)
+        ids.add(_id_of(one))
     if run:
         yield run
+
+
+def _id_of(one: Arrival) -> str:
+    return (one.options and one.options.task_id) or one.token
 
 
 def _spec_of(link: Link, one: Arrival) -> Spec:

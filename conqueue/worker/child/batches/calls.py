@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from msgspec import DecodeError
 
 from conqueue.lib import codec, outcomes
-from conqueue.lib.exceptions import Later, PayloadError, RetryIn, StepError, TaskInterrupted
+from conqueue.lib.exceptions import Later, PayloadError, StepError, TaskInterrupted
 from conqueue.lib.outcomes import MAX_LINE_BYTES, Outcome, Report, id_in
 from conqueue.lib.payloads import DATA
 from conqueue.lib.running import running
@@ -29,7 +29,7 @@ from conqueue.worker.logs.defaults import log
 from conqueue.worker.workload import Recipe, Workload
 
 # What these say is about the call, so no item is looked for.
-_ABOUT_ALL = (Later, RetryIn, StepError)
+_ABOUT_ALL = (Later, StepError)
 
 
 class Ending(NamedTuple):

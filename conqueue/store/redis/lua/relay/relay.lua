@@ -1,9 +1,9 @@
 -- Add rows of an application's outbox, unless they are remembered. relay.py tells the whole story.
 -- Inputs: outbox; epoch, as it was before the rows were read; range, "FIRST LAST" of their numbers;
---   specs, as adding.lua takes them, and perhaps with an id, parents, is_stored or a refusal; by row:
---   tokens, times, and places in `specs`; then the payloads.
+--   specs, as adding.lua takes them, and perhaps with an id, parents, is_stored or a refusal; awaited, the
+--   ids that later rows depend on; by row: tokens, times, and places in `specs`; then the payloads.
 -- Replies {"stale", the epoch}, or {"added", then the token and the reason of each that was refused}.
---use adding, chores, lists, records
+--use adding, chores, dependencies, lists, records
 local epoch = redis.call("HGET", key.meta, "relay_epoch") or ""
 if epoch ~= args.epoch then return {"stale", epoch} end
 if records.are_format_1() then return records.refusal("tasks from an outbox") end
@@ -21,6 +21,7 @@ end
 local function add(spec, id, data, added_ms)
   spec.added = string.format("%d", math.max(1e12, math.min(now, added_ms))) -- a record has 13 digits for it
   local holder = adding.store(spec, id, data, spec.parents)
+  if args.awaited[id] then dependencies.expect(holder) end -- or it could be gone before they come
   if holder == id then return end
   redis.call("HSET", key.aliases, id, holder)
   redis.call("ZADD", key.alias_checks, now + ALIAS_CHECK_MS, id)

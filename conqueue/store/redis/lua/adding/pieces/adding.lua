@@ -80,7 +80,9 @@ end
 
 local function store_debounced(spec, id, data, parents, due, holder)
   local task, its_due, stays = use("debounce").task_for(spec, id, data, due, holder)
-  redis.call("HSET", key.unique, records.unique_field(spec.queue, spec.key, spec.unique), task.id)
+  local field = records.unique_field(spec.queue, spec.key, spec.unique)
+  redis.call("HSET", key.unique, field, task.id)
+  redis.call("HDEL", key.last_edits, field)
   local store = stays and save_notes or store_hash
   store(task, spec, notes_for(spec, task.id), its_due, parents)
   return task.id, task.id == id

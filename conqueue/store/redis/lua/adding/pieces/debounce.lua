@@ -6,6 +6,11 @@ local function has_started(task)
   return task.status == "running" or redis.call("HEXISTS", task.hash, "started") == 1 or holders.of(task.entry)
 end
 
+-- If it took on this add's parents, one of those could be waiting for it.
+local function may_be_an_ancestor(task, spec)
+  return spec.parent_count and number(task.holds) + number(task.expected) > 0
+end
+
 local function forget_options(task)
   finish.stop_expiry(task)
   if task.parents then deferred.add({kind = "let_go", parents = task.parents, offset = 0}) end
@@ -16,8 +21,10 @@ end
 -- Returns the task, when it is due, and whether it stays in its place in the queue.
 function debounce.task_for(spec, id, data, due, holder)
   local earlier = holder and tasks.load_to_change(holder)
-  if not earlier or has_started(earlier) then
+  if earlier then tasks.save(earlier, "debounced", 1) end
+  if not earlier or has_started(earlier) or may_be_an_ancestor(earlier, spec) then
     local task = tasks.create(id, spec.added or now, spec.kind, spec.queue, data)
+    tasks.save(task, "debounced", 1)
     if earlier then
       tasks.save(task, "follows", earlier.id)
       tasks.save(earlier, "follow_up", id)

@@ -10,7 +10,7 @@ local RARE = {
   "attempts", "failures", "crashes", "unhandled_since", "verdict", "cancelled",
   "suspicion", "company", "crowd", "cleared", -- as a suspect
   "ticket", "due", "front", "unique", "meta", "expires", "keep_until", "keep_payload", "priority",
-  "follows", "follow_up", -- as in follow_ups.lua
+  "debounced", "follows", "follow_up", -- as in follow_ups.lua
   "parents", "pending", "round", "allow_failure", -- as a dependent
   "holds", "expected", "expected_until", -- as a parent of those
   "durable", "waits", "parent", "member_of",

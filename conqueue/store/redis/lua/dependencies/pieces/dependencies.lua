@@ -102,3 +102,19 @@ function dependencies.wait_for_parents(task, hold)
   redis.call("DEL", heard_from(task.parents))
   deferred.add({kind = "watch", parents = task.parents, offset = 0, dependent = dependent, hold = hold})
 end
+
+local function load_from_line(id)
+  local fields, expires = use("results").find(id)
+  if not fields then return nil end
+  redis.call("HSET", key.task .. id, "rare", 1, "keep_until", expires, unpack(fields))
+  return tasks.load(id)
+end
+
+-- Keeps the task for a minute, for a dependent that is about to be added. Returns whether it exists.
+function dependencies.expect(id)
+  local task = tasks.load_to_change(id) or load_from_line(id)
+  if not task then return false end
+  tasks.save(task, "expected", number(task.expected) + 1, "expected_until", now + 60000)
+  finish.set_lifetime(task)
+  return true
+end

@@ -2,6 +2,7 @@
 --use causes, deferred, dependencies, enqueue, finish, lists, records, tally, tasks
 function failed.retry(task)
   causes.leave(task)
+  if task.debounced and not use("follow_ups").is_last_edit(task) then return finish.unrun(task, "cancelled", true) end
   tasks.unset(task, "failures", "crashes", "suspicion", "company", "crowd", "cleared")
   tasks.unset(task, "unhandled_since", "verdict", "ended", "cause")
   if task.unique then

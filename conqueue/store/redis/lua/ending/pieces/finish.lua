@@ -69,7 +69,7 @@ local function close(task, status, ...)
   finish.stop_expiry(task)
   lanes.free_slot(task)
   finish.free_unique(task)
-  if task.follows or task.follow_up then use("follow_ups").note_ending(task) end
+  if task.debounced then use("follow_ups").note_ending(task, status) end
   watchers.tell(task.queue, {task.entry})
   deferred.tell_dependents(task)
   if task.parent then finish.tell_parent(task) end
