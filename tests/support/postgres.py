@@ -31,17 +31,26 @@ class PostgresServer:
             "initdb", "--username=postgres", "--auth=trust", "--no-sync", "-EUTF8"
         )
         assert created.wait() == 0, self._log.read_text()
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        self._reservation.close()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        """Start, with the data that it had."""
+        self._log.write_text("")  # it says when this start is ready
         self._server = self._start(
             "postgres", "-h127.0.0.1", f"-p{self.port}", f"-k{self._folder}", "-F"
         )
         wait_until(self._is_ready, timeout=60)
-        return self
 
-    def __exit__(self, *exception):
-        self._server.send_signal(signal.SIGINT)  # its fast shutdown
+    def stop(self, *, immediate=False):
+        """Its fast shutdown. After an immediate one, it starts as after a crash."""
+        self._server.send_signal(signal.SIGQUIT if immediate else signal.SIGINT)
         self._server.wait(60)
-        self._reservation.close()
-        shutil.rmtree(self._folder)
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
