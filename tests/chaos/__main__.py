@@ -40,7 +40,7 @@ def make_parser():
     parser = argparse.ArgumentParser(prog="tools/chaos", description=__doc__)
     add = parser.add_argument
     add("--seed", type=int, default=1, help="picks the faults and the load")
-    add("--seconds", type=float, default=240, help="of load, over all set-ups; at least a spell")
+    add("--seconds", type=float, default=300, help="of load, over all set-ups; at least a spell")
     add("--rate", type=int, default=1000, help="tasks a second, at most")
     add("--pool", type=int, default=32, help="children in the largest worker")
     add("--setup", choices=["single", "cluster", "both"], default="both")

@@ -5,9 +5,12 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 from conqueue import BaseConfig
+from tests.chaos.batches.audit import check_items
+from tests.chaos.debounce.audit import DebounceAudit
 from tests.chaos.durable.audit import DurableAudit
 from tests.chaos.findings import Findings, Problem, describe_fault, describe_run
 from tests.chaos.handlers import FATAL_VICES, MAX_RUNNING
+from tests.chaos.outbox.audit import OutboxAudit
 from tests.chaos.timeline import LEASE_SECONDS, Timeline
 
 _LINES_SHOWN = 12
@@ -28,6 +31,8 @@ class _Audit:
                 self._held[task_id].append(fault)
         self._found = Findings(faults=Counter(fault.kind for fault in self._timeline.faults))
         self._durable = DurableAudit(evidence, self._timeline, self._found)
+        self._outbox = OutboxAudit(evidence, self._timeline, self._found)
+        self._debounce = DebounceAudit(evidence, self._timeline, self._found)
 
     def findings(self):
         for number, task in self._tasks.items():
@@ -43,6 +48,9 @@ class _Audit:
         self._found.problems += [(Problem.WORKER, text) for text in self._evidence.worker_problems]
         self._count()
         self._durable.check()
+        check_items(self._evidence, self._report, self._found.counts)
+        self._debounce.check()
+        self._outbox.check()
         return self._found
 
     def _check_ending(self, number, task):
@@ -93,6 +101,7 @@ class _Audit:
 
     def _check_unknown_leftovers(self):
         known = {task.id for task in self._tasks.values()}.union(*self._durable.ids.values())
+        known |= self._outbox.ids | self._debounce.ids
         for task_id, left in self._evidence.leftovers.items():
             if task_id not in known:
                 kind = Problem.FAILED if left.status == "failed" else Problem.STUCK
@@ -145,6 +154,7 @@ class _Audit:
         counts["accepted"] = len(accepted)
         counts["refused or unsure"] = len(self._tasks) - len(accepted)
         counts["bad tasks"] = sum(task.vice is not None for task in accepted)
+        counts["with a priority"] = sum(task.priority != 0 for task in accepted)
         counts["repeated"] = sum(len(own) - 1 for own in self._runs.values())
 
     def _causes(self, earlier, later):

@@ -20,6 +20,10 @@ class Kind(StrEnum):
     FAILOVER = "failover"
     COMMAND_REFUSED = "command refused"
     CHANNELS_REFUSED = "channels refused"
+    SHOP_KILLED = "shop killed"
+    RELAY_HELD = "relay held"
+    POSTGRES_RESTARTED = "PostgreSQL restarted"
+    POSTGRES_CRASHED = "PostgreSQL crashed"
     # The audit infers these.
     CRASH = "bad task crashed"
     HUGE_RESULT = "huge result on a thin link"
@@ -76,6 +80,7 @@ class Added:
     vice: str | None = None  # what a bad task does
     key: str | None = None
     parents: tuple[int, ...] = ()
+    priority: int = 0
 
 
 @dataclass(slots=True)
@@ -84,7 +89,7 @@ class Run:
 
     worker: str
     pid: int
-    shard: int
+    shard: int | None  # None if the id does not tell
     start: float
     end: float | None = None
 
@@ -113,6 +118,31 @@ class Sent:
     is_new: bool
     at: float
     until: float
+
+
+@dataclass(frozen=True)
+class Order:
+    """A committed order. It `follows` another if both have one key and one transaction."""
+
+    id: str
+    follows: str | None = None
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """One that a shop saw to its end. It had written its rows by `at`."""
+
+    at: float
+    until: float
+    commits: bool
+
+
+@dataclass(frozen=True)
+class Edit:
+    """A debounced add. It is `accepted` if it returned."""
+
+    id: str | None
+    accepted: bool = True
 
 
 @dataclass(frozen=True)
@@ -150,3 +180,11 @@ class Evidence:
     messages: dict[str, list[Sent]] = field(default_factory=dict)
     streams: dict[str, list[str]] = field(default_factory=dict)
     crawls: list[str] = field(default_factory=list)  # the tasks that depend on a group
+    results: dict[int, object] = field(default_factory=dict)  # of batch items, by number
+    # Orders and documents go by name too.
+    orders: dict[str, Order] = field(default_factory=dict)
+    order_runs: dict[str, list[NotedRun]] = field(default_factory=dict)
+    transactions: list[Transaction] = field(default_factory=list)
+    outbox_rows: dict[str, str | None] = field(default_factory=dict)  # left at the end: any error
+    edits: dict[str, list[Edit]] = field(default_factory=dict)
+    document_runs: dict[str, list[NotedRun]] = field(default_factory=dict)

@@ -12,14 +12,17 @@ import psutil
 import redis
 
 from conqueue import BaseConfig, StoreError
+from tests.chaos.batches.handlers import ITEM_QUEUES, POISONS
 from tests.chaos.evidence import Fault, Kind
 from tests.chaos.handlers import VICES
+from tests.chaos.outbox.faults import OUTBOX_FAULTS
 from tests.chaos.setups import USER, once_it_answers
 from tests.support.waiting import wait_until
 
 SPELL_SECONDS = 10  # in which its faults begin
 FAULTS = ("kill-child", "kill-worker", "freeze", "deploy", "stall-log", "drop-connections")
 FAULTS += ("lose-replies", "kill-redis", "refuse-command", "refuse-channels", "flood", *VICES)
+FAULTS += ("poison", *OUTBOX_FAULTS)
 
 _PAST_A_LEASE = BaseConfig.LEASE_SECONDS + 2
 # A long outage explains much, and so hides much. Spells take turns: short ones, none, long ones.
@@ -37,14 +40,16 @@ _COMMANDS += ("publish", "rpush", "sadd", "zadd", "zrem", "zscore")
 class Saboteur:
     """`faults` has what it did, and `problems` the workers that did not start, stay or stop."""
 
-    def __init__(self, store, fleet, producer, leases, seed, chosen):
+    def __init__(self, store, fleet, producer, leases, outbox_faults, seed, chosen):
         self.faults, self.problems = [], []
         self._store, self._fleet, self._producer, self._leases = store, fleet, producer, leases
         self._chance = random.Random(seed)
         self._chosen = chosen
+        self._outbox_faults = outbox_faults
         self._outages = itertools.cycle(_OUTAGE_SECONDS)
         # A place suffers one lasting fault at a time.
-        self._locks = {place.name: threading.Lock() for place in fleet.places}
+        self._locks = {place.name: threading.RLock() for place in fleet.places}
+        self._killing_redis = threading.Lock()
 
     def start_fleet(self):
         self._at_once([(0, self._start, place) for place in self._fleet.places])
@@ -55,12 +60,25 @@ class Saboteur:
         self._at_once([step for name, *step in plan if name in self._chosen])
         # A recovery is timed from the pause, so only the last fault's gets no head start.
         if "kill-worker" in self._chosen:
-            self._kill_worker(self._chance.choice(self._fleet.places), self._chance)
+            self.kill_worker(self._chance.choice(self._fleet.places), self._chance)
 
     def replace_workers_that_exited(self):
         for place in self._fleet.places:
             with self._worker_in(place, self._chance):
                 pass
+
+    @contextmanager
+    def place_if_free(self, worker_name, seconds):
+        """That worker's place, unless it has lost that, or stays in another fault for so long."""
+        worker = next(one for one in self._fleet.workers if one.name == worker_name)
+        lock = self._locks[worker.place.name]
+        is_free = lock.acquire(timeout=seconds)
+        try:
+            is_there = self._fleet.current[worker.place.name] is worker
+            yield worker.place if is_free and is_there else None
+        finally:
+            if is_free:
+                lock.release()
 
     def _plan_a_spell(self, outage_seconds):
         """Yields each fault's name, its delay, its method and that method's arguments."""
@@ -73,17 +91,17 @@ class Saboteur:
 
         yield "flood", 0, self._flood
         yield "stall-log", sometime(0.2), self._stall_log, stalled
-        yield "freeze", sometime(0.5), self._freeze, frozen, chance.choice(_FREEZE_SECONDS)
+        yield "freeze", sometime(0.5), self.freeze, frozen, chance.choice(_FREEZE_SECONDS)
         for _ in range(chance.choice([1, 2])):
-            yield "kill-worker", sometime(), self._kill_worker, killed
+            yield "kill-worker", sometime(), self.kill_worker, killed
         yield "deploy", sometime(0.5), self._deploy, [deployed, chance.choice([killed, frozen])]
         if outage_seconds:
-            yield "kill-redis", sometime(0.6), self._kill_redis, chance.choice(outage_seconds)
+            yield "kill-redis", sometime(0.6), self.kill_redis, chance.choice(outage_seconds)
             seconds = max(2, chance.choice(outage_seconds))
             yield "refuse-command", sometime(0.6), self._refuse_command, seconds
         else:
             # It holds the most durable tasks, which go on elsewhere while it is in their midst.
-            yield "freeze", 0, self._freeze, wide, _PAST_A_LEASE
+            yield "freeze", 0, self.freeze, wide, _PAST_A_LEASE
         # On a thin link, each cut would make a huge result start again.
         others = [place for place in places if place is not wide and not place.bytes_per_second]
         for place in (wide, chance.choice(others)):
@@ -96,6 +114,9 @@ class Saboteur:
         for vice in VICES:
             for queue in ("bad", _WORST_QUEUES.get(vice, "bad-threads")):
                 yield vice, sometime(), self._add_bad_task, queue, vice
+        for queue, vice in itertools.product(ITEM_QUEUES, POISONS):
+            yield "poison", sometime(), self._add_poison, queue, vice
+        yield from self._outbox_faults.plan(self, sometime, with_outages=bool(outage_seconds))
 
     def _at_once(self, steps):
         """Each step has dice of its own, so the seed fixes its choices whatever the timing."""
@@ -116,21 +137,21 @@ class Saboteur:
         with suppress(psutil.Error):  # it was gone already
             if worker.is_running() and (children := sorted(worker.children())):
                 victim = psutil.Process(chance.choice(children))
-                with self._happening(Fault(Kind.CHILD_KILLED, worker=worker.name, pid=victim.pid)):
+                with self.happening(Fault(Kind.CHILD_KILLED, worker=worker.name, pid=victim.pid)):
                     victim.kill()
 
-    def _kill_worker(self, place, chance):
+    def kill_worker(self, place, chance):
         with self._worker_in(place, chance) as worker:
-            with self._happening(Fault(Kind.WORKER_KILLED, worker=worker.name)) as fault:
+            with self.happening(Fault(Kind.WORKER_KILLED, worker=worker.name)) as fault:
                 worker.signal_all(SIGSTOP)  # so that none of it reacts to the death of the rest
                 fault.held = self._held_by(worker)
                 worker.end()
             self._start(place, chance)
 
-    def _freeze(self, place, seconds, chance):
+    def freeze(self, place, seconds, chance):
         with (
             self._worker_in(place, chance) as worker,
-            self._happening(Fault(Kind.WORKER_FROZEN, worker=worker.name)),
+            self.happening(Fault(Kind.WORKER_FROZEN, worker=worker.name)),
         ):
             worker.signal_all(SIGSTOP)
             worker.signal_all(SIGSTOP)  # for a child that was forked meanwhile
@@ -141,7 +162,7 @@ class Saboteur:
         for place in places:
             with self._worker_in(place, chance) as old:
                 self._start(place, chance)
-                with self._happening(Fault(Kind.DEPLOY, worker=old.name)):
+                with self.happening(Fault(Kind.DEPLOY, worker=old.name)):
                     self._stop(old)
                 old.end()
 
@@ -149,7 +170,7 @@ class Saboteur:
         """A child's death makes the supervisor log; at the next, it forks with its log stuck."""
         with (
             self._worker_in(place, chance) as worker,
-            self._happening(Fault(Kind.LOG_STALLED, worker=worker.name)),
+            self.happening(Fault(Kind.LOG_STALLED, worker=worker.name)),
         ):
             for _ in range(2):
                 worker.stall_log()
@@ -161,26 +182,27 @@ class Saboteur:
     def _drop_connections(self, chance):
         node, kind = chance.choice(self._store.nodes), chance.choice(["normal", "normal", "pubsub"])
         fault = Fault(Kind.CONNECTIONS_DROPPED, detail=kind)
-        with self._happening(fault), suppress(redis.ConnectionError):
+        with self.happening(fault), suppress(redis.ConnectionError):
             node.call("CLIENT", "KILL", "TYPE", kind)
 
     def _lose_replies(self, place, chance):
         worker = self._fleet.current[place.name]
-        with self._happening(Fault(Kind.REPLIES_LOST, worker=worker.name)):
+        with self.happening(Fault(Kind.REPLIES_LOST, worker=worker.name)):
             for _ in range(_CUTS):
                 time.sleep(chance.uniform(0.1, 0.3))
                 worker.network.cut()
 
-    def _kill_redis(self, seconds, chance):
-        self._store.kill_a_primary(seconds, chance, self._happening)
+    def kill_redis(self, seconds, chance):
+        with self._killing_redis:
+            self._store.kill_a_primary(seconds, chance, self.happening)
 
     def _refuse_command(self, seconds, chance):
         command = chance.choice(_COMMANDS)
-        with self._happening(Fault(Kind.COMMAND_REFUSED, detail=command.upper())):
+        with self.happening(Fault(Kind.COMMAND_REFUSED, detail=command.upper())):
             self._change_acl(f"-{command}", f"+{command}", seconds)
 
     def _refuse_channels(self, chance):
-        with self._happening(Fault(Kind.CHANNELS_REFUSED)):
+        with self.happening(Fault(Kind.CHANNELS_REFUSED)):
             self._change_acl("resetchannels", "allchannels", chance.choice([2, 5]))
 
     def _flood(self, chance):
@@ -188,6 +210,9 @@ class Saboteur:
 
     def _add_bad_task(self, queue, vice, chance):
         self._producer.add_bad(queue, vice)
+
+    def _add_poison(self, queue, vice, chance):
+        self._producer.add_poison(queue, vice)
 
     def _held_by(self, worker):
         """The ledger lacks the tasks that were claimed and had not started."""
@@ -206,7 +231,7 @@ class Saboteur:
             once_it_answers(lambda node=node: node.call("ACL", "SETUSER", USER, undo))
 
     def _start(self, place, chance):
-        with self._happening(Fault(Kind.WORKER_STARTED)) as fault:
+        with self.happening(Fault(Kind.WORKER_STARTED)) as fault:
             worker = self._fleet.start(place, chance)
             fault.worker, fault.pid, fault.detail = worker.name, worker.pid, worker.summary
             try:
@@ -239,7 +264,7 @@ class Saboteur:
             yield self._fleet.current[place.name]
 
     @contextmanager
-    def _happening(self, fault):
+    def happening(self, fault):
         yield fault
         fault.until = time.monotonic()
         self.faults.append(fault)

@@ -23,6 +23,11 @@ class Problem(StrEnum):
     ADDED_TWICE = "children or members added twice"
     EVENT = "events lost or doubled"
     GROUP = "groups that ended early or miscounted"
+    ROW_TWICE = "outbox rows added twice"
+    UNCOMMITTED = "tasks run with no commit"
+    RESULT = "items with a wrong result or error"
+    EDIT = "last edits not run"
+    OVERLAP = "debounced tasks run at once"
     WORKER = "workers that did not start, stay or stop"
 
 

@@ -12,9 +12,12 @@ from signal import SIGKILL
 import psutil
 
 from tests.chaos import handlers
+from tests.chaos.batches.handlers import ASYNC_ITEM_QUEUE, ITEM_QUEUE
+from tests.chaos.debounce.handlers import DOCUMENT_QUEUE
 from tests.chaos.durable.handlers import ASYNC_QUEUE, SOLO_QUEUE, SYNC_QUEUE
 from tests.chaos.marks import WORKER_VARIABLE
 from tests.chaos.network import Network
+from tests.chaos.outbox.handlers import IN_TURN_QUEUE, ORDER_QUEUE
 from tests.chaos.setups import as_worker
 from tests.support.process import Process, is_alive
 
@@ -28,21 +31,30 @@ class Place:
     children: int
     concurrency: int
     round_trips: tuple[float, ...]  # each worker in this place gets one of them
-    durable_queues: tuple[str, ...]
+    app_queues: tuple[str, ...]  # those of the functions that the app declares
     bytes_per_second: int | None = None
 
 
 def places(pool):
+    shared = (SYNC_QUEUE, ORDER_QUEUE, IN_TURN_QUEUE, DOCUMENT_QUEUE)
+    serial, wide = (*shared, ITEM_QUEUE), (ASYNC_QUEUE, *shared, ASYNC_ITEM_QUEUE)
     return [
-        Place("near", handlers.NEAR, pool, 1, (0, 0.002, 0.01), (SYNC_QUEUE,)),
-        Place("far", handlers.FAR, max(1, pool // 2), 1, (0.05,), (SYNC_QUEUE,)),
-        Place("wide", handlers.WIDE, 2, 200, (0, 0.02, 0.05), (ASYNC_QUEUE, SYNC_QUEUE)),
+        Place("near", handlers.NEAR, pool, 1, (0, 0.002, 0.01), serial),
+        Place("far", handlers.FAR, max(1, pool // 2), 1, (0.05,), serial),
+        Place("wide", handlers.WIDE, 2, 200, (0, 0.02, 0.05), wide),
         Place(
             "thin", handlers.THIN, 1, 50, (0.002, 0.05), (ASYNC_QUEUE,), bytes_per_second=600_000
         ),
         # A parent that kept its place while it waited would leave none for its children.
         Place("solo", {}, 1, 1, (0, 0.002), (SOLO_QUEUE,)),
     ]
+
+
+def environment_for(name, python_path):
+    # A developer's own variables must neither pick the Redis nor hide buffering.
+    unwanted = ("CONQUEUE_", "PYTHONUNBUFFERED")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
+    return inherited | {"PYTHONPATH": os.pathsep.join(map(str, python_path)), WORKER_VARIABLE: name}
 
 
 class Worker(Process):
@@ -55,12 +67,8 @@ class Worker(Process):
         self._log_flows.set()
         self._ended = False
         self._log_path = folder / f"{name}.log"
-        # A developer's own variables must neither pick the Redis nor hide buffering.
-        unwanted = ("CONQUEUE_", "PYTHONUNBUFFERED")
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
-        ours = {"PYTHONPATH": os.pathsep.join(map(str, python_path)), WORKER_VARIABLE: name}
         arguments = ["-m", "tests.chaos.worker_script", json.dumps(order)]
-        super().__init__(arguments, folder=folder, environment=inherited | ours)
+        super().__init__(arguments, folder=folder, environment=environment_for(name, python_path))
 
     def family(self):
         """With any descendant that has a session of its own."""
@@ -104,11 +112,12 @@ class Worker(Process):
 class Fleet:
     """`current` has each place's worker, by the place's name; `workers` has all there were."""
 
-    def __init__(self, store, folder, python_path, pool):
+    def __init__(self, store, outbox_url, folder, python_path, pool):
         self.places = places(pool)
         self.current, self.workers = {}, []
         self.began = time.monotonic()
         self._store = store
+        self._outbox_url = outbox_url
         self._folder = folder
         self._python_path = python_path
 
@@ -127,12 +136,13 @@ class Fleet:
         order = {
             "settings": {
                 "REDIS_URL": as_worker(self._store.url),
+                "OUTBOX_URL": self._outbox_url,
                 "POOLSIZE_PER_WORKER": place.children,
                 "CONCURRENCY": place.concurrency,
                 "QUEUES": handlers.QUEUES,
             },
             "queues": {queue: handler.__name__ for queue, handler in place.queues.items()},
-            "durable_queues": place.durable_queues,
+            "app_queues": place.app_queues,
             "ports": list(network.ports.items()),
             "began": self.began - time.monotonic() + time.time(),
         }

@@ -15,6 +15,7 @@ MAX_RUNNING = 4
 QUEUES = {
     "keyed": {"max_running_per_key": 2},
     "ordered": {"ordered": True},
+    "orders-in-turn": {"ordered": True},
     "limited": {"max_running": MAX_RUNNING},
 }
 
@@ -91,8 +92,8 @@ def _huge(number):
 
 
 VICES = {"crash": _crash, "hang": _hang, "fork": _fork, "huge": _huge}
-# The other bad tasks must succeed, like any task.
-FATAL_VICES = ("crash", "hang")
+# The last two are for batch items. The other bad tasks must succeed, like any task.
+FATAL_VICES = ("crash", "hang", "raise", "reject")
 
 _LIMITED = {"ordered": quick, "limited": slow, "chatty": chatty, "keyed": quick}
 _SERIAL = {"bad": bad, "long": long, "slow": slow, "later": quick, **_LIMITED, "plain": quick}

@@ -6,6 +6,7 @@ import threading
 import time
 
 from conqueue import StoreError, TaskNotFound
+from tests.chaos.batches.handlers import ASYNC_ITEM_QUEUE, ITEM_QUEUE
 from tests.chaos.evidence import Added
 from tests.support.waiting import wait_until
 
@@ -17,6 +18,8 @@ STREAMS = {
     "async": (200, 0.5),
     "async-thin": (20, 0.5),
     "keyed": (100, 0.5),
+    ITEM_QUEUE: (60, 0.5),
+    ASYNC_ITEM_QUEUE: (40, 0.5),
     "later": (30, 0.5),
     "threads": (20, 0.5),
     "ordered": (20, 0.25),
@@ -31,6 +34,10 @@ FULL_RATE = 1000
 _FLOOD_TASKS = 5000
 _TICK_SECONDS = 0.25
 _KEYS = {"keyed": 50, "ordered": 10}
+# Of a stream's adds, this share has priorities: one for all its tasks, or one for each.
+_PRIORITY_SHARE = 0.4
+_PRIORITIES = (-100, -1, 0, 1, 7, 100)
+_ITEMS_WITH_A_POISON = 15
 
 
 class Producer:
@@ -65,25 +72,39 @@ class Producer:
         options = {"timeout": 1, "retries": 0} if vice == "hang" else {}
         wait_until(lambda: self._add(queue, 1, vice=vice, **options), timeout=90)
 
+    def add_poison(self, queue, vice):
+        """In the midst of other items, so that they meet in a call."""
+        wait_until(lambda: self._add(queue, _ITEMS_WITH_A_POISON, vice=vice), timeout=90)
+
     def flood(self):
         """A backlog that keeps every child of the far worker busy for about a lease or more."""
         self._add("mixed-far", self._flood_size)
 
     def _add_to_stream(self, name, count):
+        options = self._choose_priorities(name)
         if name == "dependent":
             parents = self._add("slow", 1) + self._add("plain", 1) + self._add("async", 2)
-            self._add("later", count, parents=tuple(parents))
+            self._add("later", count, parents=tuple(parents), **options)
         elif name == "later":
-            self._add(name, count, delay=self._chance.uniform(0.1, 2))
+            self._add(name, count, delay=self._chance.uniform(0.1, 2), **options)
         elif name in _KEYS:
-            self._add(name, count, key=str(self._chance.randrange(_KEYS[name])))
+            self._add(name, count, key=str(self._chance.randrange(_KEYS[name])), **options)
         else:
-            self._add(name, count)
+            self._add(name, count, **options)
+
+    def _choose_priorities(self, name):
+        if self._chance.random() > _PRIORITY_SHARE:
+            return {}
+        # A task below a flood rightly waits for all of it, which would look like a late recovery.
+        some = [one for one in _PRIORITIES if one >= 0 or name != "mixed-far"]
+        for_all, for_each = self._chance.choice(some), lambda number: some[number % len(some)]
+        return {"priority": self._chance.choice([for_all, for_each])}
 
     def _add(self, queue, count, *, vice=None, parents=(), **options):
-        """Returns the numbers that were accepted."""
+        """Returns the numbers that were accepted. Only the task in the middle has the vice."""
         numbers = list(itertools.islice(self._numbers, count))
-        payloads = [[number, vice] for number in numbers] if vice else numbers
+        vices = {numbers[count // 2]: vice} if vice else {}
+        payloads = [[number, vice] if number in vices else number for number in numbers]
         if parents:
             options["depends_on"] = [self.tasks[parent].id for parent in parents]
         at, added, unsure = time.monotonic(), [], []
@@ -94,8 +115,10 @@ class Producer:
         except TaskNotFound:
             pass  # Redis has no trace of a parent, which the audit reports if it never ran
         for index, (number, task_id) in enumerate(itertools.zip_longest(numbers, added + unsure)):
-            accepted = index < len(added)
-            self.tasks[number] = Added(
-                queue, at, task_id, accepted, vice, options.get("key"), parents
+            accepted, priority = index < len(added), options.get("priority", 0)
+            task = Added(
+                queue, at, task_id, accepted, vices.get(number), options.get("key"), parents
             )
+            task.priority = priority(number) if callable(priority) else priority
+            self.tasks[number] = task
         return numbers[: len(added)]

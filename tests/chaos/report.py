@@ -31,7 +31,13 @@ def _write_down(folder, evidence, found):
         for number, task in evidence.tasks.items():
             runs = [describe_run(run, began) for run in evidence.runs.get(number, ())]
             print(number, task.id, task.queue, f"{task.at - began:.2f}", *runs, sep="\t", file=file)
-    with (folder / "durable.txt").open("w") as file:
-        for name, own in evidence.durable_runs.items():
+    _write_noted_runs(folder / "durable.txt", evidence.durable_runs, began)
+    _write_noted_runs(folder / "orders.txt", evidence.order_runs, began)
+    _write_noted_runs(folder / "documents.txt", evidence.document_runs, began)
+
+
+def _write_noted_runs(path, runs_by_name, began):
+    with path.open("w") as file:
+        for name, own in runs_by_name.items():
             runs = [describe_noted_run(run, began) for run in own]
             print(f"{name} ({own[0].id})", *runs, sep="\n    ", file=file)

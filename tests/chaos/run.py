@@ -5,6 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from conqueue import BaseConfig, Conqueue, StoreError
+from tests.chaos.batches.audit import read_results
+from tests.chaos.batches.handlers import declare_batches
+from tests.chaos.debounce.handlers import DOCUMENT_NOTES
+from tests.chaos.debounce.load import Editor
 from tests.chaos.durable.load import DurableProducer, read_streams
 from tests.chaos.durable.notes import read_noted_runs
 from tests.chaos.evidence import Evidence, Leftover, LostLease
@@ -14,6 +18,11 @@ from tests.chaos.leases import LeaseWatch, supervisor_pid
 from tests.chaos.load import Producer
 from tests.chaos.machine import MachineWatch, read_stalls
 from tests.chaos.marks import read_runs
+from tests.chaos.outbox.database import Database
+from tests.chaos.outbox.faults import OutboxFaults
+from tests.chaos.outbox.handlers import ORDER_NOTES
+from tests.chaos.outbox.shops import Shops
+from tests.chaos.outbox.traps import Traps
 from tests.chaos.timeline import BUSY_ALLOWANCE_SECONDS, RECOVERY_SECONDS
 
 _WARM_UP_SECONDS = 3
@@ -24,22 +33,32 @@ _UNENDED = ("queued", "running", "scheduled", "waiting")
 
 
 def gather_evidence(setup, folder, python_path, seconds, options):
-    with setup(folder) as store, MachineWatch(folder) as machine:
-        client = Conqueue(type("Configuration", (BaseConfig,), {"REDIS_URL": store.url})).client()
+    with setup(folder) as store, Database() as database, MachineWatch(folder) as machine:
+        app = Conqueue(type("Configuration", (BaseConfig,), {"REDIS_URL": store.url}))
+        declare_batches(app)
+        client = app.client()
         capacity = store.capacity * options.pool / FULL_POOL
         producer = Producer(client, options.seed, options.rate, capacity)
         durable = DurableProducer(client, options.seed, producer.scale)
         leases = LeaseWatch(store)
-        with Fleet(store, folder, python_path, options.pool) as fleet, _in_background(leases):
-            saboteur = Saboteur(store, fleet, producer, leases, options.seed, options.only)
+        editor = Editor(client, options.seed)
+        shops = Shops(store, database, folder, python_path, options.seed)
+        outbox_faults = OutboxFaults(database, shops, Traps(folder))
+        fleet = Fleet(store, database.outbox_url, folder, python_path, options.pool)
+        with fleet, _in_background(leases):
+            saboteur = Saboteur(
+                store, fleet, producer, leases, outbox_faults, options.seed, options.only
+            )
             saboteur.start_fleet()
-            with _in_background(durable), _in_background(producer):
+            with _in_background(durable), _in_background(producer), _in_background(editor), shops:
                 _cause_spells(saboteur, until=time.monotonic() + seconds)
-            _wait_until_drained(client)
+            _wait_until_drained(client, database)
             saboteur.replace_workers_that_exited()
         leftovers = _list_leftovers(client)
         durable_runs = read_noted_runs(folder)
         streams = read_streams(client, durable_runs)
+        results = read_results(client, producer.tasks)
+        orders, outbox_rows = database.read_orders(), database.read_outbox()
         client.close()
 
     names = {worker.pid: worker.name for worker in fleet.workers}
@@ -53,12 +72,19 @@ def gather_evidence(setup, folder, python_path, seconds, options):
         leftovers=leftovers,
         bandwidths={w.name: rate for w in fleet.workers if (rate := w.place.bytes_per_second)},
         busy_seconds=machine.busy_seconds,
-        worker_problems=saboteur.problems,
+        worker_problems=saboteur.problems + shops.problems,
         durable=durable.tasks,
         durable_runs=durable_runs,
         messages=durable.messages,
         streams=streams,
         crawls=durable.crawls,
+        results=results,
+        orders=orders,
+        order_runs=read_noted_runs(folder, ORDER_NOTES, ids_name_shards=False),
+        transactions=shops.read_transactions(),
+        outbox_rows=outbox_rows,
+        edits=editor.edits,
+        document_runs=read_noted_runs(folder, DOCUMENT_NOTES),
     )
 
 
@@ -84,12 +110,13 @@ def _cause_spells(saboteur, until):
     time.sleep(max(0, until - time.monotonic()))
 
 
-def _wait_until_drained(client):
+def _wait_until_drained(client, database):
     began = progress_at = time.monotonic()
     fewest = None
     while time.monotonic() < min(progress_at + _NO_PROGRESS_SECONDS, began + _DRAIN_SECONDS):
         with suppress(StoreError):
-            left = sum(getattr(stats, status) for stats in client.stats() for status in _UNENDED)
+            left = len(database.read_outbox())  # first, since a row goes after its task has come
+            left += sum(getattr(stats, status) for stats in client.stats() for status in _UNENDED)
             if not left:
                 return
             if fewest is None or left < fewest:

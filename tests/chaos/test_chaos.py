@@ -15,7 +15,10 @@ def test_a_short_run_finds_no_problem(project):
         run.stop()  # TERM lets it end its workers, which have sessions of their own
     total = run.output.partition("In all")[2]
     assert re.search(r"accepted: \d+,\d+\n", total)
-    for count in ("steps", "messages", "events", "groups"):
+    counts = ("steps", "messages", "events", "groups", "with a priority", "poison items")
+    for count in (*counts, "edits merged", "orders", "rollbacks", "commits out of order"):
         assert re.search(rf"  {count}: [1-9]", total)
     for fault in ("failover", "Redis restarted", "deploy", "log stalled", "bad task crashed"):
+        assert fault in total
+    for fault in ("shop killed", "relay held", "PostgreSQL restarted", "PostgreSQL crashed"):
         assert fault in total

@@ -23,6 +23,8 @@ _PAUSES = (Kind.WORKER_FROZEN, Kind.MACHINE_STALLED, Kind.REPLIES_LOST)
 _DEATHS = (Kind.WORKER_KILLED, Kind.STOPPED_IN_OUTAGE)
 _DELAY_OUTCOMES = (*_OUTAGES, *_PAUSES, Kind.CONNECTIONS_DROPPED, Kind.HUGE_RESULT)
 _NOT_OURS = (Kind.CRASH, Kind.HUGE_RESULT, Kind.MACHINE_STALLED)
+# They must not delay the recovery of a task that is in Redis.
+_ON_THE_OUTBOX = (Kind.SHOP_KILLED, Kind.RELAY_HELD, Kind.POSTGRES_RESTARTED, Kind.POSTGRES_CRASHED)
 
 
 class Timeline:
@@ -65,6 +67,13 @@ class Timeline:
         """An emit does not wait for a replica."""
         return any(fault.kind is Kind.FAILOVER for fault in self.hits(run))
 
+    def may_have_lost_its_claim(self, run):
+        """Whether the run may have gone on after its task was given to another worker."""
+        return any(
+            fault.kind in (Kind.CUT_OFF, Kind.FAILOVER) and fault.at < (run.end or math.inf)
+            for fault in self.hits(run)
+        )
+
     def count_real_faults(self, runs, kills):
         """How many a task may be charged for. `kills` are of the workers that had claimed it."""
         # A run can be charged only once, however many faults may have hit it.
@@ -92,7 +101,8 @@ class Timeline:
         """When faults next paused for long enough, and by when the hit tasks must have started."""
         paused_at = hit.until
         for fault in self.faults:
-            if fault.kind not in _NOT_OURS and fault.at < self._deadline(paused_at):
+            counts = fault.kind not in (*_NOT_OURS, *_ON_THE_OUTBOX)
+            if counts and fault.at < self._deadline(paused_at):
                 paused_at = max(paused_at, fault.until)
         return paused_at, self._deadline(paused_at)
 

@@ -1,4 +1,7 @@
-"""A worker as a user would write it, except that its connections go through its links."""
+"""A worker as a user would write it, except that its connections go through its links.
+
+Its relay can also be held, by a trap.
+"""
 
 import json
 import logging
@@ -9,7 +12,11 @@ import sys
 
 import conqueue
 from tests.chaos import handlers
+from tests.chaos.batches.handlers import declare_batches
+from tests.chaos.debounce.handlers import reindex  # noqa: F401
 from tests.chaos.durable.handlers import app
+from tests.chaos.outbox.handlers import confirm  # noqa: F401
+from tests.chaos.outbox.traps import watch_for_traps
 
 
 def reroute(ports):
@@ -35,13 +42,15 @@ def log_with_the_times_of_the_report(began):
     logging.basicConfig(level=logging.INFO, handlers=[handler])
 
 
-def main(settings, queues, durable_queues, ports, began):
+def main(settings, queues, app_queues, ports, began):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     reroute(dict(ports))
     log_with_the_times_of_the_report(began)
     logging.info("The package is in %s", os.path.realpath(conqueue.__path__[0]))
+    watch_for_traps()
     app.reconfigure(**settings)
-    worker = app.worker([*queues, *durable_queues])
+    declare_batches(app)
+    worker = app.worker([*queues, *app_queues])
     for queue, handler in queues.items():
         worker.register_task(queue, getattr(handlers, handler))
     worker.listen_tasks()

@@ -1,0 +1,1 @@
+"""The run's batch handlers, and the audit of their items' results."""

@@ -1,0 +1,1 @@
+"""The run's debounced tasks: edits of documents, their handler and their audit."""
