@@ -13,7 +13,7 @@ from conqueue.lib import loops, values
 from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.lib.importing import needs_extra
 from conqueue.outbox.database import (
-    DURABLE_COMMIT,
+    DURABLY,
     TABLE_NAME,
     Database,
     Row,
@@ -53,7 +53,7 @@ table = sa.Table(
 def from_url(url: str, *, lasting: bool) -> Database:
     """It opens no connection yet. With no pool, none can cross a fork unseen."""
     try:
-        engine = sa.create_engine(url, poolclass=sa.NullPool)
+        engine = sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT")
     except ImportError as error:
         raise ConfigError(
             f"OUTBOX_URL needs the driver {error.name}. Install it, or name one that you have, as "
@@ -104,13 +104,10 @@ class _Table(Database):
         return int(self._fetch(query)[0][0])
 
     def delete(self, first: int, last: int, tokens: Collection[str]) -> None:
-        def act(connection: sa.Connection) -> None:
-            if connection.dialect.name == "postgresql" and connection is not self._borrowed:
-                connection.exec_driver_sql(DURABLE_COMMIT)
-            rows = table.c.seq.between(first, last), table.c.token.in_(tokens)
-            connection.execute(table.delete().where(*rows))
-
-        self._transact(act)
+        change = table.delete().where(table.c.seq.between(first, last), table.c.token.in_(tokens))
+        if self._engine.dialect.name == "postgresql":
+            change = change.where(sa.text(DURABLY))
+        self._transact(lambda connection: connection.execute(change))
 
     def refuse(self, row: Row, reason: str) -> None:
         change = table.update().filter_by(seq=row.seq, token=row.token).values(error=reason)

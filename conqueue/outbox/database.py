@@ -7,10 +7,11 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 TABLE_NAME = "conqueue_outbox"
-# For PostgreSQL. A delete that a crash undid could bring back a row that the store has forgotten.
-DURABLE_COMMIT = (
-    "SELECT set_config('synchronous_commit', 'on', true) "
-    "WHERE current_setting('synchronous_commit') = 'off'"
+# A condition for PostgreSQL that is always true, and makes the commit wait for the disk.
+# A delete that a crash undid could bring back a row that the store has forgotten.
+DURABLY = (
+    "(SELECT CASE current_setting('synchronous_commit') "
+    "WHEN 'off' THEN set_config('synchronous_commit', 'on', true) ELSE '' END) IS NOT NULL"
 )
 
 
@@ -30,7 +31,11 @@ class Row(NamedTuple):
 
 
 class Database(ABC):
-    """Each method is a transaction of its own. Its library's errors come out as StoreError."""
+    """Its library's errors come out as StoreError.
+
+    For a relay, each method is one statement that commits by itself. A worker that froze before a
+    separate COMMIT would keep its locks, and stop every other relay.
+    """
 
     title: str  # for messages; it has no password
     identity: str  # from `identify`

@@ -77,6 +77,38 @@ def test_a_relay_that_stalls_after_its_read_adds_nothing_again(
 
 
 @only_postgres
+def test_a_relay_that_freezes_after_its_delete_holds_no_lock(client, engine, new_mover):
+    add(client, engine)
+    mover, seen = new_mover(), []
+
+    @sa.event.listens_for(mover.database._engine, "after_cursor_execute")
+    def look(connection, cursor, statement, *_):
+        if statement.startswith("DELETE"):
+            seen.append(rows_in(engine))
+
+    mover.move()
+    assert seen == [[]]
+
+
+@only_postgres
+def test_a_delete_waits_for_the_disk_even_where_commits_do_not(client, engine, new_mover):
+    with engine.begin() as connection:
+        connection.exec_driver_sql(f"""
+            ALTER DATABASE {engine.url.database} SET synchronous_commit = off;
+            CREATE TABLE seen (setting text);
+            CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                INSERT INTO seen VALUES (current_setting('synchronous_commit')); RETURN NULL;
+            END $$;
+            CREATE CONSTRAINT TRIGGER at_commit AFTER DELETE ON conqueue_outbox
+                INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()
+        """)
+    add(client, engine)
+    new_mover().move()
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("SELECT * FROM seen").all() == [("on",)]
+
+
+@only_postgres
 def test_commits_may_come_out_of_order(app, client, engine, relay):
     with engine.begin() as slow:
         client.add_task("jobs", "began first", transaction=slow)

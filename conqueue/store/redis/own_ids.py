@@ -2,8 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link, ScriptCall
@@ -24,12 +25,9 @@ def reserved(link: Link, shards: Mapping[str, int]) -> Iterator[set[str]]:
         except StoreError as error:
             raise StoreError(str(error)) from None  # it leaves no doubt: nothing was added
         # The add that stored one may not have been confirmed, and this one may be its repeat.
-        stored = {
-            task_id.decode()
-            for shard, ids in holders.items()
-            for task_id in link.run(shard, "touch", ids=ids, wait_ms=REPLICA_WAIT_MS)
-        }
-        if not stored.issuperset(task_id for ids in holders.values() for task_id in ids):
+        touches = [ScriptCall(shard, "touch", {"ids": ids}) for shard, ids in holders.items()]
+        stored = {*chain(*_ask(link, touches, REPLICA_WAIT_MS))}
+        if not stored.issuperset(chain(*holders.values())):
             continue  # a failover lost a task during that wait, so it must be added again
         if others <= stored:
             break
@@ -49,20 +47,22 @@ def _reserve(link: Link, shards: Mapping[str, int], done: bool | None = None) ->
     by_home: dict[int, dict[str, int]] = defaultdict(dict)
     for task_id, shard in shards.items():
         by_home[link.topology.shard_of(task_id)][task_id] = shard
-    return {
-        task_id.decode()
-        for home, own in by_home.items()
-        for task_id in link.run(home, "reserve_id", shards=own, done=done)
-    }
+    calls = [
+        ScriptCall(n, "reserve_id", {"shards": own, "done": done}) for n, own in by_home.items()
+    ]
+    return {*chain(*_ask(link, calls))}
 
 
 def _find(link: Link, ids: Collection[str]) -> dict[int, list[str]]:
     """By shard, those that it has."""
     calls = [ScriptCall(shard, "find_id", {"ids": [*ids]}) for shard in link.topology.shards]
-    holders = {}
-    for call, reply in zip(calls, link.run_many(calls), strict=True):
-        if isinstance(reply, StoreError):
-            reply = link.run(call.shard, "find_id", **call.inputs)  # this one waits out an outage
-        if reply:
-            holders[call.shard] = [task_id.decode() for task_id in reply]
-    return holders
+    return {shard: found for shard, found in enumerate(_ask(link, calls)) if found}
+
+
+def _ask(link: Link, calls: Sequence[ScriptCall], wait_ms: int = 0) -> Iterator[list[str]]:
+    """The ids with which each replies. Many go together; a call by itself waits out an outage."""
+    replies = link.run_many(calls, wait_ms=wait_ms) if len(calls) > 1 else [None] * len(calls)
+    for call, reply in zip(calls, replies, strict=True):
+        if not isinstance(reply, list):
+            reply = link.run(call.shard, call.script, wait_ms=wait_ms, **call.inputs)
+        yield [task_id.decode() for task_id in reply]

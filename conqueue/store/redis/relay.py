@@ -13,12 +13,13 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import zip_longest
 from typing import Any
 
 from conqueue.lib.exceptions import ParentNotFound
 from conqueue.store.contract import Arrival, Relay
 from conqueue.store.redis import adding, dependencies, own_ids
-from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link
+from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link, ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.locating import likely_shard
 
@@ -92,44 +93,38 @@ class RedisRelay(Relay):
             for spec in shared.values():
                 if spec.get("id") in stored:
                     spec["is_stored"] = True
-            for shard, rows in by_shard.items():
-                for chunk in _chunks(rows):
-                    if not self._add_chunk(link, shard, chunk, epochs.get(shard), reasons):
-                        break
+            # Shards go together, but a chunk only once the one before it in its shard is stored.
+            for chunks in zip_longest(*map(_chunks, by_shard.values())):
+                calls = [
+                    self._call(shard, chunk, epochs.get(shard))
+                    for shard, chunk in zip(by_shard, chunks, strict=True)
+                    if chunk
+                ]
+                replies = raise_first(link.run_many(calls, wait_ms=REPLICA_WAIT_MS))
+                for call, (word, *rest) in zip(calls, replies, strict=True):
+                    texts = [one.decode(errors="replace") for one in rest]
+                    if word == b"stale":
+                        self._epochs[call.shard] = texts[0]
+                    else:
+                        reasons.update(zip(texts[::2], texts[1::2], strict=True))
 
-    def _add_chunk(
-        self,
-        link: Link,
-        shard: int,
-        chunk: Sequence[tuple[Arrival, Spec]],
-        epoch: str | None,
-        reasons: dict[str, str],
-    ) -> bool:
-        """False if the epoch was stale."""
+    def _call(
+        self, shard: int, chunk: Sequence[tuple[Arrival, Spec]], epoch: str | None
+    ) -> ScriptCall:
         specs = {id(spec): spec for _, spec in chunk}
         places = {name: place for place, name in enumerate(specs, 1)}
-        word, *rest = link.run(
-            shard,
-            "relay",
-            *(one.payload for one, _ in chunk),
-            wait_ms=REPLICA_WAIT_MS,
-            outbox=self._outbox,
-            epoch=epoch,
-            range=f"{chunk[0][0].seq} {chunk[-1][0].seq}",
-            specs=[*specs.values()],
-            places=[places[id(spec)] for _, spec in chunk],
-            awaited=dict.fromkeys(
-                self._awaited.intersection(_id_of(one) for one, _ in chunk), True
-            ),
-            tokens=[one.token for one, _ in chunk],
-            times=[one.added_ms for one, _ in chunk],
-        )
-        texts = [one.decode(errors="replace") for one in rest]
-        if word == b"stale":
-            self._epochs[shard] = texts[0]
-            return False
-        reasons.update(zip(texts[::2], texts[1::2], strict=True))
-        return True
+        awaited = self._awaited.intersection(_id_of(one) for one, _ in chunk)
+        inputs = {
+            "outbox": self._outbox,
+            "epoch": epoch,
+            "range": f"{chunk[0][0].seq} {chunk[-1][0].seq}",
+            "specs": [*specs.values()],
+            "places": [places[id(spec)] for _, spec in chunk],
+            "awaited": dict.fromkeys(awaited, True),
+            "tokens": [one.token for one, _ in chunk],
+            "times": [one.added_ms for one, _ in chunk],
+        }
+        return ScriptCall(shard, "relay", inputs, [one.payload for one, _ in chunk])
 
 
 def _runs(arrivals: Sequence[Arrival]) -> Iterator[list[Arrival]]:
