@@ -62,7 +62,7 @@ def django_python(wheel, tmp_path_factory):
     if not (python := python_for_django()):
         pytest.skip("Django 6 needs Python 3.12 or later. tools/test can fetch one.")
     run(python, "-m", "venv", "--without-pip", venv := tmp_path_factory.mktemp("django"))
-    wanted = [f"{wheel}[django,testing,reload,sentry]", "psycopg[binary]", "structlog"]
+    wanted = [f"{wheel}[django,testing,reload,sentry]", "psycopg[binary,pool]", "structlog"]
     run(sys.executable, "-m", "pip", "--python", venv, "install", *wanted)
     return venv / "bin/python"
 

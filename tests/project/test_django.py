@@ -229,7 +229,7 @@ def test_mistakes_name_their_fix(site):
     site.set("TASKS['now'] = {'BACKEND': 'django.tasks.backends.immediate.ImmediateBackend'}")
     refusals = site.shell("""
         attempts = [
-            lambda: echo.using(priority=5),
+            lambda: echo.using(priority=500),
             lambda: task(retry_on="KeyError")(echo.func),
             lambda: options(echo, uniqe="a"),
             lambda: options(echo, queue="mial"),

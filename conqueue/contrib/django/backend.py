@@ -18,9 +18,9 @@ from conqueue.client.task import added_at_ms
 from conqueue.contrib.django.app import DjangoApp
 from conqueue.contrib.django.finding import find_task, is_allowed
 from conqueue.contrib.django.queues import warn_if_unserved
-from conqueue.contrib.django.results import RUN_AFTER, TASK_NAME, new_result, stored_result
+from conqueue.contrib.django.results import RUN_AFTER, TASK_NAME, changed, new_result, stored_result
 from conqueue.contrib.django.task import ConqueueTask, as_json, policy_of
-from conqueue.lib.options import merge_options
+from conqueue.lib.options import for_item, merge_options
 from conqueue.lib.policy import read_overrides
 from conqueue.lib.records import moment
 
@@ -68,7 +68,10 @@ class Backend(BaseTaskBackend):
         self._check_workers_can_find(task)
         call = {"type": task.module_path, "args": args, "params": kwargs}
         call = as_json(call, self.app.settings.max_payload_bytes, "call")
-        added = self.app.client().add_call(task.queue_name, call, **_options_of(task, options))
+        given = for_item(_options_of(task, options), call["args"], call["params"])
+        added = self.app.client().add_call(task.queue_name, call, **given)
+        if (priority := given["priority"] or 0) != task.priority:
+            task = changed(task, priority=priority)
         if not self.queues:
             warn_if_unserved(self.app, task.queue_name)
         added_ms = added_at_ms(added)
@@ -87,6 +90,8 @@ class Backend(BaseTaskBackend):
             info = self.app.client().handle(result_id).info()
         except TaskNotFound:
             raise TaskResultDoesNotExist(result_id) from None
+        if info.status == "waiting" and info.data is None:  # a row that the relay has refused
+            raise TaskResultDoesNotExist(f"{result_id} waits for {info.waiting_for}")
         name = str(info.type or info.meta.get(TASK_NAME))
         if (task := find_task(name, self.app.settings.task_modules)) is None:
             raise TaskResultDoesNotExist(f"{result_id} is not a task of this project.")
@@ -130,7 +135,7 @@ class Backend(BaseTaskBackend):
 
 
 def _options_of(task: Task, given: Mapping[str, Any] | None) -> dict[str, Any]:
-    own = {**policy_of(task), "keep_payload": True, "priority": task.priority or None}
+    own = {**policy_of(task), "keep_payload": True, "priority": int(task.priority) or None}
     own.pop("retry_on", None)  # the worker reads it from the task
     if (at := task.run_after) is not None:
         own["at"] = timezone.make_aware(at) if timezone.is_naive(at) else at

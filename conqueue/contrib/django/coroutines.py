@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from contextvars import Context
-from typing import Any
+from contextvars import Context, copy_context
+from typing import Any, TypeVar, cast
 
 from asgiref.current_thread_executor import CurrentThreadExecutor
 from asgiref.sync import AsyncToSync, async_to_sync, sync_to_async
 
-from conqueue.lib.loops import Loop
+from conqueue.lib import loops
+
+T = TypeVar("T")
 
 
 def finish(awaitable: Awaitable[Any]) -> Any:
@@ -23,13 +25,21 @@ async def to_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
     return await sync_to_async(function)(*args, **kwargs)
 
 
+def on_djangos_thread(act: Callable[[], T]) -> T:
+    """The async client calls from a thread of its own, which has not the caller's transaction."""
+    if not (caller := loops.caller.get()):
+        return act()
+    (context := copy_context()).run(loops.caller.set, None)
+    return cast(T, caller.loop.finish(to_thread(act), context))
+
+
 class QueriesComeBack:
     """For `drain`: a coroutine runs on the loop, and its queries on the test's own thread.
 
     `async_to_sync` does that too, but on a new loop for each call, where hooks need a single one.
     """
 
-    def __init__(self, loop: Loop) -> None:
+    def __init__(self, loop: loops.Loop) -> None:
         self._loop = loop
 
     def finish(self, awaitable: Awaitable[Any], context: Context) -> Any:

@@ -1,15 +1,17 @@
 """The outbox through Django's ORM, in the database that OPTIONS["OUTBOX"] names."""
 
 import threading
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from django.apps import apps
 from django.db import Error, connections, transaction
 from django.db.models import Case, When
 
 from conqueue import ConfigError, StoreError
+from conqueue.contrib.django.coroutines import on_djangos_thread
+from conqueue.lib import loops
 from conqueue.outbox.database import (
     DURABLE_COMMIT,
     TABLE_NAME,
@@ -21,6 +23,8 @@ from conqueue.outbox.database import (
 )
 from conqueue.outbox.outbox import Outbox, refusal_of_a_group
 from conqueue.store.contract import Store
+
+T = TypeVar("T")
 
 
 class DjangoOutbox(Outbox):
@@ -37,11 +41,16 @@ class DjangoOutbox(Outbox):
         return None if lasting and store.in_process else _Table(self._alias, lasting=lasting)
 
     def transaction_for(self, given: Mapping[str, Any]) -> Transaction | None:
-        if given.get("transaction") is not None:
+        if (chosen := given.get("transaction")) is True or isinstance(chosen, str):
+            raise ConfigError(
+                f"transaction is {chosen!r:.200}; leave it out, since with OUTBOX an add joins the "
+                f"transaction of the database {self._alias!r} anyway. False adds the task at once."
+            )
+        if chosen is not None:
             return super().transaction_for(given)
         if given.get("group") is None:
             return _Joined(self._alias)
-        if _own_blocks(connections[self._alias]):
+        if on_djangos_thread(lambda: _own_blocks(connections[self._alias])):
             raise refusal_of_a_group()
         return None  # there is nothing to join
 
@@ -60,33 +69,39 @@ class _Table(Database):
         self, columns: Sequence[str], prefix: str, *, refused: bool, after: int, count: int
     ) -> Sequence[Sequence[Any]]:
         wanted = When(prefix=prefix, error__isnull=not refused, seq__gt=after, then=1)
-        with self._rows() as rows:  # outbox/alchemy.py says why that is no plain condition
-            rows = rows.alias(is_wanted=Case(wanted, default=0)).exclude(is_wanted=0)
-            return list(rows.order_by("seq").values_list(*columns)[:count])
+        is_wanted = Case(wanted, default=0)  # outbox/alchemy.py says why it is no plain condition
+        rows = self._rows.alias(is_wanted=is_wanted).exclude(is_wanted=0).order_by("seq")
+        return self._run(lambda: list(rows.values_list(*columns)[:count]))
 
     def find(self, prefix: str, task_id: str) -> Row | None:
-        with self._rows() as rows:
-            found = rows.filter(task_id=task_id, prefix=prefix).values_list(*Row._fields).first()
+        if loops.is_running_here():  # Django lets a coroutine call `refresh`, but not the ORM
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(self.find, prefix, task_id).result()
+        rows = self._rows.filter(task_id=task_id, prefix=prefix)
+        found = self._run(rows.values_list(*Row._fields).first)
         return Row._make(found) if found else None
 
     def tokens(self, first: int, last: int) -> set[str]:
-        with self._rows() as rows:
-            return set(rows.filter(seq__range=(first, last)).values_list("token", flat=True))
+        rows = self._rows.filter(seq__range=(first, last))
+        return self._run(lambda: set(rows.values_list("token", flat=True)))
 
     def count(self, prefix: str, *, refused: bool) -> int:
-        with self._rows() as rows:
-            return int(rows.filter(prefix=prefix, error__isnull=not refused).count())
+        return int(self._run(self._rows.filter(prefix=prefix, error__isnull=not refused).count))
 
     def delete(self, first: int, last: int, tokens: Collection[str]) -> None:
-        with self._rows() as rows, transaction.atomic(self._alias):
-            if self._lasting and self._own.vendor == "postgresql":
-                with self._own.cursor() as cursor:
-                    cursor.execute(DURABLE_COMMIT)
-            rows.filter(seq__range=(first, last), token__in=tokens).delete()
+        def act() -> None:
+            with transaction.atomic(self._alias):
+                if self._lasting and self._own.vendor == "postgresql":
+                    with self._own.cursor() as cursor:
+                        cursor.execute(DURABLE_COMMIT)
+                # `delete` would run the project's signal receivers, in the worker's supervisor.
+                rows._raw_delete(self._alias)
+
+        rows = self._rows.filter(seq__range=(first, last), token__in=tokens)
+        self._run(act)
 
     def refuse(self, row: Row, reason: str) -> None:
-        with self._rows() as rows:
-            rows.filter(seq=row.seq, token=row.token).update(error=reason)
+        self._run(lambda: self._rows.filter(seq=row.seq, token=row.token).update(error=reason))
 
     def create(self) -> bool:
         raise ConfigError(
@@ -97,42 +112,48 @@ class _Table(Database):
         if self._own:
             self._own.close()
 
-    @contextmanager
-    def _rows(self) -> Iterator[Any]:
+    @property
+    def _rows(self) -> Any:
+        return _model().objects.using(self._alias)
+
+    def _run(self, act: Callable[[], T]) -> T:
+        try:
+            return on_djangos_thread(lambda: self._with_a_connection(act))
+        except Error as error:
+            if says_table_is_missing(error.__cause__ or error):
+                raise StoreError(_missing(self._alias)) from None
+            words = " ".join(str(error).split())
+            raise StoreError(f"{self.title}, which has the outbox, failed: {words:.500}") from None
+
+    def _with_a_connection(self, act: Callable[[], T]) -> T:
+        """On some threads no request ever ends, so nobody else would close or renew it."""
         if self._lasting and not self._own:
             # A pool is shared by all threads, and children would inherit it without its own.
             own = self._own = connections[self._alias] = connections.create_connection(self._alias)
             options = {k: v for k, v in own.settings_dict["OPTIONS"].items() if k != "pool"}
             own.settings_dict = own.settings_dict | {"OPTIONS": options, "AUTOCOMMIT": True}
+        connection = connections[self._alias]
+        if self._lasting:
+            connection.queries_log.clear()
+            stays_open = connection.vendor != "sqlite"  # its connections must not cross a fork
+        else:
+            stays_open = connection.connection is not None
         try:
-            yield _model().objects.using(self._alias)
-        except Error as error:
-            if not (connection := connections[self._alias]).in_atomic_block:
-                connection.close()  # it may be broken, and no request may end to renew it
-            if says_table_is_missing(error.__cause__ or error):
-                raise StoreError(_missing(self._alias)) from None
-            words = " ".join(str(error).split())
-            raise StoreError(f"{self.title}, which has the outbox, failed: {words:.500}") from None
+            return act()
+        except Error:
+            stays_open = False  # it may be broken
+            raise
         finally:
-            if self._own:
-                self._own.queries_log.clear()
-                if self._own.vendor == "sqlite":  # its connections must not cross a fork
-                    self.close()
+            if not (stays_open or connection.in_atomic_block):
+                connection.close()
 
 
 class _Joined(Transaction):
     def __init__(self, alias: str) -> None:
-        self._alias, self._connection = alias, connections[alias]
-        self._blocks, self._thread = _own_blocks(self._connection), threading.get_ident()
+        self._alias, self._caller = alias, loops.caller.get()
 
     def insert(self, rows: Sequence[dict[str, Any]]) -> None:
-        model = _model()
-        try:
-            model.objects.using(self._alias).bulk_create([model(**row) for row in rows], 1000)
-        except Error as error:
-            if says_table_is_missing(error.__cause__ or error):
-                raise ConfigError(_missing(self._alias)) from None
-            raise
+        on_djangos_thread(lambda: self._insert(rows))
 
     @property
     def is_open(self) -> bool:
@@ -145,6 +166,18 @@ class _Joined(Transaction):
     def database(self, *, inside: bool) -> Database:
         return _Table(self._alias)
 
+    def _insert(self, rows: Sequence[dict[str, Any]]) -> None:
+        if self._caller and not self._caller.is_waiting:
+            raise ConfigError("The add was cancelled, and its transaction may have ended.")
+        model, self._connection = _model(), connections[self._alias]
+        self._blocks, self._thread = _own_blocks(self._connection), threading.get_ident()
+        try:
+            model.objects.using(self._alias).bulk_create([model(**row) for row in rows], 1000)
+        except Error as error:
+            if says_table_is_missing(error.__cause__ or error):
+                raise ConfigError(_missing(self._alias)) from None
+            raise
+
 
 def _own_blocks(connection: Any) -> list[Any]:
     """The open `atomic` blocks, apart from those in which a TestCase wraps its tests."""
@@ -153,8 +186,8 @@ def _own_blocks(connection: Any) -> list[Any]:
 
 def _model() -> Any:
     """Late, since a backend is made when a task is defined, perhaps before the models are."""
-    try:
-        return apps.get_model("conqueue", "OutboxRow")
+    try:  # `get_model` would miss it while a test's `available_apps` sets our app aside
+        return apps.get_registered_model("conqueue", "OutboxRow")
     except LookupError:
         raise ConfigError('OUTBOX needs "conqueue.contrib.django" in INSTALLED_APPS.') from None
 

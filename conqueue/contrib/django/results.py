@@ -23,7 +23,7 @@ _STATUSES = {
 
 def stored_result(task: Task, info: TaskInfo, alias: str) -> TaskResult:
     as_added = {"priority": info.priority, "run_after": _run_after(info.meta)}
-    task = _changed(task, queue_name=info.queue, backend=alias, **as_added)
+    task = changed(task, queue_name=info.queue, backend=alias, **as_added)
     # Django counts attempts by this list. Only some errors are kept, and with them their workers.
     workers = {error.attempt: error.worker for error in info.errors} | {info.attempts: info.worker}
     return amend(
@@ -77,7 +77,7 @@ def amend(result: TaskResult, **changes: object) -> TaskResult:
     return result
 
 
-def _changed(task: Task, **changes: object) -> Task:
+def changed(task: Task, **changes: object) -> Task:
     """`using`, without its check: a task that is stored stays readable if QUEUES has changed."""
     twin = object.__new__(type(task))
     for field in fields(task):

@@ -39,7 +39,7 @@ class Runner:
         run.__signature__ = _parameters_of(task)  # type: ignore[attr-defined]
         overrides = read_overrides(policy_of(task))
         for_adds = {"keep_payload": True, "result_ttl": overrides.get("result_ttl")}
-        for_adds["priority"] = task.priority or None
+        for_adds["priority"] = int(task.priority) or None
         return Definition(run, task.queue_name, overrides, Signature(run), for_adds)
 
     def report_failure(self, me: CurrentTask, error: BaseException) -> None:
