@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 
 import httpx
+import psycopg
 import pytest
 
 from conqueue import Conqueue
@@ -93,10 +94,14 @@ def test_orders_run_with_their_logs_mail_errors_and_rows(shop, web, sentry, redi
     ] == [(which, failures[0]["task_id"], "b" * 32) for which in ("first", "last")]
 
 
-def test_an_add_that_fails_leaves_no_row(shop, web, redis_server):
-    redis_server.connection.config_set("maxmemory", 1)
+def test_an_order_needs_its_outbox_but_no_redis(web, redis_server, database_url):
+    redis_server.stop()
     fields = {"email": "buyer@example.org", "item": "lamp", "card": "good"}
-    assert (web.post("/orders", data=fields).status_code, statuses(web)) == (500, [])
+    assert web.post("/orders", data=fields).status_code == 201
+    with psycopg.connect(database_url) as database:
+        database.execute("DROP TABLE conqueue_outbox")
+    assert web.post("/orders", data=fields).status_code == 500
+    assert (web.get("/orders/2").status_code, statuses(web)) == (404, [("charge", "added")])
 
 
 def statuses(web):

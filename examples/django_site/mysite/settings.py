@@ -30,6 +30,7 @@ TASKS = {
         "QUEUES": ["default", "mail"],
         # conqueue's settings. With no REDIS_URL, CONQUEUE_REDIS_URL or localhost applies.
         "OPTIONS": {
+            "OUTBOX": "default",  # each add joins this database's transaction
             "POOLSIZE_PER_WORKER": 2,
             "SCHEDULES": {
                 "cancel unpaid": {"cron": "0 * * * *", "type": "shop.tasks.cancel_unpaid"}

@@ -1,27 +1,25 @@
 """Keeps a TaskRow for each task, and none for a task that was never added."""
 
-from django.db.models import Q
+from contextlib import suppress
 
-from conqueue import StoreError
+from django.db import transaction
+from django.db.models import Q
+from django.tasks import task_backends
+
+from conqueue import TaskNotFound
 from shop.models import TaskRow
+
+# Looking for merged adds costs a call to Redis for each unfinished task of the name.
+ADDED_WITH_UNIQUE = {"shop.tasks.cancel_unpaid"}
 
 
 def insert_rows(addition):
-    """The rows come first, or a quick task could end before it had one."""
-    planned = set(addition.ids)
-    # A task_id may have been used before, and then it has its row.
-    new = planned - set(TaskRow.objects.filter(id__in=planned).values_list("id", flat=True))
-    rows = [TaskRow(id=task_id, name=addition.type) for task_id in new]
-    TaskRow.objects.bulk_create(rows, ignore_conflicts=True)
-    stored = []
-    try:
+    """They commit with the outbox's rows, so no task lacks one, and a rollback leaves none."""
+    with transaction.atomic():
         yield
-        stored = addition.ids  # other ids, if `unique` has led to a task that was there
-    except StoreError as error:
-        stored = [*error.added, *error.unsure]
-        raise
-    finally:
-        TaskRow.objects.filter(id__in=new - set(stored)).delete()
+        # A task_id may have been used before, and a task that skips the outbox may have ended.
+        rows = [TaskRow(id=task_id, name=addition.type) for task_id in addition.ids]
+        TaskRow.objects.bulk_create(rows, ignore_conflicts=True)
 
 
 def record_ending(info):
@@ -29,3 +27,14 @@ def record_ending(info):
     TaskRow.objects.get_or_create(id=info.id, defaults={"name": info.type})
     is_older = Q(ended_at=None) | Q(ended_at__lte=info.ended_at)
     TaskRow.objects.filter(is_older, id=info.id).update(status=info.status, ended_at=info.ended_at)
+    if info.type in ADDED_WITH_UNIQUE:
+        drop_merged_rows(info.type)
+
+
+def drop_merged_rows(name):
+    """Only the relay finds out that a `unique` is taken. That add's id then leads to the holder."""
+    client = task_backends["default"].app.client()
+    for row in TaskRow.objects.filter(name=name, status="added"):
+        with suppress(TaskNotFound):  # it has ended, and its own hook is yet to run
+            if client.handle(row.id).info().id != row.id:
+                row.delete()

@@ -2,26 +2,27 @@ from datetime import timedelta
 
 import structlog
 from django.core.mail import send_mail
+from django.db import OperationalError, transaction
 from django.tasks import task
 from django.utils import timezone
 
-from conqueue.contrib.django import options
 from shop import payments
 from shop.models import PRICES_IN_CENTS, Order
 
 log = structlog.get_logger()
 
 
-@task(retries=2, backoff=(1, 10), retry_on=ConnectionError, timeout=30)
+@task(retries=2, backoff=(1, 10), retry_on=(ConnectionError, OperationalError), timeout=30)
 def charge(number):
     order = Order.objects.get(pk=number)
-    if order.status == "cancelled":
+    if order.status != "unpaid":
         return
     payments.charge(order.card, PRICES_IN_CENTS[order.item], idempotency_key=f"order {number}")
-    Order.objects.filter(pk=number).update(status="paid")
+    # This task may run twice, even at once. Only the run that changes the status adds the receipt.
+    with transaction.atomic():
+        if Order.objects.filter(pk=number).exclude(status="paid").update(status="paid"):
+            send_receipt.enqueue(number)
     log.info("charged", order=number)
-    # With an id of its own, the receipt is added once even if this task runs twice.
-    options(send_receipt, task_id=f"receipt {number}").enqueue(number)
 
 
 @task(queue_name="mail", retries=5)

@@ -1,6 +1,7 @@
 from datetime import timedelta
 
 from django.core import mail
+from django.db import transaction
 from django.tasks import task_backends
 from django.test import TestCase
 from django.utils import timezone
@@ -9,7 +10,7 @@ from conqueue import TaskFailed
 from conqueue.contrib.django import options
 from conqueue.testing import drain, in_memory
 from shop.models import Order, TaskRow
-from shop.tasks import cancel_unpaid
+from shop.tasks import cancel_unpaid, charge
 
 app = task_backends["default"].app
 
@@ -20,11 +21,11 @@ class ShopTests(TestCase):
 
     def order(self, card):
         fields = {"email": "buyer@example.org", "item": "lamp", "card": card}
-        with self.captureOnCommitCallbacks(execute=True):  # a TestCase never commits
-            return Order.objects.get(pk=self.client.post("/orders", fields).json()["order"])
+        return Order.objects.get(pk=self.client.post("/orders", fields).json()["order"])
 
     def test_an_order_is_charged_and_confirmed(self):
         order = self.order("good")
+        charge.enqueue(order.pk)  # a second run must change nothing
         drain(app)
         order.refresh_from_db()
         self.assertEqual(order.status, "paid")
@@ -47,7 +48,10 @@ class ShopTests(TestCase):
     def test_each_task_has_one_row(self):
         first = options(cancel_unpaid, unique="sweep").enqueue()
         options(cancel_unpaid, unique="sweep").enqueue()
-        dropped = cancel_unpaid.enqueue()
+        with transaction.atomic():
+            cancel_unpaid.enqueue()
+            transaction.set_rollback(True)
+        dropped = options(cancel_unpaid, transaction=False).enqueue()
         app.client().get_task(dropped.id).cancel()
         drain(app)
         rows = dict(TaskRow.objects.values_list("id", "status"))

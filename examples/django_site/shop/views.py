@@ -1,5 +1,3 @@
-from functools import partial
-
 import structlog
 from django.db import transaction
 from django.forms import modelform_factory
@@ -21,8 +19,7 @@ def place_order(request):
     if not form.is_valid():
         return JsonResponse(form.errors, status=400)
     order = form.save()
-    # Before the commit, a worker would not find the order.
-    transaction.on_commit(partial(charge.enqueue, order.pk))
+    charge.enqueue(order.pk)  # it commits with the order, or not at all
     log.info("ordered", order=order.pk)
     return JsonResponse({"order": order.pk}, status=201)
 
