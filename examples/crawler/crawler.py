@@ -1,13 +1,15 @@
 """The tasks of a crawler. Each page is a task, and a crawl is a group that grows."""
 
-from contextlib import suppress
-from dataclasses import dataclass
+import sqlite3
+from contextlib import closing, suppress
+from dataclasses import astuple, dataclass
 from html.parser import HTMLParser
 
 import httpx
 
 from conqueue import Conqueue, GiveUp, Group, Task, current_task
 
+DATABASE = "db.sqlite3"  # in the worker's folder
 MAX_URL_CHARACTERS = 2000  # `unique` has a limit
 TLS = httpx.create_ssl_context()  # once, since making one is slow
 
@@ -19,6 +21,13 @@ class Page:
     url: str
     title: str
     links: list[str]
+
+
+@dataclass
+class Row:
+    crawl_id: str
+    url: str
+    title: str
 
 
 @dataclass
@@ -45,17 +54,39 @@ def fetch(url: str) -> None:
     for link in page.links:
         if host_of(link) == host_of(url):
             add_page(me.group, link)
+    # As a member of the group, the row holds back the report until it is saved.
+    save.options(group=me.group, meta={"url": url}).enqueue(Row(me.group.id, url, page.title))
+
+
+@app.batch(queue="rows", size=100, wait=0.5, retries=3)
+def save(rows: list[Row]) -> None:
+    """One transaction for them all. After a crash a row may come again, and replaces itself."""
+    with closing(open_database()) as database, database:
+        database.executemany("REPLACE INTO pages VALUES (?, ?, ?)", map(astuple, rows))
+    print(f"Saved {len(rows)} rows")
 
 
 @app.task(queue="reports")
 def report(crawl_id: str) -> Report:
-    """It runs once every page has ended. A group only counts, so the queue names the failures."""
-    client = app.client()
-    failed = (task.info() for task in client.queue(fetch.queue).tasks("failed"))
+    """It runs after every page and row. A group only counts, so the queues name the failures."""
+    queues = map(app.client().queue, (fetch.queue, save.queue))
+    failed = (task.info() for queue in queues for task in queue.tasks("failed"))
     broken = {
         info.meta["url"]: info.errors[-1].message for info in failed if info.group_id == crawl_id
     }
-    return Report(client.get_group(crawl_id).stats().succeeded, broken)
+    with closing(open_database()) as database:
+        query = "SELECT count(*) FROM pages WHERE crawl_id = ?"
+        return Report(database.execute(query, [crawl_id]).fetchone()[0], broken)
+
+
+def open_database() -> sqlite3.Connection:
+    """For one call, since a connection belongs to its thread and must not cross a fork."""
+    database = sqlite3.connect(DATABASE, timeout=30)
+    database.execute(
+        "CREATE TABLE IF NOT EXISTS pages "
+        "(crawl_id TEXT, url TEXT, title TEXT, PRIMARY KEY (crawl_id, url))"
+    )
+    return database
 
 
 def download(url: str) -> Page:

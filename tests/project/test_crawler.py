@@ -1,9 +1,11 @@
 """The crawler in examples/, with real workers."""
 
+import re
 import runpy
+import sqlite3
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from http.server import ThreadingHTTPServer
 from signal import SIGTERM
 
@@ -11,7 +13,7 @@ import pytest
 
 from tests.support.deploying import deploy
 from tests.support.project import ROOT
-from tests.support.waiting import wait_until
+from tests.support.waiting import assert_stays, wait_until
 
 EXAMPLE = ROOT / "examples/crawler"
 CRAWLER = EXAMPLE / "crawler.py"
@@ -25,6 +27,8 @@ STALL_AFTER_A_DOWNLOAD = f"""\
         __import__("time").sleep(600)
 {LOOP}"""
 NEW_FIRST_STEP = f'    me.step("measure", len, url)\n{DOWNLOAD}'
+INSERT = "map(astuple, rows))\n"
+STALL = 'print("Stalled", flush=True); __import__("time").sleep(600)\n'
 
 
 class HeldSite(SAMPLE["Site"]):
@@ -95,6 +99,30 @@ def test_a_crawl_repeats_only_the_downloads_that_a_kill_cut_short(project, clien
         [*SAMPLE["PATHS"], "/moved", "/missing", *cut_short]
     )
     assert client.list_lengths() == {"conqueue:pages:failed": 1}
+
+
+@pytest.mark.parametrize("indent", [8, 4], ids=["before the commit", "after the commit"])
+def test_rows_come_in_batches_and_outlive_a_killed_worker(project, client, website, indent):
+    website.gate.set()
+    crawl = project.start_python(EXAMPLE / "crawl.py", website.url)
+    worker = deploy(project, CRAWLER, {INSERT: INSERT + " " * indent + STALL})
+    worker.wait_for_output("Stalled")
+    pages = client.queue("pages")
+    wait_until(lambda: len(website.requests) >= 302 and not (len(pages) + pages.stats().running))
+    assert_stays(crawl.is_running, seconds=1)  # only the rows hold back the report
+    worker.kill_all()
+
+    worker = deploy(project, CRAWLER)
+    assert crawl.wait(timeout=60) == 0
+    assert crawl.output.startswith("Fetched: 301. Broken: 1.")
+    with closing(sqlite3.connect(project.folder / "db.sqlite3")) as database:
+        saved = database.execute("SELECT url, title FROM pages").fetchall()
+    titles = {path: f"Page {number}" for number, path in enumerate(SAMPLE["PATHS"])}
+    expected = [(website.url + path, title) for path, title in (titles | {"/moved": ""}).items()]
+    assert sorted(saved) == sorted(expected)
+    assert worker.stop() == 0
+    sizes = [int(size) for size in re.findall(r"Saved (\d+) rows", worker.output)]
+    assert sum(sizes) == 301 and 10 < max(sizes) <= 100
 
 
 def test_a_report_names_only_the_broken_links_of_its_own_crawl(project, website):
