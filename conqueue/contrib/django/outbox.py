@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from django.apps import apps
-from django.db import Error, connections, transaction
+from django.db import Error, connections
 from django.db.models import Case, When
 
 from conqueue import ConfigError, StoreError
 from conqueue.contrib.django.coroutines import on_djangos_thread
 from conqueue.lib import loops
 from conqueue.outbox.database import (
-    DURABLE_COMMIT,
+    DURABLY,
     TABLE_NAME,
     Database,
     Row,
@@ -89,16 +89,21 @@ class _Table(Database):
         return int(self._run(self._rows.filter(prefix=prefix, error__isnull=not refused).count))
 
     def delete(self, first: int, last: int, tokens: Collection[str]) -> None:
-        def act() -> None:
-            with transaction.atomic(self._alias):
-                if self._lasting and self._own.vendor == "postgresql":
-                    with self._own.cursor() as cursor:
-                        cursor.execute(DURABLE_COMMIT)
-                # `delete` would run the project's signal receivers, in the worker's supervisor.
-                rows._raw_delete(self._alias)
+        """In SQL, as the ORM's `delete` would run the project's signal receivers."""
 
-        rows = self._rows.filter(seq__range=(first, last), token__in=tokens)
-        self._run(act)
+        def act() -> None:
+            connection = connections[self._alias]
+            change = (
+                f"DELETE FROM {TABLE_NAME} WHERE seq BETWEEN %s AND %s "
+                f"AND token IN ({', '.join(['%s'] * len(tokens))})"
+            )
+            if self._lasting and connection.vendor == "postgresql":
+                change += f" AND {DURABLY}"
+            with connection.cursor() as cursor:
+                cursor.execute(change, [first, last, *tokens])
+
+        if tokens:
+            self._run(act)
 
     def refuse(self, row: Row, reason: str) -> None:
         self._run(lambda: self._rows.filter(seq=row.seq, token=row.token).update(error=reason))
