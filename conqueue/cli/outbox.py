@@ -10,7 +10,11 @@ from conqueue.outbox.database import TABLE_NAME
 
 @click.group()
 def outbox() -> None:
-    """Look after the table for tasks that are added in a transaction."""
+    """Look after the table for tasks that are added in a transaction.
+
+    \b
+    conqueue outbox create --app myapp
+    """
 
 
 @outbox.command()

@@ -162,6 +162,8 @@ class Machine(RuleBasedStateMachine):
             added = self.client.add_task(
                 "jobs", allow_failure=allow_failure and bool(parents), **options
             )
+        for one in parents:  # even if the add merges
+            self.model.tasks[one].was_a_parent = True
         if holder := self.model.holder_of(key, unique):
             assert added.id == holder
         else:
