@@ -241,10 +241,8 @@ class Client:
     def _add_call_of(
         self, target: calls.Target, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Task[Any]:
-        payload, given = (
-            calls.payload_for(target, args, kwargs, self._max_bytes),
-            target.add_options,
-        )
+        payload = calls.payload_for(target, args, kwargs, self._max_bytes)
+        given = target.add_options
         given = for_item(given, args, kwargs) if given else given
         return self._add(target.queue, target.kind, [payload], given, target.definition)[0]
 

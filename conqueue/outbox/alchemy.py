@@ -10,7 +10,7 @@ from contextvars import copy_context
 from typing import Any, TypeVar
 
 from conqueue.lib import loops, values
-from conqueue.lib.exceptions import ConfigError, StoreError
+from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.importing import needs_extra
 from conqueue.outbox.database import (
     DURABLY,
@@ -18,6 +18,7 @@ from conqueue.outbox.database import (
     Database,
     Row,
     Transaction,
+    check_is_awaited,
     identify,
     says_table_is_missing,
 )
@@ -29,7 +30,6 @@ with needs_extra("outbox"):
     from sqlalchemy.util import greenlet_spawn
 
 T = TypeVar("T")
-_HOW_TO_CREATE = "Run `conqueue outbox create`, or add conqueue.outbox.metadata to your migrations."
 
 metadata = sa.MetaData()
 table = sa.Table(
@@ -68,6 +68,10 @@ def from_url(url: str, *, lasting: bool) -> Database:
 
 
 class _Table(Database):
+    how_to_create = (
+        "Run `conqueue outbox create`, or add conqueue.outbox.metadata to your migrations."
+    )
+
     def __init__(
         self,
         engine: sa.Engine,
@@ -133,11 +137,7 @@ class _Table(Database):
         try:
             return _run(self._engine, self._loop, lambda: self._in_a_transaction(act))
         except Exception as error:  # asyncpg's errors at connecting are not SQLAlchemy's
-            cause = getattr(error, "orig", None) or error
-            if says_table_is_missing(cause):
-                raise StoreError(_missing(self.title)) from None
-            words = " ".join(str(cause).split()) or type(cause).__name__
-            raise StoreError(f"{self.title}, which has the outbox, failed: {words:.500}") from None
+            raise self.explain(getattr(error, "orig", None) or error) from None
 
     def _in_a_transaction(self, act: Callable[[sa.Connection], T]) -> T:
         if (borrowed := self._borrowed) and borrowed.in_transaction():
@@ -198,8 +198,7 @@ class Joined(Transaction):
         return _Table(connection.engine, self._loop, borrowed=borrowed)
 
     def _insert(self, rows: Sequence[dict[str, Any]]) -> None:
-        if self._caller and not self._caller.is_waiting:
-            raise ConfigError("The add was cancelled, and its transaction may have ended.")
+        check_is_awaited(self._caller)
         connection, statement = self._given, table.insert()
         if isinstance(connection, Session):
             # As before a query. Its updates then lock their rows before ours get their numbers, so
@@ -211,7 +210,7 @@ class Joined(Transaction):
             connection.execute(statement, rows)
         except sa.exc.DBAPIError as error:
             if error.orig and says_table_is_missing(error.orig):
-                raise ConfigError(_missing(_Table(connection.engine).title)) from None
+                raise ConfigError(_Table(connection.engine).lacks_table) from None
             raise
         self._connection, self._root = connection, connection.get_transaction()
         self.root = self._root
@@ -220,10 +219,6 @@ class Joined(Transaction):
 def _of(prefix: str, refused: bool) -> sa.ColumnElement[bool]:
     error = table.c.error
     return sa.and_(table.c.prefix == prefix, error.is_not(None) if refused else error.is_(None))
-
-
-def _missing(title: str) -> str:
-    return f"{title} has no table {TABLE_NAME}. {_HOW_TO_CREATE}"
 
 
 def _run(engine: sa.Engine, loop: loops.SharedLoop | None, act: Callable[[], T]) -> T:

@@ -6,6 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from conqueue.lib.exceptions import ConfigError, StoreError
+from conqueue.lib.loops import Caller
+
 TABLE_NAME = "conqueue_outbox"
 # A condition for PostgreSQL that is always true, and makes the commit wait for the disk.
 # A delete that a crash undid could bring back a row that the store has forgotten.
@@ -39,6 +42,18 @@ class Database(ABC):
 
     title: str  # for messages; it has no password
     identity: str  # from `identify`
+    how_to_create: str  # the table, as a sentence
+
+    @property
+    def lacks_table(self) -> str:
+        return f"{self.title} has no table {TABLE_NAME}. {self.how_to_create}"
+
+    def explain(self, cause: BaseException) -> StoreError:
+        """From the driver's own error."""
+        if says_table_is_missing(cause):
+            return StoreError(self.lacks_table)
+        words = " ".join(str(cause).split()) or type(cause).__name__
+        return StoreError(f"{self.title}, which has the outbox, failed: {words:.500}")
 
     @abstractmethod
     def select(
@@ -94,6 +109,12 @@ class Transaction(ABC):
     @abstractmethod
     def database(self, *, inside: bool) -> Database:
         """With `inside`, through the insert's own connection, if that is still open."""
+
+
+def check_is_awaited(caller: Caller | None) -> None:
+    """Before an insert for a coroutine."""
+    if caller and not caller.is_waiting:
+        raise ConfigError("The add was cancelled, and its transaction may have ended.")
 
 
 def identify(host: str | None, port: object, name: object) -> str:

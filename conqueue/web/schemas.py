@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from conqueue.lib.options import MAX_PRIORITY
+
 _TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "number"}, {"type": "boolean"}
 _TIME = {"type": "string", "format": "date-time"}
 _LABEL = {"anyOf": [_TEXT, {"type": "integer"}]}
@@ -12,7 +14,7 @@ _OPTIONS = {
     "at": _TIME,
     "expires": {"anyOf": [_NUMBER, _TIME]},
     "at_front": _FLAG,
-    "priority": {"type": "integer", "minimum": -100, "maximum": 100},
+    "priority": {"type": "integer", "minimum": -MAX_PRIORITY, "maximum": MAX_PRIORITY},
     "debounce": {"anyOf": [_NUMBER, _PAIR]},
     "keep_payload": _FLAG,
     "unique": _LABEL,

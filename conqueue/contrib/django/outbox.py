@@ -9,7 +9,7 @@ from django.apps import apps
 from django.db import Error, connections
 from django.db.models import Case, When
 
-from conqueue import ConfigError, StoreError
+from conqueue import ConfigError
 from conqueue.contrib.django.coroutines import on_djangos_thread
 from conqueue.lib import loops
 from conqueue.outbox.database import (
@@ -18,6 +18,7 @@ from conqueue.outbox.database import (
     Database,
     Row,
     Transaction,
+    check_is_awaited,
     identify,
     says_table_is_missing,
 )
@@ -62,6 +63,8 @@ class _Table(Database):
         settings = connections.settings[alias]
         self.title = f"The database {alias!r}"
         self.identity = identify(settings["HOST"], settings["PORT"], settings["NAME"])
+        flag = "" if alias == "default" else f" --database {alias}"
+        self.how_to_create = f"Run `python manage.py migrate{flag}`."
         self._alias, self._lasting = alias, lasting
         self._own: Any = None
 
@@ -109,9 +112,7 @@ class _Table(Database):
         self._run(lambda: self._rows.filter(seq=row.seq, token=row.token).update(error=reason))
 
     def create(self) -> bool:
-        raise ConfigError(
-            f"In Django the table comes as a migration. {_how_to_create(self._alias)}"
-        )
+        raise ConfigError(f"In Django the table comes as a migration. {self.how_to_create}")
 
     def close(self) -> None:
         if self._own:
@@ -125,10 +126,7 @@ class _Table(Database):
         try:
             return on_djangos_thread(lambda: self._with_a_connection(act))
         except Error as error:
-            if says_table_is_missing(error.__cause__ or error):
-                raise StoreError(_missing(self._alias)) from None
-            words = " ".join(str(error).split())
-            raise StoreError(f"{self.title}, which has the outbox, failed: {words:.500}") from None
+            raise self.explain(error.__cause__ or error) from None
 
     def _with_a_connection(self, act: Callable[[], T]) -> T:
         """On some threads no request ever ends, so nobody else would close or renew it."""
@@ -172,15 +170,14 @@ class _Joined(Transaction):
         return _Table(self._alias)
 
     def _insert(self, rows: Sequence[dict[str, Any]]) -> None:
-        if self._caller and not self._caller.is_waiting:
-            raise ConfigError("The add was cancelled, and its transaction may have ended.")
+        check_is_awaited(self._caller)
         model, self._connection = _model(), connections[self._alias]
         self._blocks, self._thread = _own_blocks(self._connection), threading.get_ident()
         try:
             model.objects.using(self._alias).bulk_create([model(**row) for row in rows], 1000)
         except Error as error:
             if says_table_is_missing(error.__cause__ or error):
-                raise ConfigError(_missing(self._alias)) from None
+                raise ConfigError(_Table(self._alias).lacks_table) from None
             raise
 
 
@@ -195,12 +192,3 @@ def _model() -> Any:
         return apps.get_registered_model("conqueue", "OutboxRow")
     except LookupError:
         raise ConfigError('OUTBOX needs "conqueue.contrib.django" in INSTALLED_APPS.') from None
-
-
-def _how_to_create(alias: str) -> str:
-    flag = "" if alias == "default" else f" --database {alias}"
-    return f"Run `python manage.py migrate{flag}`."
-
-
-def _missing(alias: str) -> str:
-    return f"The database {alias!r} has no table {TABLE_NAME}. {_how_to_create(alias)}"
