@@ -9,9 +9,9 @@ torn, and then a log of lines:
     MARK ...                                a result line (see lib/outcomes.py)
     VERB <tab> ID <tab> MS <tab> BODY       any other outcome
 
-A later outcome for a task replaces an earlier one. After the log comes the child's trouble with its
-store, if it has any. The supervisor writes only MAY_RETIRE, GRACE_IS_OVER and the last part: the
-claim and id of each cancelled task.
+A later outcome for a task replaces an earlier one. After the log come the task that a concurrent
+child runs alone, and the child's trouble with its store. The supervisor writes only MAY_RETIRE,
+GRACE_IS_OVER and the last part: the claim and id of each cancelled task.
 """
 
 import mmap
@@ -54,9 +54,11 @@ SIZE = 2 * 1024 * 1024  # only the pages that are written take memory
 LOG_LIMIT = SIZE // 2  # the hot loop checks it only after it has written a line
 _CANCELLED_AT = SIZE - 256 * 1024
 _TROUBLE_AT = _CANCELLED_AT - 16 * 1024
+_ALONE_AT = _TROUBLE_AT - 16 * 1024
 
 _read_heading = msgspec.json.Decoder(tuple[str, str, int, str]).decode
 _read_trouble = msgspec.json.Decoder(Trouble | None).decode
+_read_alone = msgspec.json.Decoder(tuple[str, str, str] | None).decode
 _VERBS = {verb.encode(): cast(Verb, verb) for verb in get_args(Verb)}
 
 
@@ -126,6 +128,21 @@ class Journal:
         self.log.write(line)
         self.words[END] = self.log.tell()
         return True
+
+    def write_running(self, count: int, alone: tuple[str, str, str] | None = None) -> None:
+        """`alone` is the claim, the queue and the id, if all that runs is one task."""
+        if count == 1:
+            line = dump(alone) + b"\n"
+            self.log[_ALONE_AT : _ALONE_AT + len(line)] = line
+        self.words[RUNNING] = count
+
+    def read_alone(self) -> tuple[str, str, str] | None:
+        if self.words[RUNNING] != 1:
+            return None
+        try:
+            return _read_alone(self.log[_ALONE_AT:_TROUBLE_AT].partition(b"\n")[0])
+        except (ValueError, msgspec.MsgspecError):
+            return None  # it died as it wrote
 
     def write_trouble(self, trouble: Trouble | None) -> None:
         if trouble != self._trouble:

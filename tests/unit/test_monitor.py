@@ -142,6 +142,29 @@ def test_the_crash_of_a_concurrent_child_says_how_many_tasks_it_ran(scene):
     assert (scene.upkeep.reports, scene.upkeep.releases) == ([], [("worker.1", "ProcessDied", 7)])
 
 
+@pytest.mark.parametrize("error", ["ProcessDied", "TaskTimeout"])
+def test_a_task_that_ran_alone_is_named_so_that_a_claim_on_its_way_is_not_charged(scene, error):
+    scene.words[words.STATE] = words.BUSY
+    scene.journal.write_running(1, ("claim", "jobs", "a"))
+    if error == "TaskTimeout":
+        scene.time_out(after_seconds=-KILL_SECONDS - 1)
+    scene.monitor.bury(-signal.SIGKILL, killed_by_us=error == "TaskTimeout")
+    [report] = scene.upkeep.reports
+    [(task_id, verb, company, body)] = report.outcomes
+    assert (report.claim, task_id, verb, company) == ("claim", "a", "suspect", 1)
+    assert (decode(body)["type"], scene.upkeep.releases) == (error, [("worker.1", error, 2)])
+
+
+def test_a_task_that_ran_alone_and_had_ended_keeps_its_outcome(scene):
+    scene.words[words.STATE] = words.BUSY
+    scene.journal.write_running(1, ("claim", "jobs", "a"))
+    scene.journal.clear(), scene.journal.publish()
+    scene.journal.write_heading(Report("claim", "jobs", 500))
+    scene.journal.write_line(LINE)
+    scene.monitor.bury(-signal.SIGKILL, killed_by_us=False)
+    assert scene.upkeep.reports == [Report("claim", "jobs", 500, [LINE])]
+
+
 def test_a_timeout_is_signalled_when_it_is_due_and_then_has_time_to_work(busy):
     busy.time_out(after_seconds=1)
     busy.check(0.9)

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable
 from contextvars import copy_context
 
 from conqueue.lib.exceptions import TaskInterrupted
-from conqueue.lib.outcomes import Outcome, Report
+from conqueue.lib.outcomes import Outcome, Report, id_in
 from conqueue.store.contract import Claimed, Room
 from conqueue.worker import libraries
 from conqueue.worker.child.attempt import FIRST_ATTEMPT, Attempt
@@ -24,7 +24,7 @@ from conqueue.worker.child.host import Host
 from conqueue.worker.child.pools.base import Pool, Run
 from conqueue.worker.child.pools.choosing import Pools
 from conqueue.worker.child.sizing import MAX_BATCH, QUICK_SECONDS, Recycling, slots_per_claim
-from conqueue.worker.journal import GRACE_IS_OVER, RUNNING, TIMEOUT_AT, Journal
+from conqueue.worker.journal import GRACE_IS_OVER, TIMEOUT_AT, Journal
 from conqueue.worker.logs.defaults import log
 from conqueue.worker.signals import Bell
 from conqueue.worker.workload import Workload
@@ -97,7 +97,8 @@ class ConcurrentRunner:
             company = min(filter(None, (one.company for one in batch.details.values())), default=0)
             return self._go_on(Calls(self._workload, self._host, batch, heading), heading, company)
         by_pool: dict[Pool, list[Run]] = defaultdict(list)
-        self._journal.words[RUNNING] = len(self._runs) + len(batch.tickets)
+        first = (batch.claim, batch.queue, id_in(batch.tickets[0]))
+        self._journal.write_running(len(self._runs) + len(batch.tickets), first)
         for index in range(len(batch.tickets)):
             details, context = batch.details.get(index, FIRST_ATTEMPT), copy_context()
             attempt = Attempt(self._workload, self._host, batch, index, details)
@@ -137,7 +138,7 @@ class ConcurrentRunner:
             else:
                 report.outcomes.append(outcome)
         if finished:
-            self._journal.words[RUNNING] = len(self._runs)
+            self._note_running()
             self._recycling.is_too_large()
             self.is_quick = time.monotonic() - finished[-1][0].started_at <= QUICK_SECONDS
             concurrency = self._workload.settings.concurrency
@@ -226,13 +227,21 @@ class ConcurrentRunner:
             self._bell.ring()
         if following:
             self._runs.add(run := Run(following[0], heading, following[1], now))
-            self._journal.words[RUNNING] = len(self._runs)
+            self._note_running()
             if company:
                 self._suspects[run] = company
             run.pool = self._pools.choose(run.attempt.recipe.is_async)
             self._look_by(run.next_look())
             run.pool.start([run])
             self._recycling.count(1)
+
+    def _note_running(self) -> None:
+        alone = None
+        if len(self._runs) == 1:
+            [run] = self._runs
+            if len(ids := _ids_of(run)) == 1:
+                alone = (run.heading.claim, run.heading.queue, ids[0])
+        self._journal.write_running(len(self._runs), alone)
 
     def _record_all(self, run: Run, outcomes: Iterable[Outcome | bytes]) -> None:
         with self._lock:

@@ -10,7 +10,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from conqueue.lib.outcomes import Outcome, describe_error
+from conqueue.lib.outcomes import Outcome, Report, describe_error
 from conqueue.worker.journal import (
     CLOSES_AT,
     DONE,
@@ -124,6 +124,11 @@ class Monitor:
             if snapshot.current:
                 running = snapshot
                 snapshot.report.outcomes.append(self._verdict(snapshot.current, crashed, death))
+        # One that ran many tasks may have been too stuck to say which was at fault.
+        was_stuck = self._ignores_timeout() and not running
+        blame = _TIMEOUT_KILL if was_stuck else death if crashed else None
+        if blame:
+            snapshots += self._blame_lone_task(snapshots, blame)
         self._settle(snapshots)
         self._pass_on_trouble()
         self._heartbeat.troubles.note(self.lease, None)
@@ -137,10 +142,16 @@ class Monitor:
             self._log.error(
                 "Killed a child that ignored a timeout or cancel%s", _while_running(running)
             )
-        if self._ignores_timeout() and not running:
-            # It ran many tasks, and was too stuck to say which one was at fault.
-            return self._heartbeat.upkeep.release(self.lease, _TIMEOUT_KILL, self.running)
-        return self._heartbeat.upkeep.release(self.lease, death if crashed else None, self.running)
+        # Whatever else the store holds for it, such as a claim on its way, did not run alone.
+        self._heartbeat.upkeep.release(self.lease, blame, self.running and max(2, self.running))
+
+    def _blame_lone_task(self, snapshots: list[Snapshot], error: bytes) -> list[Snapshot]:
+        if alone := self._journal.read_alone():
+            claim, queue, task_id = alone
+            if not any(s.report.claim == claim and task_id in s.report.ids() for s in snapshots):
+                report = Report(claim, queue, 0, [], [Outcome(task_id, "suspect", 1, error)])
+                return [Snapshot(report, None, [])]
+        return []
 
     def _verdict(self, task_id: str, crashed: bool, death: bytes) -> Outcome:
         if self._ignores_timeout():
