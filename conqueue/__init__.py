@@ -33,6 +33,7 @@ from conqueue.lib.exceptions import (
     TaskInterrupted,
     TaskNotFound,
     TaskTimeout,
+    Unsupported,
     WorkerError,
 )
 from conqueue.lib.history import Activity, Histogram, Period
@@ -118,6 +119,7 @@ __all__ = [
     "TaskNotFound",
     "TaskTimeout",
     "UnreadList",
+    "Unsupported",
     "Worker",
     "WorkerError",
     "WorkerInfo",

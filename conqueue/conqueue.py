@@ -36,7 +36,7 @@ from conqueue.lib.schedules import (
 from conqueue.lib.settings import Settings, read_settings
 from conqueue.lib.typed.items import ItemSignature
 from conqueue.lib.typed.signature import Signature
-from conqueue.store import open_store
+from conqueue.store.opening import open_store
 from conqueue.worker.worker import Worker
 from conqueue.worker.workload import Workload
 

@@ -1,6 +1,7 @@
 """Fixtures. Every test gets an empty Redis, and leaves no process behind."""
 
 import signal
+from types import SimpleNamespace
 
 import pytest
 
@@ -44,7 +45,13 @@ def cluster(lasting_cluster):
 
 
 @pytest.fixture
-def redis_url(request):
+def sqlite_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sqlite") / "tasks.db"
+    return SimpleNamespace(path=path, url=f"sqlite:///{path}")
+
+
+@pytest.fixture
+def store_url(request):
     """Where `project` keeps its tasks: see tests/acceptance/conftest.py."""
     return request.getfixturevalue(getattr(request, "param", "redis_server")).url
 
@@ -73,8 +80,8 @@ def proxy(redis_server):
 
 
 @pytest.fixture
-def project(tmp_path, redis_url):
-    with Project(tmp_path, REDIS_URL=redis_url) as project:
+def project(tmp_path, store_url):
+    with Project(tmp_path, REDIS_URL=store_url) as project:
         yield project
 
 

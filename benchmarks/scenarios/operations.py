@@ -61,7 +61,7 @@ if __name__ == "__main__":
         queue.pause()
         client.add_tasks("q", [probe.PAYLOAD] * 1_000_000)
         wait_until_served(address := f"http://{HOST}:{port}")
-        health = [sys.executable, *COMMAND, "health", "--url", app.settings.redis_url]
+        health = [sys.executable, *COMMAND, "health", "--url", app.settings.store]
         with slowest_command(figures, "operations_slowest_command_ms"):
             figures["slowest_page_ms"] = slowest_page_ms(address)
             figures["health_s"] = statistics.median(

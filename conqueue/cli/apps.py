@@ -49,14 +49,14 @@ def with_app(command: Callable[..., Any]) -> Callable[..., Any]:
     """Gives a command the three options, and passes it the app."""
 
     @app_option
-    @click.option("--url", help="Redis's URL, in place of the app's or $CONQUEUE_REDIS_URL.")
+    @click.option("--url", help="The store's URL, in place of the app's or $CONQUEUE_STORE.")
     @prefix_option
     @functools.wraps(command)
     def run(reference: str | None, url: str | None, prefix: str | None, **given: Any) -> Any:
         if os.getcwd() not in sys.path:
             sys.path.insert(0, os.getcwd())
         app = load_app(reference) if reference else Conqueue()
-        override(app, REDIS_URL=url, PREFIX=prefix)
+        override(app, STORE=url, PREFIX=prefix)
         return command(app, **given)
 
     return run

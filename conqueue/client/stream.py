@@ -12,6 +12,11 @@ from conqueue.store.contract import Store
 SAFETY_SECONDS = 2.0  # waiters are woken; this is only for a message that was lost
 
 
+def poll_seconds(since: float) -> float:
+    """For a waiter that nothing wakes. It is late by a tenth of its wait so far, within bounds."""
+    return min(max(0.002, (time.monotonic() - since) / 10), 0.25)
+
+
 class Reader:
     """Everything but the sleeping. Call `read` within `store.watch`, until `is_over`."""
 
@@ -25,6 +30,7 @@ class Reader:
         self._seconds = math.inf if timeout is None else values.seconds("timeout", timeout)
         self._deadline: float | None = None  # set while it has read all that there is
         self._has_seen_task = False
+        self._heard_at = time.monotonic()
         self._outage: StoreError | None = None
 
     def read(self) -> list[Event]:
@@ -32,6 +38,7 @@ class Reader:
         events = self._read_some()
         if events or self.is_over:
             self._after, self._deadline = events[-1].offset if events else self._after, None
+            self._heard_at = time.monotonic()
             return events
         self._deadline = self._deadline or time.monotonic() + self._seconds
         if time.monotonic() >= self._deadline:
@@ -42,7 +49,8 @@ class Reader:
         return []
 
     def seconds_to_next_look(self) -> float:
-        return max(0, min(SAFETY_SECONDS, (self._deadline or 0) - time.monotonic()))
+        seconds = SAFETY_SECONDS if self._store.wakes_watchers else poll_seconds(self._heard_at)
+        return max(0, min(seconds, (self._deadline or 0) - time.monotonic()))
 
     def _read_some(self) -> list[Event]:
         try:

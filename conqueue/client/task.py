@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from msgspec import Struct, field
 
-from conqueue.client.stream import SAFETY_SECONDS, Reader
+from conqueue.client.stream import SAFETY_SECONDS, Reader, poll_seconds
 from conqueue.lib import advice, codec, values
 from conqueue.lib.exceptions import (
     ConfigError,
@@ -37,7 +37,7 @@ from conqueue.store.contract import Sent, Store
 R_co = TypeVar("R_co", covariant=True)
 _SUSPICIOUS_SECONDS = 3
 _RELAY_SECONDS = 5  # for which a cancel, a message or a stream waits for the relay
-_FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.01, 0.25
+_RELAY_POLL_SECONDS = 0.02
 
 
 class Backend(Struct, eq=False):
@@ -115,7 +115,7 @@ class Task(Generic[R_co]):
     ) -> Iterator[Event]:
         """The events after that offset, as they come, until the task ends.
 
-        Raises TimeoutError if `timeout` seconds pass with no event, or StoreError if Redis is away.
+        Raises TimeoutError if `timeout` seconds pass with no event, or StoreError in an outage.
         """
         task_id = self._id_in_store()
         reader, woken = Reader(self._backend.store, task_id, after, timeout), threading.Event()
@@ -205,7 +205,7 @@ class Task(Generic[R_co]):
                     f"Task {self.id} is not in its queue yet: it waits for "
                     f"{unrelayed.info().waiting_for}. Try again after that."
                 )
-            time.sleep(_FIRST_POLL_SECONDS * 2)
+            time.sleep(_RELAY_POLL_SECONDS)
         return unrelayed
 
     def _id_in_store(self) -> str:
@@ -267,7 +267,7 @@ class Wait:
         self._warn_at = time.monotonic() + _SUSPICIOUS_SECONDS
         self._info: TaskInfo
         self._is_a_row = False
-        self._poll_seconds = _FIRST_POLL_SECONDS
+        self._began_at = time.monotonic()
 
     def until_ended(self) -> None:
         if not self.look():
@@ -300,9 +300,10 @@ class Wait:
 
     def seconds_to_next_look(self) -> float:
         """Nothing wakes it for a row, or for the task into which its row has merged."""
+        is_woken = self._backend.store.wakes_watchers and not self._is_a_row
         seconds = SAFETY_SECONDS
-        if self._is_a_row or self._info.id != self._id:
-            seconds = self._poll_seconds = min(self._poll_seconds * 1.3, _LONGEST_POLL_SECONDS)
+        if not is_woken or self._info.id != self._id:
+            seconds = poll_seconds(self._began_at)
         return max(0, min(seconds, self._deadline - time.monotonic()))
 
     def value(self) -> Any:

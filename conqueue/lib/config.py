@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from conqueue.lib import values
 from conqueue.lib.exceptions import ConfigError
+
+if TYPE_CHECKING:
+    from conqueue.store.contract import Store
 
 
 class BaseConfig:
     """Every setting with its default. docs/settings.rst explains them."""
 
+    STORE: "str | type[Store] | None" = None
     REDIS_SERVER_INFO: Mapping[str, Any] = MappingProxyType(
         {"host": "localhost", "port": 6379, "db": 0}
     )
@@ -55,6 +59,7 @@ Config = type[BaseConfig] | BaseConfig
 class SettingKeywords(TypedDict, total=False):
     """BaseConfig's settings again, since a type checker cannot read keywords from a class."""
 
+    STORE: "str | type[Store] | None"
     REDIS_SERVER_INFO: Mapping[str, Any]
     REDIS_URL: str | None
     PREFIX: str

@@ -25,7 +25,7 @@ class PayloadError(ConqueueError, ValueError):
 
 
 class StoreError(ConqueueError):
-    """Redis is unreachable, full or refusing.
+    """The store is unreachable, full or refusing.
 
     After an add, `added` has the ids that were stored and `unsure` those that may have been.
     """
@@ -44,6 +44,10 @@ class WorkerError(ConqueueError):
 
 class MissingExtra(ConfigError, ImportError):
     """A feature needs one of the package's extras, which is not installed."""
+
+
+class Unsupported(ConfigError):
+    """A feature needs an optional part of the store, which this store lacks."""
 
 
 class ProcessDied(ConqueueError):
@@ -145,6 +149,12 @@ class RetryIn(Exception):
 
     def __str__(self) -> str:
         return str(self.args[1])
+
+
+def missing_parent(task_id: str) -> ParentNotFound:
+    return ParentNotFound(
+        f"depends_on names {task_id!r}, which is unknown or whose result is gone."
+    )
 
 
 def group_refusal(group_id: str, status: str) -> ConqueueError:

@@ -14,7 +14,7 @@ BOUNDS_SECONDS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 600, 3600, float("inf"))
 _STUCK_ROW_SECONDS = 2
 OUTCOMES = ("succeeded", "retried", "failed", "cancelled", "expired")
 # By the first letter of its slots: a ring's period in seconds, and how many it has.
-_RINGS = {"s": (5, 13), "m": (60, 60), "h": (1800, 48)}
+RINGS = {"s": (5, 13), "m": (60, 60), "h": (1800, 48)}
 
 
 class Period(Struct, frozen=True, kw_only=True):
@@ -55,7 +55,7 @@ def read_activity(
             sums[name[0], period, index] += count
 
     def ring(letter: str) -> list[Period]:
-        seconds, size = _RINGS[letter]
+        seconds, size = RINGS[letter]
         last = now_ms // (seconds * 1000)
         return [
             Period(

@@ -18,12 +18,13 @@ from conqueue.lib.schedules import Schedule, read_schedules
 T = TypeVar("T")
 _NAMES = [name for name in vars(BaseConfig) if name.isupper()]
 # A class that worked before these were settings may have its own attribute with a similar name.
-_ADDED_LATER = {"FAILED_TTL", "OUTBOX_URL"}
+_ADDED_LATER = {"FAILED_TTL", "OUTBOX_URL", "STORE"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    redis_url: str | None = field(repr=False)
+    store: str | type | None = field(repr=False)  # None is the Redis of `redis_server_info`
+    store_setting: str  # the name under which that was given
     redis_server_info: Mapping[str, Any] = field(repr=False)
     prefix: str
     shards: int | None
@@ -76,8 +77,10 @@ def read_settings(config: Config) -> Settings:
     )
     pool = read("POOL", values.choice, "threads", "gevent")
     max_bytes = read("MAX_PAYLOAD_BYTES", values.whole, 1, 500 * 1024 * 1024)
+    store_setting, store = _store(config)
     return Settings(
-        redis_url=_redis_url(config),
+        store=store,
+        store_setting=store_setting,
         redis_server_info=read("REDIS_SERVER_INFO", _server_info),
         prefix=read("PREFIX", _prefix),
         shards=optional("SHARDS", values.whole, 1, 256),
@@ -122,14 +125,21 @@ def _check_spelling(config: object) -> None:
                 raise ConfigError(f"{shown} is not a setting; did you mean {setting}?")
 
 
-def _redis_url(config: Config) -> str | None:
-    url = config.REDIS_URL
+def _store(config: Config) -> tuple[str, str | type | None]:
+    """The environment names the store only if the code does not."""
+    given: dict[str, object] = {"STORE": config.STORE, "REDIS_URL": config.REDIS_URL}
     info = config.REDIS_SERVER_INFO
-    if url is None and (info is BaseConfig.REDIS_SERVER_INFO or is_only_a_login(info)):
-        url = os.environ.get("CONQUEUE_REDIS_URL") or None
-    if url is not None and not isinstance(url, str):
-        values.refuse("The type of REDIS_URL", type(url), "a string, such as 'redis://host:6379/0'")
-    return url if url is None else url.strip()
+    if info is BaseConfig.REDIS_SERVER_INFO or is_only_a_login(info):
+        given |= {n: os.environ.get(n) or None for n in ("CONQUEUE_STORE", "CONQUEUE_REDIS_URL")}
+    for name, value in given.items():
+        if isinstance(value, str):
+            return name, value.strip()
+        if isinstance(value, type) and name == "STORE":
+            return name, value
+        if value is not None:
+            example = "sqlite:///tasks.db" if name == "STORE" else "redis://host:6379/0"
+            values.refuse(f"The type of {name}", type(value), f"a string, such as {example!r}")
+    return "REDIS_SERVER_INFO", None
 
 
 def _outbox_url(name: str, value: Any) -> str | None:

@@ -9,7 +9,7 @@ series is named by its scope, and that of a coroutine or a thread beside it by i
 While an exception is being handled there is a "!" before either, since a retry may not come there.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -22,6 +22,7 @@ MAX_STEPS_BYTES = 32 * 1024 * 1024  # of a task's values; of its unread messages
 MAX_UNREAD = 1000
 MAX_EVENTS = 10_000
 MAX_NAME_CHARACTERS = 1024
+NO_ROOM = f"its result would take its parent's values over {MAX_STEPS_BYTES >> 20} MiB."
 
 Scope = Literal["p", "r"]
 _LETTERS: dict[StepKind, str] = {"step": "s", "sleep": "z", "receive": "m", "spawn": "c"}
@@ -62,6 +63,35 @@ class Wait(Struct, frozen=True):
 
     steps: list[Step]
     ends_at_a_failure: bool = False
+
+
+class Awaited(Struct, frozen=True, omit_defaults=True):
+    """What wakes a task that has left its child. Any child's end counts, so it may wake early."""
+
+    due: int | None = None  # when the first sleep or receive runs out
+    timer: str | None = None  # the id of that step
+    text: str | None = None  # the steps' names, unless `timer` has the only one
+    names: Sequence[str] = ()  # of messages
+    ended: int | None = None  # once that many of its children have ended
+    failed: int | None = None  # or have not succeeded
+    calls: int | None = None  # how many the store must have had, or it has lost some
+
+
+def awaited(waits: Sequence[Wait], *, ended: int, failed: int, calls: int) -> Awaited:
+    """`ended` and `failed` count the task's children, as of the start of its attempt."""
+    steps = [step for wait in waits for step in wait.steps]
+    timed = [(step.due_ms, step.id) for step in steps if step.due_ms is not None]
+    due, timer = min(timed) if timed else (None, None)
+    joins = [wait for wait in waits if wait.steps[0].child]
+    return Awaited(
+        due,
+        timer,
+        text=in_words(steps) if len(steps) > 1 or not timed else None,
+        names=[step.name for step in steps if kind_in(step.id) == "receive"] or (),
+        ended=ended + min(len(wait.steps) for wait in joins) if joins else None,
+        failed=failed + 1 if any(wait.ends_at_a_failure for wait in joins) else None,
+        calls=calls,
+    )
 
 
 def step_id(scope: Scope, kind: StepKind, count: int, name: str) -> str:

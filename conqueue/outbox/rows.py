@@ -49,7 +49,7 @@ _decode_stored = msgspec.json.Decoder(_Stored).decode
 
 def prefix_of(store: Store) -> str:
     """A test's rows are for its own `drain` alone, even in a database that workers read."""
-    return str(store.settings.redis_url) if store.in_process else store.settings.prefix
+    return str(store.settings.store) if store.in_process else store.settings.prefix
 
 
 class Writer(Adder):

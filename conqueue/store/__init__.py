@@ -1,10 +1,37 @@
-"""Where tasks are kept. contract.py says what a store promises, and each folder is one store."""
+"""Where tasks are kept. contract.py says what a store promises, and each folder is one store.
 
-from conqueue.lib.settings import Settings
-from conqueue.store.contract import Store
-from conqueue.store.redis.store import RedisStore
+These names are for writing a store of your own.
+"""
+
+from typing import TYPE_CHECKING
+
+from conqueue.store.contract import Full, LostReply, Refusal, Store
+from conqueue.store.parts import PARTS, Part
+from conqueue.store.records import TaskRecord
+from conqueue.store.transactional.transaction import Entry, Transaction
+
+if TYPE_CHECKING:
+    from conqueue.store.transactional.store import TransactionalStore
+else:
+
+    def __getattr__(name: str) -> type:
+        """An application on Redis does not load those rules."""
+        if name != "TransactionalStore":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from conqueue.store.transactional.store import TransactionalStore
+
+        return TransactionalStore
 
 
-def open_store(settings: Settings) -> Store:
-    """It opens no connection. Raises ConfigError if the store's address or an option is wrong."""
-    return RedisStore(settings)
+__all__ = [
+    "PARTS",
+    "Entry",
+    "Full",
+    "LostReply",
+    "Part",
+    "Refusal",
+    "Store",
+    "TaskRecord",
+    "Transaction",
+    "TransactionalStore",
+]

@@ -9,12 +9,14 @@ outbox. These promises hold for all of them:
   When a lease ends, its tasks return. An outcome counts only while its claim holds the task.
 - A call takes effect once at most, even if the store has to send it again.
 - Times are by the store's clock.
+
+A method that raises NotImplementedError here belongs to an optional part: see parts.py.
 """
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -29,6 +31,7 @@ from conqueue.lib.records import Status, TaskInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.settings import Settings
 from conqueue.lib.steps import History, Step, Wait
+from conqueue.store.parts import Part
 
 
 class Refusal(StoreError):
@@ -37,6 +40,10 @@ class Refusal(StoreError):
 
 class Full(StoreError):
     """The store has no room for more."""
+
+
+class LostReply(StoreError):
+    """The call may have taken effect. After any other StoreError, it has not."""
 
 
 class ClaimLost(Exception):
@@ -421,9 +428,14 @@ class Store(Adder):
     `hooked` says that the caller's app has a task_ended hook, though no worker may have said so.
     """
 
-    settings: Settings
-    title: str  # for messages, such as "Redis at localhost:6379"
-    in_process: bool  # whether only this process can reach it
+    title = "The store"  # for messages, such as "Redis at localhost:6379"
+    parts: frozenset[Part] = frozenset()  # the optional ones that it has
+    in_process = False  # whether only this process can reach it
+    wakes_watchers = False  # if not, whoever waits for a task looks again and again
+
+    def __init__(self, settings: Settings) -> None:
+        """It must open no connection."""
+        self.settings = settings
 
     @abstractmethod
     def get(
@@ -434,12 +446,12 @@ class Store(Adder):
         With `waiting`, a `watch` hears of its end. The id may differ: see `Relay.add`.
         """
 
-    @abstractmethod
     def watch(self, task_id: str, wake: Callable[[], object]) -> AbstractContextManager[None]:
         """Call `wake`, from another thread, when the task may have ended. It is only a hint."""
+        return nullcontext()
 
-    @abstractmethod
-    def parents(self, task_id: str) -> list[str]: ...
+    def parents(self, task_id: str) -> list[str]:
+        return []
 
     @abstractmethod
     def cancel(self, task_id: str, function_ttls_ms: Mapping[str, int], *, hooked: bool) -> bool:
@@ -465,32 +477,32 @@ class Store(Adder):
     def save(self, claim: str, task_id: str, field: str, value: bytes) -> bool:
         """Set a task's "progress", "meta" or "hindrance", in one try. False: the claim is lost."""
 
-    @abstractmethod
     def read_ending(self, data: Any) -> TaskInfo:
         """What a task in a hidden queue of endings says of the task that has ended."""
+        raise NotImplementedError
 
     # Durable tasks and groups. A group can be read, watched, cancelled and depended on as a task.
 
-    @abstractmethod
-    def steps(self, claim: str, task_id: str, queue: str) -> Steps: ...
+    def steps(self, claim: str, task_id: str, queue: str) -> Steps:
+        raise NotImplementedError
 
-    @abstractmethod
-    def send(self, task_id: str, name: str, value: bytes, message_id: str | None) -> Sent: ...
+    def send(self, task_id: str, name: str, value: bytes, message_id: str | None) -> Sent:
+        raise NotImplementedError
 
-    @abstractmethod
     def read_stream(self, task_id: str, after: int) -> tuple[list[records.Event], bool] | None:
         """The next few events, and whether they are the last. A `watch` hears of more."""
+        raise NotImplementedError
 
-    @abstractmethod
     def open_group(self, open_ms: int, ttl_ms: int) -> str:
         """Returns its id. An add to it raises GroupEnded or TaskNotFound once it is too late."""
+        raise NotImplementedError
 
-    @abstractmethod
     def close_group(self, group_id: str) -> bool:
         """False if it had stayed open for too long."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def count_group(self, group_id: str) -> records.GroupStats | None: ...
+    def count_group(self, group_id: str) -> records.GroupStats | None:
+        raise NotImplementedError
 
     # Queues. client/queue.py has the promises of those that it passes on.
 
@@ -509,11 +521,11 @@ class Store(Adder):
         self, queue: str, status: Status, error_id: str | None, offset: int, count: int
     ) -> list[TaskInfo]: ...
 
-    @abstractmethod
-    def errors(self, queue: str, limit: int, *, retried: bool) -> list[records.FailureGroup]: ...
+    def errors(self, queue: str, limit: int, *, retried: bool) -> list[records.FailureGroup]:
+        raise NotImplementedError
 
-    @abstractmethod
-    def activity(self, queue: str) -> Activity: ...
+    def activity(self, queue: str) -> Activity:
+        raise NotImplementedError
 
     @abstractmethod
     def set_paused(self, queue: str, paused: bool) -> None: ...
@@ -535,24 +547,25 @@ class Store(Adder):
 
     # Schedules and workers. client/client.py has their promises.
 
-    @abstractmethod
-    def put_schedule(self, schedule: Schedule) -> None: ...
+    def put_schedule(self, schedule: Schedule) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def schedules(self, limit: int | None) -> list[records.ScheduleInfo]: ...
+    def schedules(self, limit: int | None) -> list[records.ScheduleInfo]:
+        raise NotImplementedError
 
-    @abstractmethod
     def run_schedule(self, name: str) -> str | None:
         """The id of the task that it added, or None if there is no such schedule."""
+        raise NotImplementedError
 
-    @abstractmethod
-    def remove_schedule(self, name: str) -> bool: ...
+    def remove_schedule(self, name: str) -> bool:
+        raise NotImplementedError
 
     @abstractmethod
     def workers(self) -> list[records.WorkerInfo]: ...
 
-    @abstractmethod
-    def has_had_an_http_worker(self) -> bool: ...
+    def has_had_an_http_worker(self) -> bool:
+        """It only decides whether the web service warns that nobody sends its requests."""
+        return True
 
     @abstractmethod
     def session(self, worker: WorkerSpec, child: ChildSpec) -> Session: ...
@@ -560,9 +573,9 @@ class Store(Adder):
     @abstractmethod
     def upkeep(self, worker: WorkerSpec, supervisor: SupervisorSpec) -> Upkeep: ...
 
-    @abstractmethod
     def relay(self, outbox: str) -> Relay:
         """`outbox` tells it from others. Tokens are remembered for all of them together."""
+        raise NotImplementedError
 
     @abstractmethod
     def close(self) -> None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def in_memory(app: Conqueue) -> Iterator[Conqueue]:
     """Point the app, and every client and task of it, at a fresh and empty store in memory."""
     config, url = app.config, f"memory://{os.urandom(8).hex()}"
-    app.reconfigure(REDIS_URL=url, SHARDS=None, WAIT_FOR_REPLICAS=0)
+    app.reconfigure(STORE=url, SHARDS=None, WAIT_FOR_REPLICAS=0)
     store = app.client()
     try:
         yield app

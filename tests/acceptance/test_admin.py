@@ -5,7 +5,7 @@ from tests.support.project import ROOT
 from tests.support.steps import fast, step
 
 
-def test_it_lists_ready_and_failed_tasks_and_nothing_else(project, client, ledger, redis_url):
+def test_it_lists_ready_and_failed_tasks_and_nothing_else(project, client, ledger, store_url):
     client.add_task("feeds", step(fail, "doomed"))
     client.add_task("emptied", "done")
     project.drain(["feeds", "emptied"], RETRY_BEHAVIOUR=(False, 0))
@@ -14,7 +14,7 @@ def test_it_lists_ready_and_failed_tasks_and_nothing_else(project, client, ledge
     project.start_worker(["messages"], POOLSIZE_PER_WORKER=1)
     ledger.wait_for("holding")
     listing = "conqueue:feeds 15\nconqueue:feeds:failed 1\nconqueue:messages 5\n"
-    assert admin(project, "--url", redis_url) == (0, listing)
+    assert admin(project, "--url", store_url) == (0, listing)
 
 
 def test_it_lists_a_queue_that_only_raw_pushes_made(project, redis_connection):

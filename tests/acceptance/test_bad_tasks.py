@@ -18,7 +18,7 @@ from tests.support.process import is_alive
 from tests.support.steps import fast, step
 from tests.support.waiting import assert_stays, wait_until
 
-single = pytest.mark.single_redis("it is about the worker's own processes")
+single = pytest.mark.not_on_a_cluster("it is about the worker's own processes")
 WAYS = {
     "serial": {},
     "with a timeout": {"TASK_TIMEOUT": 60},

@@ -18,8 +18,8 @@ each_runner = pytest.mark.parametrize("runner", RUNNERS)
 
 
 @pytest.fixture
-def client(redis_url):
-    app = Conqueue(configuration(REDIS_URL=redis_url))
+def client(store_url):
+    app = Conqueue(configuration(REDIS_URL=store_url))
     app.worker().register_task("jobs", batched.blocking, batch_size=1)
     return app.client()
 
@@ -64,7 +64,7 @@ def test_one_bad_item_fails_alone(project, client, runner, poison, error):
     assert [(task.result(60)[2:], task.info().errors) for task in tasks] == [("done", [])] * 7
 
 
-@pytest.mark.single_redis("It is about the supervisor, and takes long")
+@pytest.mark.not_on_a_cluster("It is about the supervisor, and takes long")
 def test_an_item_that_ignores_its_timeout_is_found_too(project, client):
     bad, good = client.add_tasks("jobs", ["ignore", 1])
     start(project, settings={"CRASH_RETRIES": 0}, timeout=0.3)

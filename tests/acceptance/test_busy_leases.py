@@ -55,7 +55,7 @@ def test_a_lost_lease_is_logged_once(project, client):
     assert frozen.output.count("lost its lease") == 1
 
 
-@pytest.mark.single_redis("it is about the worker's own processes")
+@pytest.mark.not_on_a_cluster("it is about the worker's own processes")
 @pytest.mark.parametrize("pooled", [True, False], ids=["pool", "no pool"])
 def test_a_stalled_log_holds_up_neither_the_lease_nor_a_stop(project, client, ledger, pooled):
     project.configure(LEASE_SECONDS=3, SHUTDOWN_GRACE=0.5, USE_MULTI_PROCESSING=pooled)
@@ -85,7 +85,7 @@ def distant_cluster(tmp_path_factory):
         yield node, link
 
 
-@pytest.mark.single_redis("it has a Cluster of its own")
+@pytest.mark.not_on_a_cluster("it has a Cluster of its own")
 @pytest.mark.parametrize("shards", [16, 64])
 def test_a_lone_worker_far_from_a_cluster_reaps(project, ledger, distant_cluster, shards):
     _, link = distant_cluster
@@ -101,7 +101,7 @@ def test_a_lone_worker_far_from_a_cluster_reaps(project, ledger, distant_cluster
     assert task.status() == "running"
 
 
-@pytest.mark.single_redis("it has a Cluster of its own")
+@pytest.mark.not_on_a_cluster("it has a Cluster of its own")
 @pytest.mark.parametrize("weighted", [False, True])
 def test_a_worker_far_from_a_cluster_reaches_its_last_queue(project, distant_cluster, weighted):
     _, link = distant_cluster

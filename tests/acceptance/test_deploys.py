@@ -57,7 +57,7 @@ def test_a_started_task_does_not_expire(project, client, ledger, concurrency, by
     assert task.result(timeout=20) == "transfer"
 
 
-@pytest.mark.single_redis("it is about the worker's code")
+@pytest.mark.not_on_a_cluster("it is about the worker's code")
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -79,7 +79,7 @@ def test_a_call_that_only_new_code_can_run_waits_for_it(project, client, call, c
     assert (task.result(timeout=30), task.info().errors) == ("x", [])
 
 
-@pytest.mark.single_redis("it is about the worker's code")
+@pytest.mark.not_on_a_cluster("it is about the worker's code")
 def test_a_task_waits_while_its_finder_cannot_import_it(project, client):
     source = """
         import importlib

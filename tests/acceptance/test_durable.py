@@ -105,7 +105,7 @@ def test_a_step_in_finally_does_not_run_for_an_interrupt(start, client, ledger):
     assert ledger.names("step") == ["work", "work", "release"]
 
 
-@pytest.mark.single_redis("it takes long, and no shard matters")
+@pytest.mark.not_on_a_cluster("it takes long, and no shard matters")
 def test_budgets_for_crashes_and_timeouts_start_afresh_at_each_step(start, add, ledger):
     crashes = add(*(["step", f"crash {n}", "crash"] for n in range(3)))
     plan = [["step", "fail", "fail"], ["step", "hang", "hang"]]
@@ -134,7 +134,7 @@ def test_a_receive_times_out(start, add):
         task.result(timeout=20)
 
 
-@pytest.mark.single_redis("it takes long, and no shard matters")
+@pytest.mark.not_on_a_cluster("it takes long, and no shard matters")
 def test_a_schedule_counts_a_waiting_task_as_running(start, client):
     client.add_schedule("tick", every=1, type="listens")
     start()
@@ -225,7 +225,7 @@ def test_lost_replies_repeat_nothing(project, proxy, start, add, ledger):
     assert (set(ledger.counts("step").values()), len(ledger.names("step"))) == ({1}, 5)
 
 
-@pytest.mark.single_redis("tests/chaos has the Cluster's failovers")
+@pytest.mark.not_on_a_cluster("tests/chaos has the Cluster's failovers")
 def test_a_step_waits_for_redis_to_restart_and_a_sleep_outlasts_it(
     project, start, ledger, tmp_path
 ):

@@ -50,8 +50,8 @@ def test_at_the_front_a_key_keeps_its_order(project, client, ledger):
     assert ledger.names("start") == [*names, "last"]
 
 
-def test_a_function_gets_the_arguments_of_each_call(redis_url):
-    app = Conqueue(configuration(REDIS_URL=redis_url))
+def test_a_function_gets_the_arguments_of_each_call(store_url):
+    app = Conqueue(configuration(REDIS_URL=store_url))
     reindex = app.task(name="reindex", unique=lambda doc, text: doc, debounce=60)(
         lambda doc, text: None
     )

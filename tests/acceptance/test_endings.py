@@ -136,7 +136,7 @@ def test_a_hook_is_tried_again_and_the_handler_is_not(project, ledger, concurren
     assert ("it is down" if "raise" in trouble else "exited with status 1") in worker.output
 
 
-@pytest.mark.single_redis(reason="it takes long, and the limit is the child's own")
+@pytest.mark.not_on_a_cluster(reason="it takes long, and the limit is the child's own")
 def test_a_hook_that_hangs_is_stopped_and_tried_again(project, ledger):
     hook = """
     @app.on("task_ended")
@@ -152,7 +152,7 @@ def test_a_hook_that_hangs_is_stopped_and_tried_again(project, ledger):
     assert "The task_ended hook for task" in worker.output
 
 
-@pytest.mark.single_redis(reason="the slots are the child's own")
+@pytest.mark.not_on_a_cluster(reason="the slots are the child's own")
 def test_hooks_that_wait_leave_half_of_a_childs_slots_to_tasks(project, ledger):
     hook = """
     @app.on("task_ended")
@@ -179,7 +179,7 @@ def test_a_busy_queue_does_not_starve_endings(project, ledger, concurrency):
     assert ledger.entries("ended")[50].at < ledger.entries("start")[120].at
 
 
-@pytest.mark.single_redis(reason="the time is the child's own")
+@pytest.mark.not_on_a_cluster(reason="the time is the child's own")
 def test_slow_hooks_do_not_starve_tasks(project, ledger):
     hook = "\n    app.on('task_ended')(lambda: time.sleep(0.1))\n"
     project.write_module("myapp", APP + hook + NOTES)
@@ -217,7 +217,7 @@ def test_a_deploy_without_the_hook_leaves_no_endings(project, ledger):
     assert ledger.names("ended") == ["seen"]
 
 
-@pytest.mark.single_redis(reason="the loop is the child's own")
+@pytest.mark.not_on_a_cluster(reason="the loop is the child's own")
 @CONCURRENCIES
 def test_an_async_hook_runs_on_the_loop_that_child_start_had(project, ledger, concurrency):
     hooks = """
@@ -238,7 +238,7 @@ def test_an_async_hook_runs_on_the_loop_that_child_start_had(project, ledger, co
     assert [entry.at_home for entry in ledger.entries("ended")] == [True]
 
 
-@pytest.mark.single_redis(reason="the pool is the child's own")
+@pytest.mark.not_on_a_cluster(reason="the pool is the child's own")
 def test_endings_run_under_gevent_and_weights(project, ledger):
     project.write_module("myapp", APP + NOTES)
     run(project, "work.enqueue_many(zip(range(200)))")

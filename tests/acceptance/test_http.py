@@ -60,7 +60,7 @@ def test_the_work_and_then_its_answer_are_posted_and_signed(project, site, add, 
         Webhook(SECRET).verify(sent.body, dict(sent.headers), json_parse=False)
 
 
-@pytest.mark.single_redis("it is about bytes")
+@pytest.mark.not_on_a_cluster("it is about bytes")
 @pytest.mark.parametrize(
     "content", ["café".encode("latin-1"), bytes(range(256)) * 40_000], ids=["latin-1", "10 MB"]
 )
@@ -105,7 +105,7 @@ def test_a_host_that_is_not_allowed_gets_no_request(project, site, add, way):
     assert all("HTTP_ALLOWED_HOSTS" in done.fields["error"] for done in site.to("/done"))
 
 
-@pytest.mark.single_redis("it is about HTTP alone")
+@pytest.mark.not_on_a_cluster("it is about HTTP alone")
 def test_redirects_within_the_allowed_hosts_are_followed(project, site, add):
     site.answer("/work", (308, {"Location": "/moved"}, b""))
     site.answer("/moved", (303, {"Location": "/result"}, b""))
@@ -123,7 +123,7 @@ def trickle():
         time.sleep(0.2)
 
 
-@pytest.mark.single_redis("it is about HTTP alone")
+@pytest.mark.not_on_a_cluster("it is about HTTP alone")
 @pytest.mark.parametrize(
     ("body", "settings", "limit"),
     [
@@ -180,7 +180,7 @@ def test_conqueue_web_takes_a_submission_with_the_token_that_it_prints(project, 
     assert (answer.status_code, site.wait_for("/done").fields["task"]) == (202, answer.json()["id"])
 
 
-@pytest.mark.single_redis("it is about HTTP alone")
+@pytest.mark.not_on_a_cluster("it is about HTTP alone")
 def test_a_login_in_a_url_goes_to_its_own_host_only(project, site, add):
     add(
         url=f"http://u:work-secret@{site.host}/work",
@@ -192,7 +192,7 @@ def test_a_login_in_a_url_goes_to_its_own_host_only(project, site, add):
     assert not any(b"secret" in sent.body for sent in site.requests)
 
 
-@pytest.mark.single_redis("it is about HTTP alone")
+@pytest.mark.not_on_a_cluster("it is about HTTP alone")
 def test_connections_to_many_hosts_do_not_pile_up(project, site):
     with ExitStack() as stack:
         sites = [stack.enter_context(MockSite()) for _ in range(30)]

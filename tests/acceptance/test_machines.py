@@ -9,7 +9,7 @@ import pytest
 from tests.support.steps import fast, step
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.single_redis("it is about the worker's own processes")
+pytestmark = pytest.mark.not_on_a_cluster("it is about the worker's own processes")
 AS_PID_1 = ["unshare", "--user", "--map-root-user", "--pid", "--fork"]
 
 

@@ -8,7 +8,7 @@ from tests.acceptance.actions import hold, sleep
 from tests.support.steps import fast, step
 
 
-@pytest.mark.single_redis("on a Cluster, order holds within a shard")
+@pytest.mark.not_on_a_cluster("on a Cluster, order holds within a shard")
 def test_a_queue_is_first_in_first_out(project, client, ledger):
     names = fast(2000)
     for name in names[:50]:

@@ -15,7 +15,7 @@ from tests.support.waiting import wait_until
 LASTING_KEYS = ["meta", "queues", "queue:*", "totals:*", "tallies:*", "history:*"]
 
 
-@pytest.mark.single_redis("it moves gigabytes, and a batch is always of one shard")
+@pytest.mark.not_on_a_cluster("it moves gigabytes, and a batch is always of one shard")
 def test_a_child_holds_about_one_large_payload(project, client, ledger):
     padding = "x" * (8 * MIB - 1000)
     client.add_tasks("jobs", [step(weigh, name) for name in fast(2000, "tiny")])

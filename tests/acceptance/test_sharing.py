@@ -75,7 +75,7 @@ def test_a_registered_queue_keeps_its_place_among_decorated_ones(project, client
     assert_shared(started[90:], "c", "d")
 
 
-@pytest.mark.single_redis("on a Cluster, a roster's order holds within a shard")
+@pytest.mark.not_on_a_cluster("on a Cluster, a roster's order holds within a shard")
 def test_it_does_so_far_down_a_roster(project, client):
     prepare(project, client, [*IDLE, "a", "b", "registered", "c"])
     started = burst(project)

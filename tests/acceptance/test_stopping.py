@@ -32,7 +32,7 @@ def test_running_tasks_finish_and_nothing_new_starts(project, client, ledger, se
     assert "Traceback" not in worker.output
 
 
-@pytest.mark.single_redis("on a Cluster, order holds within a shard")
+@pytest.mark.not_on_a_cluster("on a Cluster, order holds within a shard")
 def test_past_the_grace_period_tasks_return_to_the_front_at_no_cost(project, client, ledger):
     project.configure(POOLSIZE_PER_WORKER=1, RETRY_BEHAVIOUR=(False, 0), CRASH_RETRIES=0)
     payloads = [*fast(500, "before"), step(hold_first_attempt, "slow"), *fast(500, "after")]

@@ -15,10 +15,10 @@ APART = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
 
 
 @pytest.fixture
-def cli(redis_url, monkeypatch):
+def cli(store_url, monkeypatch):
     """Checks the exit status. With --json, `.json` is the parsed output."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    variables = {"CONQUEUE_REDIS_URL": redis_url, "CONQUEUE_APP": None}
+    variables = {"CONQUEUE_REDIS_URL": store_url, "CONQUEUE_APP": None}
 
     def run(*arguments, status=0, input=None, columns=120):
         variables["COLUMNS"] = str(columns)

@@ -99,8 +99,8 @@ def test_health_needs_a_worker_on_this_host(cli, client, project, monkeypatch):
     cli("health", status=1)
 
 
-def test_health_imports_nothing_heavy(redis_url):
-    command = [sys.executable, "-X", "importtime", "-m", "conqueue", "health", "--url", redis_url]
+def test_health_imports_nothing_heavy(store_url):
+    command = [sys.executable, "-X", "importtime", "-m", "conqueue", "health", "--url", store_url]
 
     done = subprocess.run(command, capture_output=True, text=True)
 
@@ -129,8 +129,8 @@ def test_watch_follows_changes_until_ctrl_c(project, client):
     assert json.loads(watch.output.splitlines()[-1])["queues"][0]["queued"] == 1
 
 
-def test_a_closed_pipe_ends_it_quietly(redis_url):
-    command = [sys.executable, "-m", "conqueue", "info", "--watch", "--url", redis_url]
+def test_a_closed_pipe_ends_it_quietly(store_url):
+    command = [sys.executable, "-m", "conqueue", "info", "--watch", "--url", store_url]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
 

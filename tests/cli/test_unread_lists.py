@@ -6,7 +6,7 @@ from redis.cluster import RedisCluster
 from conqueue import Client, StoreError
 from tests.acceptance.actions import echo
 
-on_a_cluster = pytest.mark.parametrize("redis_url", ["cluster"], indirect=True)
+on_a_cluster = pytest.mark.parametrize("store_url", ["cluster"], indirect=True)
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_a_key_is_shown_as_text(cli, push):
     assert "\x1b" not in cli("info", "--json").stdout
 
 
-def test_a_single_redis_has_none(cli, redis_connection):
+def test_a_not_on_a_cluster_has_none(cli, redis_connection):
     redis_connection.rpush("conqueue:feeds", '{"data": 1}')
     assert cli("info", "--json").json["unread_lists"] == []
     assert "hash tag" not in cli("info").stdout

@@ -433,12 +433,12 @@ def test_a_stopped_coroutine_takes_only_its_own_programs(shop, project, ledger):
 
 @pytest.mark.parametrize("start_method", ["fork", "fresh"])
 def test_a_program_that_wants_the_terminal_does_not_freeze_its_child(
-    shop, project, redis_url, start_method
+    shop, project, store_url, start_method
 ):
     commands = ["stty -echo", "read line", "read line < /dev/tty", "stty -echo <&2"]
     tasks = [shop.add("run", command) for command in commands]
     source = "@app.task\ndef run(command): subprocess.run(command, shell=True)"
-    settings = {"REDIS_URL": redis_url, "START_METHOD": start_method, "POOLSIZE_PER_WORKER": 1}
+    settings = {"REDIS_URL": store_url, "START_METHOD": start_method, "POOLSIZE_PER_WORKER": 1}
     variables = {SETTINGS_VARIABLE: repr(settings), FOLDER_VARIABLE: str(project.folder)}
     keyboard, terminal = os.openpty()
     with subprocess.Popen(

@@ -11,7 +11,7 @@ from tests.support.settings import configuration
 
 only_postgres = pytest.mark.parametrize("outbox_url", ["postgresql"], indirect=True)
 only_sqlite = pytest.mark.parametrize("outbox_url", ["sqlite"], indirect=True)
-on_a_cluster_too = pytest.mark.parametrize("redis_url", ["redis_server", "cluster"], indirect=True)
+on_a_cluster_too = pytest.mark.parametrize("store_url", ["redis_server", "cluster"], indirect=True)
 
 
 @pytest.fixture(params=["postgresql", "sqlite"])
@@ -29,8 +29,8 @@ def engine(outbox_url):
 
 
 @pytest.fixture
-def app(redis_url, outbox_url):
-    return Conqueue(configuration(REDIS_URL=redis_url, OUTBOX_URL=outbox_url))
+def app(store_url, outbox_url):
+    return Conqueue(configuration(REDIS_URL=store_url, OUTBOX_URL=outbox_url))
 
 
 @pytest.fixture

@@ -124,8 +124,8 @@ def test_a_wrong_url_is_named_without_its_password(flags, complaint):
     assert "secret" not in output
 
 
-def test_info_warns_of_rows_that_no_worker_relays(client, engine, redis_url, outbox_url):
-    info = ["info", "--url", redis_url, "--outbox-url", outbox_url]
+def test_info_warns_of_rows_that_no_worker_relays(client, engine, store_url, outbox_url):
+    info = ["info", "--url", store_url, "--outbox-url", outbox_url]
     assert "outbox" not in run(*info)
     add(client, engine)
     with engine.begin() as connection:

@@ -15,10 +15,10 @@ runpy.run_path({str(RUN)!r}, run_name="__main__")
 
 
 @pytest.mark.parametrize(
-    ("redis_url", "arguments"),
+    ("store_url", "arguments"),
     [("redis_server", ["-c", WITHOUT_URL]), ("cluster", [RUN])],
     ids=["its own redis", "cluster"],
-    indirect=["redis_url"],
+    indirect=["store_url"],
 )
 def test_a_feed_comes_back_by_callback_and_shows_on_the_page(project, arguments):
     demo = project.start_python(*arguments)

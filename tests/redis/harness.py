@@ -106,6 +106,8 @@ class RedisHarness:
             yield
         assert lost
 
+    resending = losing_a_reply  # for a call that the store then sends again by itself
+
     @contextmanager
     def dying_after_a_call(self):
         """The block's first call takes effect, and its caller gets no further."""

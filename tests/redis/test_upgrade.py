@@ -21,8 +21,8 @@ SHARDS = 3
 # Counters, settings, the two keys that shut old workers out, and one that upkeep removes in time.
 LASTING = {"meta", "queues", "queue", "limited", "totals", "tallies", "history"}
 LASTING |= {"calls", "workers", "unswept"}
-on_both = pytest.mark.parametrize("redis_url", ["redis_server", "cluster"], indirect=True)
-on_a_cluster = pytest.mark.parametrize("redis_url", ["cluster"], indirect=True)
+on_both = pytest.mark.parametrize("store_url", ["redis_server", "cluster"], indirect=True)
+on_a_cluster = pytest.mark.parametrize("store_url", ["cluster"], indirect=True)
 
 
 class Shards:
@@ -57,9 +57,9 @@ class Shards:
 
 
 @pytest.fixture
-def shards(request, project, redis_url):
+def shards(request, project, store_url):
     project.configure(POOLSIZE_PER_WORKER=1, QUEUES=QUEUES)
-    if "cluster" not in redis_url:
+    if "cluster" not in store_url:
         return Shards({"conqueue": request.getfixturevalue("redis_server")})
     project.configure(SHARDS=SHARDS)
     cluster = request.getfixturevalue("cluster")
@@ -67,9 +67,9 @@ def shards(request, project, redis_url):
 
 
 @pytest.fixture
-def client(redis_url, shards):
-    settings = {"SHARDS": SHARDS} if "cluster" in redis_url else {}
-    return make_app(configuration(REDIS_URL=redis_url, **settings)).client()
+def client(store_url, shards):
+    settings = {"SHARDS": SHARDS} if "cluster" in store_url else {}
+    return make_app(configuration(REDIS_URL=store_url, **settings)).client()
 
 
 @pytest.fixture(scope="session")
@@ -326,9 +326,9 @@ def test_an_id_that_a_new_producer_cancelled_deep_in_a_list_is_free_later(old, n
 
 
 @pytest.mark.parametrize(
-    ("redis_url", "burst"),
+    ("store_url", "burst"),
     [("redis_server", False), ("redis_server", True), ("cluster", True)],
-    indirect=["redis_url"],
+    indirect=["store_url"],
 )
 def test_a_new_worker_waits_for_the_old_ones(old, new, shards, client, ledger, burst):
     old_worker = start_old_worker(old, shards)

@@ -7,13 +7,16 @@ import pytest
 
 from conqueue import Conqueue
 from tests.redis.harness import RedisHarness
+from tests.sqlite.harness import SqliteHarness
 from tests.store.driver import Driver
 from tests.support.settings import configuration
 
 
-@pytest.fixture(params=["redis", "memory"])
+@pytest.fixture(params=["redis", "memory", "sqlite"])
 def harness(request):
     """Every test runs on each, so that test mode cannot drift from Redis."""
+    if request.param == "sqlite":
+        return SqliteHarness(request.getfixturevalue("tmp_path"))
     in_memory = request.param == "memory"
     return RedisHarness(None if in_memory else request.getfixturevalue("redis_server"))
 

@@ -3,6 +3,7 @@
 import logging
 from itertools import count
 
+import pytest
 from msgspec.structs import replace
 
 from conqueue import StoreError
@@ -17,6 +18,9 @@ ERROR = describe_error("ValueError", "it broke")
 DEATH = describe_error("ProcessDied", "killed")
 TTL_MS = 60_000
 ALL = slice(None)
+not_in_memory = pytest.mark.parametrize(
+    "harness", ["redis", "sqlite"], indirect=True
+)  # too slow there
 
 
 def store_of(app):

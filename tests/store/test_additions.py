@@ -42,7 +42,7 @@ def test_handles_that_no_add_made_do_not_say(client):
 
 @pytest.mark.parametrize("option", ["unique", "task_id"])
 def test_an_add_that_is_sent_again_after_a_lost_reply_is_still_new(client, harness, option):
-    with harness.losing_a_reply():
+    with harness.resending():
         assert client.add_task("jobs", **{option: "one"}).is_new is True
     assert len(client.queue("jobs")) == 1
 

@@ -38,7 +38,7 @@ def test_a_result_expires_although_that_of_its_neighbour_lives_on(client, child)
 
 
 def test_an_add_that_is_sent_again_adds_nothing_even_after_the_task_ran(client, child, harness):
-    with harness.losing_a_reply(meanwhile=lambda: child.succeed(child.claim(), ttl_ms=0)):
+    with harness.resending(meanwhile=lambda: child.succeed(child.claim(), ttl_ms=0)):
         client.add_task("jobs", 1)
     assert child.claim() is None
 

@@ -2,11 +2,10 @@
 
 import pytest
 
-from tests.redis.harness import real_redis
-from tests.store.driver import ids
+from tests.store.driver import ids, not_in_memory
 
 
-@real_redis
+@not_in_memory
 @pytest.mark.parametrize("key", [None, "a"])
 def test_no_member_starts_while_its_group_is_being_cancelled(harness, client, child, key):
     group = client.group()

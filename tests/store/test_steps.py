@@ -5,8 +5,7 @@ import pytest
 from conqueue.lib.codec import dump
 from conqueue.lib.steps import MAX_EVENTS, MAX_STEPS_BYTES, MAX_UNREAD, Step, Wait
 from conqueue.store.contract import ClaimLost, TooLarge
-from tests.redis.harness import real_redis
-from tests.store.driver import TTL_MS, ids, spawn
+from tests.store.driver import TTL_MS, ids, not_in_memory, spawn
 
 
 @pytest.fixture
@@ -35,7 +34,7 @@ def use_everything(task, steps):
     task.send("unread", 1)
 
 
-@real_redis
+@not_in_memory
 def test_a_message_beyond_the_most_unread_is_refused_until_one_is_read(task, child, steps):
     def send(number):
         return child.store.send(task.id, "news", dump(number), str(number))
@@ -46,7 +45,7 @@ def test_a_message_beyond_the_most_unread_is_refused_until_one_is_read(task, chi
     assert (send(MAX_UNREAD), send(MAX_UNREAD + 1)) == ("sent", "too many")
 
 
-@real_redis
+@not_in_memory
 def test_a_stream_keeps_its_last_events_and_says_how_many_were_missed(task, child, batch, steps):
     for number in range(1, MAX_EVENTS + 4):
         steps.emit(dump(number), 1, None, 0)
@@ -57,7 +56,7 @@ def test_a_stream_keeps_its_last_events_and_says_how_many_were_missed(task, chil
     assert next(iter(task.stream(after=3))).missed == 0
 
 
-@real_redis
+@not_in_memory
 @pytest.mark.parametrize("verb", ["succeed", "succeed_unstored"])
 def test_a_task_whose_values_are_at_the_limit_loses_nothing_else(task, child, batch, steps, verb):
     step = spawn(steps, "pc0 ship", "seed")

@@ -12,7 +12,7 @@ from conqueue.conqueue import Conqueue
 from tests.support import steps
 from tests.support.ledger import FOLDER_VARIABLE, Ledger
 from tests.support.process import Process
-from tests.support.settings import SETTINGS_VARIABLE, configuration
+from tests.support.settings import SETTINGS_VARIABLE, configuration, url_variable
 
 ROOT = Path(__file__).parents[2]
 
@@ -91,7 +91,7 @@ class Project:
         settings = self._settings | settings
         ours = {
             "PYTHONPATH": os.pathsep.join(map(str, self.python_path)),
-            "CONQUEUE_REDIS_URL": self._settings["REDIS_URL"],
+            url_variable(self._settings["REDIS_URL"]): self._settings["REDIS_URL"],
             FOLDER_VARIABLE: str(self.folder),
             SETTINGS_VARIABLE: repr(settings),
         }

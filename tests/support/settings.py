@@ -8,7 +8,13 @@ from conqueue.lib.config import BaseConfig
 SETTINGS_VARIABLE = "TEST_SETTINGS"
 
 
+def url_variable(url):
+    return "CONQUEUE_STORE" if url.startswith("sqlite:") else "CONQUEUE_REDIS_URL"
+
+
 def configuration(**settings):
+    if str(settings.get("REDIS_URL")).startswith("sqlite:"):
+        settings.setdefault("STORE", settings.pop("REDIS_URL"))
     return type("Configuration", (BaseConfig,), settings)
 
 

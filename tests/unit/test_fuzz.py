@@ -71,7 +71,7 @@ def test_raw_entries(pushed):
 )
 def test_redis_urls(url):
     with suppress(ConqueueError):
-        assert Conqueue(configuration(REDIS_URL=url)).settings.redis_url == url.strip()
+        assert Conqueue(configuration(REDIS_URL=url)).settings.store == url.strip()
 
 
 @seeded

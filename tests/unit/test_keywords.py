@@ -108,10 +108,10 @@ SHOP = """
 """
 
 
-def test_flags_reach_a_fresh_child_over_the_keywords(project, redis_url):
+def test_flags_reach_a_fresh_child_over_the_keywords(project, store_url):
     project.write_module("shop", SHOP.format(f"REDIS_URL={NOWHERE!r}"))
     task = project.client(PREFIX="flag").enqueue("settings")
-    flags = ["--app", "shop", "--url", redis_url, "--prefix", "flag", "--burst"]
+    flags = ["--app", "shop", "--url", store_url, "--prefix", "flag", "--burst"]
     assert project.start_python("-m", "conqueue", "worker", *flags).wait() == 0
     assert task.result(timeout=5) == [7, "flag"]
 

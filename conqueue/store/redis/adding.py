@@ -16,9 +16,8 @@ from msgspec.structs import replace
 from conqueue.lib.codec import dump
 from conqueue.lib.exceptions import StoreError, group_refusal
 from conqueue.lib.options import Options
-from conqueue.store.contract import Added, Full, Refusal
+from conqueue.store.contract import Added, Full, LostReply, Refusal
 from conqueue.store.redis import dependencies, messages, own_ids
-from conqueue.store.redis.connection.errors import LostReply
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import ClientLink, Links
 from conqueue.store.redis.connection.topology import Topology

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from conqueue.lib.exceptions import ParentNotFound
+from conqueue.lib.exceptions import missing_parent
 from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.locating import likely_shard, resolve
 
@@ -40,9 +40,7 @@ def expect(link: Link, parents: Sequence[str]) -> bytes:
         if merged := resolve(link, parent):
             look(merged[0], [real.setdefault(parent, merged[1])])
         if real.get(parent) not in found:
-            raise ParentNotFound(
-                f"depends_on names {parent!r}, which is unknown or whose result is gone."
-            )
+            raise missing_parent(parent)
     ids = [real.get(parent, parent) for parent in parents]
     return "".join(f"{found[parent]} {parent}\n" for parent in ids).encode()
 

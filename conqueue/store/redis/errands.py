@@ -1,27 +1,14 @@
-"""What a supervisor has still to do in one shard: tell of its children, and apply FAILED_TTL."""
+"""What a supervisor has still to tell one shard of its children."""
 
 import threading
 from collections.abc import Callable, Sequence
 
-from msgspec import Struct
-
 from conqueue.lib.outcomes import Report
-from conqueue.lib.values import milliseconds
-from conqueue.store.contract import WorkerSpec
 from conqueue.store.redis import reports
 from conqueue.store.redis.connection.link import ScriptCall
+from conqueue.store.upkeeping import Release
 
 _MAX_RELEASES = 100
-_QUEUES_AT_ONCE = 250
-_LONGEST_PAUSE_SECONDS = 60
-
-
-class Release(Struct, frozen=True, omit_defaults=True):
-    """The end of a lease. `error` is set if its child crashed, with `running` tasks."""
-
-    lease: str
-    error: str | None = None
-    running: int = 0
 
 
 class Errands:
@@ -79,31 +66,3 @@ class Errands:
 
 def _lease_of(report: Report) -> str:
     return report.claim.split("/")[1]
-
-
-class OldFailures:
-    """Goes round a worker's queues a few at a time, and then pauses for a tenth of FAILED_TTL."""
-
-    def __init__(self, worker: WorkerSpec) -> None:
-        self._queues = worker.queues
-        self._ttl = worker.failed_ttl
-        self._next = 0
-        self._due_at = 0.0
-        self.is_in_first_round = self._ttl is not None  # which a burst finishes before it ends
-
-    def inputs(self, now: float) -> dict[str, object] | None:
-        """For upkeep.lua."""
-        if self._ttl is None or now < self._due_at:
-            return None
-        queues = self._queues[self._next : self._next + _QUEUES_AT_ONCE]
-        return {"queues": queues, "ttl_ms": milliseconds(self._ttl)}
-
-    def stop(self) -> None:
-        self._ttl = None
-
-    def note_done(self, now: float) -> None:
-        """The queues of the last `inputs` have no more to delete."""
-        self._next += _QUEUES_AT_ONCE
-        if self._next >= len(self._queues):
-            self._next, self.is_in_first_round = 0, False
-            self._due_at = now + min((self._ttl or 0) / 10, _LONGEST_PAUSE_SECONDS)

@@ -1,10 +1,11 @@
 """Opens, closes and counts groups. groups.lua tells the whole story."""
 
-from conqueue.lib.records import ENDED, GroupStats
+from conqueue.lib.records import GroupStats
 from conqueue.store.redis import adding, queries
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.locating import likely_shard
+from conqueue.store.redis.reading import read_record
 
 
 def open_group(links: Links, open_ms: int, ttl_ms: int) -> str:
@@ -23,13 +24,5 @@ def close_group(links: Links, group_id: str) -> bool:
 def count(links: Links, group_id: str) -> GroupStats | None:
     shard = likely_shard(links.topology, group_id)
     fields = queries.read_fields(links, shard, group_id, ("data", "result"))
-    if fields.get("kind") != b"g":
-        return None
-    ended = {str(status): int(fields.get(f"n {status}", 0)) for status in ENDED}
-    added = int(fields["members"])
-    return GroupStats(
-        status=fields["status"].decode(),
-        added=added,
-        unfinished=added - sum(ended.values()),
-        **ended,
-    )
+    task = read_record(group_id, fields) if fields else None
+    return task.group.stats(task.status) if task and task.group else None

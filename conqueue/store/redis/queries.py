@@ -12,7 +12,6 @@ from conqueue.lib.names import holds_endings
 from conqueue.lib.outcomes import MARK
 from conqueue.lib.records import (
     LISTED,
-    ChildInfo,
     FailureGroup,
     Holding,
     QueueStats,
@@ -21,13 +20,13 @@ from conqueue.lib.records import (
     WorkerInfo,
     moment,
 )
+from conqueue.store.records import PREVIEW_BYTES, describe_worker
 from conqueue.store.redis import dependencies, keys, layout
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.locating import places_of
 from conqueue.store.redis.reading import read_info
 
 _PAGE = 250
-PREVIEW_BYTES = 200
 _PLACES: Mapping[Status, tuple[str, ...]] = {
     "queued": ("suspects", "ready", "keyed"),
     "running": ("running",),
@@ -135,11 +134,11 @@ def count(links: Links, queues: list[str] | None) -> list[QueueStats]:
 
 
 def workers(links: Links) -> list[WorkerInfo]:
-    found: dict[str, dict[str, Any]] = {}
+    found: dict[str, bytes] = {}
     running: dict[str, list[Holding]] = defaultdict(list)
     for shard in links.shards:
         now, abouts, claims = links.run(shard, "workers")
-        found.update((about["id"], about) for about in map(codec.decode, filter(None, abouts)))
+        found.update((codec.decode(about)["id"], about) for about in abouts if about)
         for claim in map(codec.decode, claims):
             if holds_endings(claim["queue"]):
                 continue
@@ -148,20 +147,7 @@ def workers(links: Links) -> list[WorkerInfo]:
             running[claim["lease"]].append(
                 Holding(queue=claim["queue"], task_ids=ids, seconds=seconds)
             )
-    return [
-        WorkerInfo(
-            id=worker,
-            host=about["host"],
-            pid=about["pid"],
-            queues=about["queues"],
-            started_at=moment(about["started_ms"]),
-            children=[
-                ChildInfo(pid=pid, memory_bytes=memory, running=running[lease])
-                for lease, (pid, memory) in about["children"].items()
-            ],
-        )
-        for worker, about in sorted(found.items())
-    ]
+    return [describe_worker(about, running) for _, about in sorted(found.items())]
 
 
 def has_had_an_http_worker(links: Links) -> bool:

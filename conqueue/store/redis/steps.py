@@ -24,7 +24,7 @@ from typing import Any
 from conqueue.lib import codec
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.options import Options
-from conqueue.lib.steps import History, Step, Wait, in_words, kind_in
+from conqueue.lib.steps import History, Step, Wait, awaited
 from conqueue.store.contract import ClaimLost, Steps, TooLarge
 from conqueue.store.redis import adding, dependencies, layout, messages
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS
@@ -106,20 +106,8 @@ class RedisSteps(Steps):
         self._write("save_cursor", value, dropped=dropped)
 
     def describe(self, waits: Sequence[Wait]) -> bytes:
-        """For waits.lua. Any child's end counts, so the task may wake early, but never late."""
-        steps = [step for wait in waits for step in wait.steps]
-        body: dict[str, Any] = {}
-        if timed := [(step.due_ms, step.id) for step in steps if step.due_ms is not None]:
-            body["due"], body["timer"] = min(timed)
-        if len(steps) > 1 or not timed:
-            body["text"] = in_words(steps)
-        if receives := [step.name for step in steps if kind_in(step.id) == "receive"]:
-            body["names"] = receives
-        if joins := [wait for wait in waits if wait.steps[0].child]:
-            body["ended"] = self._count("ended") + min(len(wait.steps) for wait in joins)
-        if any(wait.ends_at_a_failure for wait in joins):
-            body["failed"] = self._count("failed") + 1
-        return codec.dump(body | {"calls": self._calls})
+        ended, failed = self._count("ended"), self._count("failed")
+        return codec.dump(awaited(waits, ended=ended, failed=failed, calls=self._calls))
 
     def _save_value(self, step: Step, took_ms: int) -> bool:
         arguments = self._id, self._claim, self._calls + 1, step.id, took_ms, step.value

@@ -7,6 +7,7 @@ from typing import Any
 from conqueue.lib.records import TaskInfo
 from conqueue.lib.settings import Settings
 from conqueue.store.contract import ChildSpec, Store, SupervisorSpec, WorkerSpec
+from conqueue.store.parts import PARTS
 from conqueue.store.redis import (
     adding,
     control,
@@ -26,6 +27,8 @@ from conqueue.store.redis.upkeep import RedisUpkeep
 
 
 class RedisStore(Links, Store):
+    parts, wakes_watchers = PARTS, True
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(find_topology(settings))
         self.title = f"Redis at {self.topology.address}"

@@ -6,8 +6,6 @@ A beat is errands, then upkeep.lua, then whatever that found to do. Each step ta
 that need it in one round trip for each node, and does a bounded share of its work.
 """
 
-import json
-import logging
 import math
 import threading
 import time
@@ -30,9 +28,10 @@ from conqueue.store.redis import keys, messages, scripts
 from conqueue.store.redis.connection.link import TIMEOUT_SECONDS, Link, ScriptCall
 from conqueue.store.redis.connection.subscription import Subscription
 from conqueue.store.redis.connection.topology import Topology
-from conqueue.store.redis.errands import Errands, OldFailures, Release
+from conqueue.store.redis.errands import Errands
 from conqueue.store.redis.roster import Names
 from conqueue.store.redis.schedules import Ticker
+from conqueue.store.upkeeping import OldFailures, Release, mention_limits, mention_lost_lease
 
 _UPKEEP_SECONDS = 0.5  # also how soon a raw push is noticed
 _SCANNED_PER_SECOND = 2000  # queues of a roster
@@ -364,18 +363,10 @@ class RedisUpkeep(Upkeep):
         log = self._supervisor.log
         if shard.granted.intersection(found.granted) and time.monotonic() >= self._mention_loss_at:
             self._mention_loss_at = time.monotonic() + 3  # the other shards have lost it too
-            log.warning(
-                "This worker lost its lease, so the tasks that it is running may run again "
-                "elsewhere. It was frozen or cut off for over LEASE_SECONDS (%g), or Redis lost "
-                "data. It carries on under a new one.",
-                self._spec.lease_seconds,
-            )
+            mention_lost_lease(log, self._spec.lease_seconds)
         for queue, old, new in found.limit_changes:
-            before, after = _in_words(old), _in_words(new)
-            if before != after and self._topology.shard_of(queue) == shard.number:
-                level = logging.INFO if before == _in_words("{}") else logging.WARNING
-                message = "The limits of the queue %s are now: %s. They were: %s."
-                log.log(level, message, queue, after, before)
+            if self._topology.shard_of(queue) == shard.number:
+                mention_limits(log, queue, old, new)
         if found.not_a_list:
             advice = (
                 f"The key {found.not_a_list} in Redis is not a list, so its tasks wait. "
@@ -426,12 +417,3 @@ class RedisUpkeep(Upkeep):
 
     def _age_ms(self) -> int:
         return int((time.monotonic() - self._started_at) * 1000)
-
-
-def _in_words(limits: str) -> str:
-    words = [
-        f"{name} {value[0]}/{value[1] / 1000:g}s" if isinstance(value, list) else f"{name} {value}"
-        for name, value in sorted(json.loads(limits).items())
-        if name != "result_ttl_ms"  # which a store may hold from an earlier release
-    ]
-    return ", ".join(words) or "none"

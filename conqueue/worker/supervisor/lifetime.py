@@ -62,7 +62,7 @@ class Lifetime:
             message = "Stopping: running tasks have %g s to finish. Ctrl-C hands them back now."
             self.log.info(message, self._grace)
             if self.heartbeat.troubles.lasting(0):
-                self.log.info("Finished tasks wait that long for Redis to take their outcomes")
+                self.log.info("Finished tasks wait that long for the store to take their outcomes")
 
     def note_signal(self, number: int) -> None:
         """Safe in a signal handler."""
@@ -92,8 +92,8 @@ class Lifetime:
         over = self._hurried or time.monotonic() > self._signalled_at + self._grace
         if over and self.heartbeat.troubles.lasting(0):
             self.log.warning(
-                "Stopping without Redis: tasks that are running, or whose outcomes it lacks, will "
-                "run again when this worker's lease has run out"
+                "Stopping without the store: tasks that are running, or whose outcomes it lacks, "
+                "will run again when this worker's lease has run out"
             )
         elif over:
             self.log.warning("Handing back the tasks that are still running")

@@ -5,7 +5,7 @@ import re
 import redis.exceptions as errors
 
 from conqueue.lib.exceptions import StoreError
-from conqueue.store.contract import Full, Refusal
+from conqueue.store.contract import Full, LostReply, Refusal
 from conqueue.store.redis import scripts
 
 BROKEN = (errors.ConnectionError, errors.TimeoutError)
@@ -20,10 +20,6 @@ _BEFORE_ANY_WRITE = ("MISCONF ", "NOREPLICAS ")
 FULL_ADVICE = (
     "Raise its maxmemory, or make room: lower RESULT_TTL, or delete failed or queued tasks."
 )
-
-
-class LostReply(StoreError):
-    """The call failed in a way that leaves open whether it took effect."""
 
 
 class Unconfirmed(errors.RedisError):

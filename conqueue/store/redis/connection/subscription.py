@@ -3,7 +3,6 @@
 Messages are only hints: whoever listens also looks for itself after a gap.
 """
 
-import select
 import threading
 import time
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from conqueue.store.redis.connection.errors import may_pass
 from conqueue.store.redis.connection.link import TIMEOUT_SECONDS
 from conqueue.store.redis.connection.servers import ask
 from conqueue.store.redis.connection.topology import Connection, Node, Topology
+from conqueue.store.sleeping import sleep_until_readable
 
 _PING_SECONDS = 5.0
 _RECONNECT_SECONDS = 0.25
@@ -130,14 +130,4 @@ class Subscription:
             seconds = min(seconds, 0.005)  # it has no socket to wait on
         elif self._connection:
             watched.append(self._connection._sock)
-        # Windows has no poll, and its select refuses to wait for nothing. Elsewhere, select
-        # refuses descriptors from 1,024 up.
-        if hasattr(select, "poll"):
-            poller = select.poll()
-            for descriptor in watched:
-                poller.register(descriptor, select.POLLIN)
-            poller.poll(max(seconds, 0) * 1000)
-        elif watched:
-            select.select(watched, [], [], max(seconds, 0))
-        else:
-            time.sleep(max(seconds, 0))
+        sleep_until_readable(seconds, watched)

@@ -1,4 +1,4 @@
-"""Reads REDIS_URL or REDIS_SERVER_INFO. No error here quotes a password."""
+"""Reads a Redis URL, or REDIS_SERVER_INFO. No error here quotes a password."""
 
 import re
 from typing import Any
@@ -23,7 +23,7 @@ _SCHEME = re.compile(r"(rediss?)(?:\+(sentinel|cluster))?|unix|memory")
 
 def find_topology(settings: Settings) -> Topology:
     """Raises ConfigError if the address or an option is wrong."""
-    url = settings.redis_url
+    url = settings.store if isinstance(settings.store, str) else None
     try:
         topology = (
             Topology(settings, settings.redis_server_info) if url is None else _read(settings, url)
@@ -32,19 +32,20 @@ def find_topology(settings: Settings) -> Topology:
     except ConfigError:
         raise
     except (TypeError, ValueError, redis.RedisError) as error:
-        name = "REDIS_SERVER_INFO" if url is None else "REDIS_URL"
+        name = settings.store_setting
         raise ConfigError(f"{name} has an option that redis-py refuses: {error}") from None
     return topology
 
 
 def _read(settings: Settings, url: str) -> Topology:
-    scheme, separator, rest = url.partition("://")
+    name, (scheme, separator, rest) = settings.store_setting, url.partition("://")
     found = _SCHEME.fullmatch(scheme := scheme.lower())
     if not separator or not found:
         named = separator and re.fullmatch(r"[a-z+.-]{1,30}", scheme)
         raise ConfigError(
-            f"REDIS_URL has {f'the unknown scheme {scheme!r}' if named else 'no scheme'}; start it "
-            "with redis://, redis+sentinel://, redis+cluster://, their rediss forms, or unix://."
+            f"{name} has {f'the unknown scheme {scheme!r}' if named else 'no scheme'}; start it "
+            "with redis://, redis+sentinel://, redis+cluster://, their rediss forms, or unix://. "
+            "For a file, set STORE to sqlite:///tasks.db."
         )
     if scheme == "memory":
         from conqueue.store.redis.connection.memory import Memory
@@ -62,7 +63,7 @@ def _read(settings: Settings, url: str) -> Topology:
         # The parser's own message can quote a piece of the password.
         form = "/path/to/socket" if scheme == "unix" else _FORMS[found[2] or ""]
         raise ConfigError(
-            f"REDIS_URL cannot be read; write it as {scheme}://{form}, "
+            f"{name} cannot be read; write it as {scheme}://{form}, "
             "with any of /?#@[] in the password percent-encoded."
         ) from None
 

@@ -55,7 +55,7 @@ class Command(BaseCommand):
 
 def _work(backend: Backend, given: dict[str, Any]) -> None:
     app = backend.app
-    override(app, REDIS_URL=given["url"], PREFIX=given["prefix"])
+    override(app, STORE=given["url"], PREFIX=given["prefix"])
     flags = ("modules", "processes", "concurrency", "hosts")
     apply_flags(app, **{name: given[name] for name in flags})
 

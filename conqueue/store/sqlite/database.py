@@ -1,0 +1,197 @@
+"""This process's one connection to the file, which its threads take turns to use.
+
+SQLite's locks belong to a process, and a child that inherited a connection would believe that it
+held its parent's. So every connection is closed before a fork, and opened again when it is needed.
+"""
+
+import os
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from errno import EDQUOT, ENOSPC
+from typing import TypeVar
+
+from conqueue.lib.exceptions import StoreError
+from conqueue.store.contract import Full, LostReply, Refusal
+from conqueue.store.sqlite.tables import SCHEMA, VERSION, Tables, for_prefix
+
+T = TypeVar("T")
+APPLICATION_ID = int.from_bytes(b"cnqu")
+_WAL_BYTES = 16 * 1024 * 1024  # to which it shrinks again, after it has had to grow
+_FORBIDDEN = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+class Database:
+    def __init__(self, path: str, prefix: str, title: str) -> None:
+        self._path, self._prefix, self._title = path, prefix, title
+        self._lock = threading.Lock()
+        self._open: tuple[sqlite3.Connection, Tables, int] | None = None  # with the file's inode
+        self._is_cut_off = False
+        _forks.watch(self)
+
+    def run(self, work: Callable[[Tables], T], begin: str | None, patience: float) -> T:
+        """With no `begin`, `work` is one statement. SQLite's own wait for a lock is too coarse."""
+        started = None
+        while True:
+            if self._lock.acquire(timeout=patience):
+                try:
+                    return self._try(work, begin)
+                except sqlite3.Error as error:
+                    if getattr(error, "sqlite_errorcode", 0) & 255 not in _BUSY:
+                        raise self._explain(error) from None
+                except OSError as error:
+                    raise self._explain(error) from None
+                finally:
+                    self._lock.release()
+            else:
+                patience = 0
+            started = started or time.monotonic()
+            if (waited := time.monotonic() - started) >= patience:
+                raise StoreError(
+                    f"{self._title} is locked by another process or thread, which does not let go. "
+                    "Look for one that is frozen, or a sqlite3 shell with an open transaction."
+                )
+            time.sleep(random.uniform(0.1, 1) * min(0.0005 + waited / 20, 0.003))
+
+    def close(self) -> None:
+        with self._lock:
+            self._close()
+
+    def cut_off(self) -> None:
+        """Its descriptors' numbers may be another's by now, so it is neither used nor closed."""
+        self._is_cut_off = True
+
+    def _try(self, work: Callable[[Tables], T], begin: str | None) -> T:
+        connection, tables = self._connect()
+        if not begin:
+            return work(tables)
+        try:
+            connection.execute(begin)
+            value = work(tables)
+            connection.execute("COMMIT")
+            return value
+        finally:
+            if connection.in_transaction:
+                connection.rollback()
+
+    def _connect(self) -> tuple[sqlite3.Connection, Tables]:
+        """What went to a file that has been deleted or replaced would be lost."""
+        if self._is_cut_off:
+            raise Refusal(f"{self._title} is out of reach, since a handler closed its descriptors.")
+        with suppress(FileNotFoundError):
+            if self._open and os.stat(self._path).st_ino == self._open[2]:
+                return self._open[:2]
+        self._close()
+        with suppress(FileExistsError):  # SQLite gives its other files the same permissions
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+        inode = os.stat(self._path).st_ino
+        connection = sqlite3.connect(self._path, 0, isolation_level=None, check_same_thread=False)
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        self._open = connection, Tables(connection, self._prefix), inode
+        return self._open[:2]
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        """It changes nothing in a file that is not ours."""
+        has_tables = self._check(connection)
+        if not has_tables:
+            connection.execute("PRAGMA page_size = 2048")  # a commit writes whole pages
+        if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
+            raise Refusal(f"{self._title} cannot keep a write-ahead log. Put it on a local disk.")
+        for pragma in (
+            "synchronous = FULL",
+            "fullfsync = ON",
+            f"journal_size_limit = {_WAL_BYTES}",
+        ):
+            connection.execute(f"PRAGMA {pragma}")
+        if not has_tables:
+            connection.execute("BEGIN IMMEDIATE")
+            for statement in () if self._check(connection) else SCHEMA.split(";"):
+                connection.execute(for_prefix(statement, self._prefix))
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {VERSION}")
+            connection.execute("COMMIT")
+
+    def _check(self, connection: sqlite3.Connection) -> bool:
+        """Returns whether it has the tables of our prefix."""
+        [(owner, version, has_any, has_ours)] = connection.execute(
+            "SELECT application_id, user_version, EXISTS (SELECT 1 FROM sqlite_master),"
+            " EXISTS (SELECT 1 FROM sqlite_master WHERE name = ?)"
+            " FROM pragma_application_id, pragma_user_version",
+            [for_prefix("{tasks}", self._prefix)],
+        )
+        if owner != APPLICATION_ID and (owner or version or has_any):
+            raise Refusal(
+                f"{self._title} is another program's database. Give conqueue a file of its own."
+            )
+        if version > VERSION:
+            raise Refusal(
+                f"{self._title} has schema {version}, and this release reads only {VERSION}. "
+                "Upgrade conqueue."
+            )
+        return bool(has_ours)
+
+    def _close(self) -> None:
+        if self._open and not self._is_cut_off:
+            self._open[0].close()
+            self._open = None
+
+    def _explain(self, error: sqlite3.Error | OSError) -> StoreError:
+        code, folder = getattr(error, "sqlite_errorcode", 0), os.path.dirname(self._path)
+        if code == sqlite3.SQLITE_FULL or getattr(error, "errno", 0) in (ENOSPC, EDQUOT):
+            return Full(f"{self._title} has no room, because its disk is full. Free some space.")
+        if code == sqlite3.SQLITE_NOTADB:
+            return Refusal(f"{self._title} is not a database. Give conqueue a file of its own.")
+        if code & 255 == sqlite3.SQLITE_CORRUPT:
+            return Refusal(f"{self._title} is damaged: {error}. Restore it from a backup.")
+        if not os.path.isdir(folder):
+            return Refusal(f"{self._title} cannot be made, since its folder does not exist.")
+        words = error.strerror if isinstance(error, OSError) else error
+        if isinstance(error, OSError) or code & 255 in _FORBIDDEN:
+            return Refusal(
+                f"{self._title} cannot be written: {words}. This user must be allowed to write to "
+                "both that file and its folder."
+            )
+        if code & 255 == sqlite3.SQLITE_IOERR:
+            kind = LostReply if code == sqlite3.SQLITE_IOERR_FSYNC else StoreError
+            return kind(f"{self._title} failed: {words}. Its disk may be full, or at fault.")
+        return StoreError(f"{self._title} failed: {words}.")
+
+
+class _Forks:
+    """Closes every connection before a fork, and lets none be opened until that is over."""
+
+    def __init__(self) -> None:
+        self._databases: weakref.WeakSet[Database] = weakref.WeakSet()
+        self._held: list[Database] = []
+        self._lock = threading.Lock()
+        if hasattr(os, "register_at_fork"):
+            go_on = self._go_on
+            os.register_at_fork(before=self._stop, after_in_parent=go_on, after_in_child=go_on)
+
+    def watch(self, database: Database) -> None:
+        with self._lock:
+            self._databases.add(database)
+
+    def _stop(self) -> None:
+        self._lock.acquire()
+        for database in [*self._databases]:
+            database._lock.acquire()
+            self._held.append(database)
+            database._close()
+
+    def _go_on(self) -> None:
+        while self._held:
+            self._held.pop()._lock.release()
+        self._lock.release()
+
+
+_forks = _Forks()
