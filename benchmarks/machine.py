@@ -162,6 +162,21 @@ class SyncedPostgresServer(PostgresServer):
     SETTINGS = (*PostgresServer.SETTINGS, "synchronous_commit=on")
 
 
+class SqliteFile:
+    """No server: a file on the disk that has the temporary folder."""
+
+    port = 0
+
+    def __init__(self, directory, *, append_only=False):
+        self.url = f"sqlite:///{Path(directory, 'tasks.db')}"
+
+    def info(self):
+        return {"cpu": 0}
+
+    def stop(self):
+        pass
+
+
 def free_port():
     with socket.socket() as free:
         free.bind((HOST, 0))

@@ -33,6 +33,8 @@ BUSY_CORES = 0.3
 
 def show(results, baseline=None):
     show_figures(results)
+    if "conqueue-sqlite" in results:
+        show_ratios(results, "conqueue-sqlite", "on SQLite", ["huey-sqlite"], ROWS)
     for variant in [name for name in results if name in VARIANTS] or ["conqueue"]:
         show_ratios(results, variant, "best peer", PEERS | DURABLE_PEERS, ROWS)
         if "pgqueuer" in results:

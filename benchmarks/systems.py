@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from machine import PostgresServer, RedisCluster, RedisServer, SyncedPostgresServer
+from machine import PostgresServer, RedisCluster, RedisServer, SqliteFile, SyncedPostgresServer
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 
@@ -47,6 +47,11 @@ VARIANTS = {
     "conqueue-keyed": System("conqueue", {"style": "keyed"}),
     "conqueue-cluster": System("conqueue", server=RedisCluster),
 }
-SYSTEMS = PEERS | DURABLE_PEERS | VARIANTS
-GROUPS = {"peers": list(PEERS), "variants": list(VARIANTS)}
+# These two are compared only with each other. Both wait for the disk at each commit.
+ON_SQLITE = {
+    "huey-sqlite": System("huey", server=SqliteFile),
+    "conqueue-sqlite": System("conqueue", server=SqliteFile),
+}
+SYSTEMS = PEERS | DURABLE_PEERS | VARIANTS | ON_SQLITE
+GROUPS = {"peers": list(PEERS), "variants": list(VARIANTS), "sqlite": list(ON_SQLITE)}
 DEFAULT_SYSTEMS = [*PEERS, *DURABLE_PEERS, "conqueue"]

@@ -7,12 +7,13 @@ import time
 
 import probe
 from machine import busy_seconds
-from systems import DURABLE_PEERS
+from systems import DURABLE_PEERS, ON_SQLITE
 
 IO_TASKS = 5_000
 LATENCY_TASKS = 200
 MEMORY_TASKS = 5_000
 IDLE_SECONDS = 5
+IDLE_CPU_SECONDS = 30  # the system counts CPU time in steps of 10 ms
 
 
 def watch_foreign_load(trial, workers=None):
@@ -142,6 +143,17 @@ def memory(trial, about):
     return figures
 
 
+def idle(trial, about):
+    """The share of one core that a worker uses, with all its processes, while it has no task."""
+    trial.client("load", 1)
+    workers = trial.start_workers(about)
+    trial.marks.wait(1)
+    time.sleep(2)
+    before = workers.cpu_seconds()
+    time.sleep(IDLE_CPU_SECONDS)
+    return {"idle_cpu_percent": (workers.cpu_seconds() - before) / IDLE_CPU_SECONDS * 100}
+
+
 def scenario(name):
     """A workload that only conqueue runs: a script in scenarios/ that prints its own figures.
 
@@ -155,6 +167,8 @@ def scenario(name):
 
 
 def takes_part(system, workload):
+    if system in ON_SQLITE.values() and workload not in _ON_SQLITE_TOO:
+        return False
     if system.adapter == "conqueue":
         return True
     if system in DURABLE_PEERS.values():
@@ -164,9 +178,10 @@ def takes_part(system, workload):
 
 SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations", "cpu_tasks", "backlog"]
 SCENARIOS += ["redis_cpu", "distance", "messages", "sleepers", "groups"]
-SCENARIOS += ["priorities", "batches", "outbox"]
+SCENARIOS += ["priorities", "batches", "outbox", "claims"]
+_ON_SQLITE_TOO = ["drain", "typical", "steps", "enqueue", "latency", "io", "idle", "claims"]
 APPEND_ONLY = ["steps", "messages", "sleepers", "groups"]  # Redis keeps its file in these
-WORKLOADS = {f.__name__: f for f in (drain, typical, steps, enqueue, latency, io, memory)}
+WORKLOADS = {f.__name__: f for f in (drain, typical, steps, enqueue, latency, io, memory, idle)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
 
 

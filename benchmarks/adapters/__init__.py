@@ -23,6 +23,7 @@ HOST = "127.0.0.1"
 PORT = int(os.environ["BENCHMARK_PORT"])
 URL = os.environ["BENCHMARK_URL"]
 WORKLOAD = os.environ["BENCHMARK_WORKLOAD"]
+ON_SQLITE = URL.startswith("sqlite:")
 TYPICAL = WORKLOAD == "typical"
 STEPS = WORKLOAD == "steps"
 RESULTS_URL = f"redis://{HOST}:{PORT}/1"  # a database of their own, where they are quick to count

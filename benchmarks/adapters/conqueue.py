@@ -5,7 +5,17 @@ from functools import partial
 import probe
 import typical
 
-from adapters import IO_CONCURRENCY, OPTIONS, PROCESSES, STEPS, TYPICAL, URL, WORKLOAD, option
+from adapters import (
+    IO_CONCURRENCY,
+    ON_SQLITE,
+    OPTIONS,
+    PROCESSES,
+    STEPS,
+    TYPICAL,
+    URL,
+    WORKLOAD,
+    option,
+)
 from conqueue.conqueue import Conqueue
 from conqueue.lib.config import BaseConfig
 
@@ -19,9 +29,8 @@ if WORKLOAD == "io":
 if STYLE == "keyed":
     SETTINGS["QUEUES"] = {"q": {"max_running_per_key": 2}}
 
-Configuration = type(
-    "Configuration", (BaseConfig,), {"REDIS_URL": URL, "POOLSIZE_PER_WORKER": PROCESSES, **SETTINGS}
-)
+USUAL = {"STORE" if ON_SQLITE else "REDIS_URL": URL, "POOLSIZE_PER_WORKER": PROCESSES}
+Configuration = type("Configuration", (BaseConfig,), USUAL | SETTINGS)
 app = Conqueue(Configuration)
 if TYPICAL:
     handler = typical.confirm_async if STYLE == "async" else typical.confirm
@@ -67,7 +76,7 @@ if TYPICAL:
     CONFIG += ", decorated, timeout, retries, trace in meta, around_task"
     TASKS = 100_000
 if STEPS:
-    CONFIG += ", decorated, appendfsync everysec"
+    CONFIG += ", decorated" + ("" if ON_SQLITE else ", appendfsync everysec")
     TASKS = 10_000
 if STYLE == "keyed" and (TYPICAL or STEPS):
     WORKERS = None

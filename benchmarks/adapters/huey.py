@@ -1,17 +1,34 @@
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import probe
 import typical
-from huey import RedisHuey
+from huey import RedisHuey, SqliteHuey
 
-from adapters import IO_CONCURRENCY, PROCESSES, TYPICAL, URL, WORKLOAD, option, outcomes_in_redis
+from adapters import (
+    IO_CONCURRENCY,
+    ON_SQLITE,
+    PROCESSES,
+    TYPICAL,
+    URL,
+    WORKLOAD,
+    option,
+    outcomes_in_redis,
+)
 
 KIND = option("kind", "process", io="thread")
 
-huey = RedisHuey("q", url=f"{URL}?max_connections=1000", results=TYPICAL)
+if ON_SQLITE:
+    huey = SqliteHuey("q", filename=URL.removeprefix("sqlite:///"), fsync=True, results=TYPICAL)
+else:
+    huey = RedisHuey("q", url=f"{URL}?max_connections=1000", results=TYPICAL)
 if TYPICAL:
     task = huey.task(name="t", timeout=typical.TIMEOUT, retries=typical.RETRIES)(typical.confirm)
     outcomes = outcomes_in_redis(lambda server, count: server.hlen("huey.results.q") >= count)
+    if ON_SQLITE:
+
+        @asynccontextmanager
+        async def outcomes():
+            yield lambda count: huey.result_count() >= count
 
     @huey.pre_execute()
     def set_trace(task):
@@ -27,7 +44,8 @@ else:
 PACKAGE = "huey"
 IMPORT = "from huey import RedisHuey"
 ACK = "none: pops and forgets"
-CONFIG = f"{KIND} workers, blocking pop, results={TYPICAL}, no periodic tasks"
+WAITING = "fsync, polling" if ON_SQLITE else "blocking pop"
+CONFIG = f"{KIND} workers, {WAITING}, results={TYPICAL}, no periodic tasks"
 if TYPICAL:
     CONFIG += ", timeout, retries, trace in a keyword, execute hooks"
 

@@ -7,13 +7,13 @@ import time
 from contextlib import contextmanager
 
 import redis
-from adapters import URL
+from adapters import ON_SQLITE, URL
 
 from conqueue import BaseConfig, Conqueue
 
 
 def make_app(**settings):
-    usual = {"REDIS_URL": URL, "POOLSIZE_PER_WORKER": 2}
+    usual = {"STORE" if ON_SQLITE else "REDIS_URL": URL, "POOLSIZE_PER_WORKER": 2}
     return Conqueue(type("Configuration", (BaseConfig,), usual | settings))
 
 

@@ -143,7 +143,8 @@ class SavedStep(Struct, frozen=True):
     def size(self) -> int:
         """What it counts for towards MAX_STEPS_BYTES."""
         return sum(
-            len(one.value) + (len(one.error.message + one.error.traceback) if one.error else 0)
+            len(one.value or one.result_error or "")
+            + (len(one.error.message + one.error.traceback) if one.error else 0)
             for one in (self.step, self.later)
             if one
         )

@@ -21,17 +21,8 @@ from conqueue.store.transactional.work import ALL, KEYED, digest
 from tests.store.driver import store_of
 
 # Notes that stay for good, or go by themselves.
-_LASTING = (
-    "queue",
-    "tally",
-    "pulse",
-    "departures",
-    "function",
-    "retried",
-    "review",
-    "rate",
-    "used",
-)
+_LASTING = {"queue", "tally", "pulse", "departures", "function", "retried"}
+_LASTING |= {"review", "rate", "used", "suspected"}
 
 
 class _Died(Exception):

@@ -18,9 +18,8 @@ ERROR = describe_error("ValueError", "it broke")
 DEATH = describe_error("ProcessDied", "killed")
 TTL_MS = 60_000
 ALL = slice(None)
-not_in_memory = pytest.mark.parametrize(
-    "harness", ["redis", "sqlite"], indirect=True
-)  # too slow there
+# For tests that are too large for memory:// to run in time.
+not_in_memory = pytest.mark.parametrize("harness", ["redis", "sqlite"], indirect=True)
 
 
 def store_of(app):

@@ -200,10 +200,11 @@ def _outcome_of(history: Saved, step: Step, child: TaskRecord) -> Step:
     status = cast(StepStatus, child.status)
     step = replace(step, status=status, ended_ms=history.work.now, error=None)
     if status == "failed":
-        with_error = replace(step, error=child.errors[-1])
-        return with_error if history.has_room(SavedStep(with_error).size) else step
-    if status != "succeeded" or child.result_error:
-        return replace(step, result_error=child.result_error)
-    value = (child.result or b"null").partition(b"\t")[0]
-    has_room = history.has_room(len(value))
-    return replace(step, value=value) if has_room else replace(step, result_error=NO_ROOM)
+        whole = replace(step, error=child.errors[-1])
+    elif status == "succeeded" and not child.result_error:
+        whole = replace(step, value=(child.result or b"null").partition(b"\t")[0])
+    else:
+        whole = replace(step, result_error=child.result_error)
+    if history.has_room(SavedStep(whole).size):
+        return whole
+    return replace(step, result_error=NO_ROOM) if status == "succeeded" else step
