@@ -142,12 +142,9 @@ class SavedStep(Struct, frozen=True):
     @property
     def size(self) -> int:
         """What it counts for towards MAX_STEPS_BYTES."""
-        return sum(
-            len(one.value or one.result_error or "")
-            + (len(one.error.message + one.error.traceback) if one.error else 0)
-            for one in (self.step, self.later)
-            if one
-        )
+        steps = [one for one in (self.step, self.later) if one]
+        errors = [one.error.message + one.error.traceback for one in steps if one.error]
+        return sum(len(one.value or one.result_error or "") for one in steps) + len("".join(errors))
 
 
 class SavedMessage(Struct, frozen=True):
