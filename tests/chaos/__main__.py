@@ -19,6 +19,8 @@ def main():
     package = options.package.resolve() / "conqueue"
     if not (package / "__init__.py").is_file():
         parser.error(f"{options.package} has no package conqueue; name the top of a checkout")
+    if options.setup in ("sqlite", "all") and sys.platform != "linux":
+        parser.error("the SQLite set-up needs Linux; use --setup redis")
     if options.keep and options.keep.exists() and any(options.keep.iterdir()):
         parser.error(f"{options.keep} is not empty; name a new folder")
 
@@ -43,7 +45,7 @@ def make_parser():
     add("--seconds", type=float, default=300, help="of load, over all set-ups; at least a spell")
     add("--rate", type=int, default=1000, help="tasks a second, at most")
     add("--pool", type=int, default=32, help="children in the largest worker")
-    add("--setup", choices=["single", "cluster", "both"], default="both")
+    add("--setup", choices=["single", "cluster", "redis", "sqlite", "all"], default="all")
     add("--only", nargs="+", metavar="FAULT", help="such as deploy, stall-log, crash or none")
     add("--package", type=Path, default=ROOT, metavar="FOLDER", help="another checkout to test")
     add("--keep", type=Path, metavar="FOLDER", help="for the ledgers, logs and every problem")

@@ -46,6 +46,7 @@ class _Audit:
         self._check_order()
         self._check_max_running()
         self._found.problems += [(Problem.WORKER, text) for text in self._evidence.worker_problems]
+        self._found.problems += [(Problem.DAMAGE, text) for text in self._evidence.damage]
         self._count()
         self._durable.check()
         check_items(self._evidence, self._report, self._found.counts)

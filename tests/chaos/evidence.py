@@ -20,6 +20,9 @@ class Kind(StrEnum):
     FAILOVER = "failover"
     COMMAND_REFUSED = "command refused"
     CHANNELS_REFUSED = "channels refused"
+    LOCK_HELD = "write lock held"
+    DISK_FULL = "disk full"
+    PRODUCER_KILLED = "producer killed"
     SHOP_KILLED = "shop killed"
     RELAY_HELD = "relay held"
     POSTGRES_RESTARTED = "PostgreSQL restarted"
@@ -174,6 +177,7 @@ class Evidence:
     bandwidths: dict[str, int] = field(default_factory=dict)  # of the workers on thin links
     busy_seconds: list[float] = field(default_factory=list)  # when no CPU was free
     worker_problems: list[str] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)  # what a check of the file found
     # Durable tasks go by name.
     durable: dict[str, Added] = field(default_factory=dict)
     durable_runs: dict[str, list[NotedRun]] = field(default_factory=dict)

@@ -17,12 +17,16 @@ from tests.chaos.evidence import Fault, Kind
 from tests.chaos.handlers import VICES
 from tests.chaos.outbox.faults import OUTBOX_FAULTS
 from tests.chaos.setups import USER, once_it_answers
+from tests.chaos.sqlite.faults import FILE_FAULTS
 from tests.support.waiting import wait_until
 
 SPELL_SECONDS = 10  # in which its faults begin
 FAULTS = ("kill-child", "kill-worker", "freeze", "deploy", "stall-log", "drop-connections")
 FAULTS += ("lose-replies", "kill-redis", "refuse-command", "refuse-channels", "flood", *VICES)
-FAULTS += ("poison", *OUTBOX_FAULTS)
+FAULTS += ("poison", *OUTBOX_FAULTS, *FILE_FAULTS)
+# A file has no connections or replies to lose, no server to kill, and no ACL to refuse anything.
+_NEED_REDIS = {"drop-connections", "lose-replies", "kill-redis"}
+_NEED_REDIS |= {"refuse-command", "refuse-channels"}
 
 _PAST_A_LEASE = BaseConfig.LEASE_SECONDS + 2
 # A long outage explains much, and so hides much. Spells take turns: short ones, none, long ones.
@@ -40,12 +44,12 @@ _COMMANDS += ("publish", "rpush", "sadd", "zadd", "zrem", "zscore")
 class Saboteur:
     """`faults` has what it did, and `problems` the workers that did not start, stay or stop."""
 
-    def __init__(self, store, fleet, producer, leases, outbox_faults, seed, chosen):
+    def __init__(self, store, fleet, producer, leases, outbox_faults, file_faults, seed, chosen):
         self.faults, self.problems = [], []
         self._store, self._fleet, self._producer, self._leases = store, fleet, producer, leases
         self._chance = random.Random(seed)
-        self._chosen = chosen
-        self._outbox_faults = outbox_faults
+        self._chosen = set(chosen) - _NEED_REDIS if file_faults else chosen
+        self._outbox_faults, self._file_faults = outbox_faults, file_faults
         self._outages = itertools.cycle(_OUTAGE_SECONDS)
         # A place suffers one lasting fault at a time.
         self._locks = {place.name: threading.RLock() for place in fleet.places}
@@ -64,7 +68,7 @@ class Saboteur:
 
     def replace_workers_that_exited(self):
         for place in self._fleet.places:
-            with self._worker_in(place, self._chance):
+            with self.worker_in(place, self._chance):
                 pass
 
     @contextmanager
@@ -96,7 +100,7 @@ class Saboteur:
             yield "kill-worker", sometime(), self.kill_worker, killed
         yield "deploy", sometime(0.5), self._deploy, [deployed, chance.choice([killed, frozen])]
         if outage_seconds:
-            yield "kill-redis", sometime(0.6), self.kill_redis, chance.choice(outage_seconds)
+            yield "kill-redis", sometime(0.6), self._kill_redis, chance.choice(outage_seconds)
             seconds = max(2, chance.choice(outage_seconds))
             yield "refuse-command", sometime(0.6), self._refuse_command, seconds
         else:
@@ -117,6 +121,10 @@ class Saboteur:
         for queue, vice in itertools.product(ITEM_QUEUES, POISONS):
             yield "poison", sometime(), self._add_poison, queue, vice
         yield from self._outbox_faults.plan(self, sometime, with_outages=bool(outage_seconds))
+        if self._file_faults:
+            yield from self._file_faults.plan(
+                self, sometime, chance, with_outages=bool(outage_seconds)
+            )
 
     def _at_once(self, steps):
         """Each step has dice of its own, so the seed fixes its choices whatever the timing."""
@@ -140,9 +148,10 @@ class Saboteur:
                 with self.happening(Fault(Kind.CHILD_KILLED, worker=worker.name, pid=victim.pid)):
                     victim.kill()
 
-    def kill_worker(self, place, chance):
-        with self._worker_in(place, chance) as worker:
-            with self.happening(Fault(Kind.WORKER_KILLED, worker=worker.name)) as fault:
+    def kill_worker(self, place, chance, detail=""):
+        with self.worker_in(place, chance) as worker:
+            fault = Fault(Kind.WORKER_KILLED, worker=worker.name, detail=detail)
+            with self.happening(fault):
                 worker.signal_all(SIGSTOP)  # so that none of it reacts to the death of the rest
                 fault.held = self._held_by(worker)
                 worker.end()
@@ -150,7 +159,7 @@ class Saboteur:
 
     def freeze(self, place, seconds, chance):
         with (
-            self._worker_in(place, chance) as worker,
+            self.worker_in(place, chance) as worker,
             self.happening(Fault(Kind.WORKER_FROZEN, worker=worker.name)),
         ):
             worker.signal_all(SIGSTOP)
@@ -160,7 +169,7 @@ class Saboteur:
 
     def _deploy(self, places, chance):
         for place in places:
-            with self._worker_in(place, chance) as old:
+            with self.worker_in(place, chance) as old:
                 self._start(place, chance)
                 with self.happening(Fault(Kind.DEPLOY, worker=old.name)):
                     self._stop(old)
@@ -169,7 +178,7 @@ class Saboteur:
     def _stall_log(self, place, chance):
         """A child's death makes the supervisor log; at the next, it forks with its log stuck."""
         with (
-            self._worker_in(place, chance) as worker,
+            self.worker_in(place, chance) as worker,
             self.happening(Fault(Kind.LOG_STALLED, worker=worker.name)),
         ):
             for _ in range(2):
@@ -192,7 +201,13 @@ class Saboteur:
                 time.sleep(chance.uniform(0.1, 0.3))
                 worker.network.cut()
 
-    def kill_redis(self, seconds, chance):
+    def take_the_store_away(self, seconds, chance):
+        if self._file_faults:
+            self._file_faults.freeze_clerk(self, seconds, chance)
+        else:
+            self._kill_redis(seconds, chance)
+
+    def _kill_redis(self, seconds, chance):
         with self._killing_redis:
             self._store.kill_a_primary(seconds, chance, self.happening)
 
@@ -255,7 +270,7 @@ class Saboteur:
                 self._complain(worker, f"exited with status {status} after TERM")
 
     @contextmanager
-    def _worker_in(self, place, chance):
+    def worker_in(self, place, chance):
         with self._locks[place.name]:
             if not (worker := self._fleet.current[place.name]).is_running():
                 self._complain(worker, f"had exited by itself, with status {worker.wait()}")

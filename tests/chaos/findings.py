@@ -28,6 +28,7 @@ class Problem(StrEnum):
     RESULT = "items with a wrong result or error"
     EDIT = "last edits not run"
     OVERLAP = "debounced tasks run at once"
+    DAMAGE = "damage to the file"
     WORKER = "workers that did not start, stay or stop"
 
 

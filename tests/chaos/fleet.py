@@ -16,9 +16,8 @@ from tests.chaos.batches.handlers import ASYNC_ITEM_QUEUE, ITEM_QUEUE
 from tests.chaos.debounce.handlers import DOCUMENT_QUEUE
 from tests.chaos.durable.handlers import ASYNC_QUEUE, SOLO_QUEUE, SYNC_QUEUE
 from tests.chaos.marks import WORKER_VARIABLE
-from tests.chaos.network import Network
+from tests.chaos.network import Network, NoNetwork
 from tests.chaos.outbox.handlers import IN_TURN_QUEUE, ORDER_QUEUE
-from tests.chaos.setups import as_worker
 from tests.support.process import Process, is_alive
 
 FULL_POOL = 32
@@ -132,10 +131,12 @@ class Fleet:
         name = f"{place.name}-{1 + sum(worker.place is place for worker in self.workers)}"
         round_trip, nodes = chance.choice(place.round_trips), self._store.nodes
         ports = [node.port for node in nodes]
-        network = Network(self._folder, ports, round_trip, place.bytes_per_second)
+        network = NoNetwork()
+        if ports:
+            network = Network(self._folder, ports, round_trip, place.bytes_per_second)
         order = {
             "settings": {
-                "REDIS_URL": as_worker(self._store.url),
+                **self._store.worker_settings,
                 "OUTBOX_URL": self._outbox_url,
                 "POOLSIZE_PER_WORKER": place.children,
                 "CONCURRENCY": place.concurrency,

@@ -1,10 +1,7 @@
-"""Watches the leases directly on Redis, so it needs no word from the workers."""
+"""Watches the leases directly in the store, so it needs no word from the workers."""
 
 import threading
 import time
-from contextlib import suppress
-
-import redis
 
 from tests.support.waiting import wait_until
 
@@ -29,21 +26,18 @@ class LeaseWatch:
 
     def run(self):
         """Until `stop`."""
-        wait_until(lambda: len(self._store.find_lease_keys()) == self._store.shards, timeout=60)
-        keys = self._store.find_lease_keys()
+        wait_until(self._store.has_leases, timeout=60)
         while not self._done.wait(_LOOK_SECONDS):
-            for shard, key in keys.items():
-                with suppress(redis.RedisError):
-                    self._look(shard, key)
+            for shard in range(self._store.shards):
+                self._look(shard)
 
     def stop(self):
         self._done.set()
 
-    def _look(self, shard, key):
-        asked_at = time.time()  # Redis is on this machine, so this is its clock too
-        reply = self._store.primary_of(shard).call("ZRANGE", key, 0, -1, "WITHSCORES")
-        names, ends_ms = reply[::2], reply[1::2]
-        ends = {name.decode(): float(ms) / 1000 for name, ms in zip(names, ends_ms, strict=True)}
+    def _look(self, shard):
+        asked_at = time.time()  # the store is on this machine, so this is its clock too
+        if (ends := self._store.read_leases(shard)) is None:
+            return
         self._pids |= {supervisor_pid(name) for name in ends}
 
         # A lease can run out, be reaped and be taken again, all between two looks.

@@ -17,7 +17,7 @@ class Network:
     """`ports` maps each node's port to that of its link."""
 
     def __init__(self, folder, node_ports, round_trip, bytes_per_second):
-        self.round_trip = round_trip
+        self.round_trip, self.bytes_per_second = round_trip, bytes_per_second
         order = json.dumps([str(folder), node_ports, round_trip, bytes_per_second])
         self._process = subprocess.Popen(
             [sys.executable, "-m", __name__, order],
@@ -34,6 +34,16 @@ class Network:
 
     def close(self):
         self._process.communicate()
+
+
+class NoNetwork:
+    """A worker reaches a file directly."""
+
+    def __init__(self):
+        self.round_trip, self.bytes_per_second, self.ports = 0, None, {}
+
+    def close(self):
+        pass
 
 
 class _CuttableLink(SlowLink):

@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from conqueue import BaseConfig, Conqueue, StoreError
 from tests.chaos.batches.audit import read_results
@@ -23,6 +23,8 @@ from tests.chaos.outbox.faults import OutboxFaults
 from tests.chaos.outbox.handlers import ORDER_NOTES
 from tests.chaos.outbox.shops import Shops
 from tests.chaos.outbox.traps import Traps
+from tests.chaos.sqlite.clerks import Clerks
+from tests.chaos.sqlite.faults import FileFaults
 from tests.chaos.timeline import BUSY_ALLOWANCE_SECONDS, RECOVERY_SECONDS
 
 _WARM_UP_SECONDS = 3
@@ -34,7 +36,7 @@ _UNENDED = ("queued", "running", "scheduled", "waiting")
 
 def gather_evidence(setup, folder, python_path, seconds, options):
     with setup(folder) as store, Database() as database, MachineWatch(folder) as machine:
-        app = Conqueue(type("Configuration", (BaseConfig,), {"REDIS_URL": store.url}))
+        app = Conqueue(type("Configuration", (BaseConfig,), store.settings))
         declare_batches(app)
         client = app.client()
         capacity = store.capacity * options.pool / FULL_POOL
@@ -45,12 +47,27 @@ def gather_evidence(setup, folder, python_path, seconds, options):
         shops = Shops(store, database, folder, python_path, options.seed)
         outbox_faults = OutboxFaults(database, shops, Traps(folder))
         fleet = Fleet(store, database.outbox_url, folder, python_path, options.pool)
+        clerks = Clerks(store, folder, python_path)
+        file_faults = None if store.nodes else FileFaults(store, fleet, clerks)
         with fleet, _in_background(leases):
             saboteur = Saboteur(
-                store, fleet, producer, leases, outbox_faults, options.seed, options.only
+                store,
+                fleet,
+                producer,
+                leases,
+                outbox_faults,
+                file_faults,
+                options.seed,
+                options.only,
             )
             saboteur.start_fleet()
-            with _in_background(durable), _in_background(producer), _in_background(editor), shops:
+            with (
+                _in_background(durable),
+                _in_background(producer),
+                _in_background(editor),
+                shops,
+                clerks if file_faults else nullcontext(),
+            ):
                 _cause_spells(saboteur, until=time.monotonic() + seconds)
             _wait_until_drained(client, database)
             saboteur.replace_workers_that_exited()
@@ -60,19 +77,21 @@ def gather_evidence(setup, folder, python_path, seconds, options):
         results = read_results(client, producer.tasks)
         orders, outbox_rows = database.read_orders(), database.read_outbox()
         client.close()
+        damage = store.find_damage()
 
     names = {worker.pid: worker.name for worker in fleet.workers}
     return Evidence(
         began=fleet.began,
         ended=time.monotonic(),
-        tasks=dict(sorted(producer.tasks.items())),
+        tasks=dict(sorted((producer.tasks | clerks.read_tasks()).items())),
         runs=read_runs(folder),
-        faults=saboteur.faults + read_stalls(folder),
+        faults=[*saboteur.faults, *store.outages, *read_stalls(folder)],
         lost_leases=[LostLease(names[supervisor_pid(lost[0])], *lost) for lost in leases.lost],
         leftovers=leftovers,
-        bandwidths={w.name: rate for w in fleet.workers if (rate := w.place.bytes_per_second)},
+        bandwidths={w.name: rate for w in fleet.workers if (rate := w.network.bytes_per_second)},
         busy_seconds=machine.busy_seconds,
-        worker_problems=saboteur.problems + shops.problems,
+        worker_problems=saboteur.problems + shops.problems + clerks.problems,
+        damage=damage,
         durable=durable.tasks,
         durable_runs=durable_runs,
         messages=durable.messages,

@@ -1,4 +1,4 @@
-"""The servers of a run: a single Redis or a Cluster, with an ACL user for the workers."""
+"""The store of a run: a file, or a single Redis or a Cluster with an ACL user for the workers."""
 
 import re
 import time
@@ -7,15 +7,12 @@ from contextlib import suppress
 import redis
 
 from tests.chaos.evidence import Fault, Kind
+from tests.chaos.sqlite.file import OneFile
 from tests.support.topologies import Cluster, Servers
 from tests.support.waiting import wait_until
 
 USER, _PASSWORD = "workers", "secret"
 _USER_RULES = ("--user", USER, "on", f">{_PASSWORD}", "~*", "&*", "+@all")
-
-
-def as_worker(url):
-    return url.replace("://", f"://{USER}:{_PASSWORD}@")
 
 
 def once_it_answers(condition):
@@ -29,7 +26,35 @@ def once_it_answers(condition):
     return wait_until(holds, timeout=90)
 
 
-class OneRedis(Servers):
+class _OnRedis:
+    outages = ()  # the saboteur notes each, since it causes them all
+
+    @property
+    def settings(self):
+        return {"REDIS_URL": self.url}
+
+    @property
+    def worker_settings(self):
+        return {"REDIS_URL": self.url.replace("://", f"://{USER}:{_PASSWORD}@")}
+
+    def has_leases(self):
+        self._lease_keys = self.find_lease_keys()
+        return len(self._lease_keys) == self.shards
+
+    def read_leases(self, shard):
+        """When each ends, by its name. None if the store cannot tell."""
+        with suppress(redis.RedisError):
+            key = self._lease_keys[shard]
+            reply = self.primary_of(shard).call("ZRANGE", key, 0, -1, "WITHSCORES")
+            pairs = zip(reply[::2], reply[1::2], strict=True)
+            return {name.decode(): float(ms) / 1000 for name, ms in pairs}
+        return None
+
+    def find_damage(self):
+        return []
+
+
+class OneRedis(_OnRedis, Servers):
     name = "single"
     title = "A single Redis"
     shards = 1
@@ -55,7 +80,7 @@ class OneRedis(Servers):
             self.nodes[0].start()
 
 
-class SixNodes(Cluster):
+class SixNodes(_OnRedis, Cluster):
     name = "cluster"
     title = "A Cluster of three primaries with a replica each"
     shards = 16
@@ -98,4 +123,5 @@ class SixNodes(Cluster):
         return all(b"fail" not in view and view.count(b"slave") == 3 for view in views)
 
 
-SETUPS = {"single": [OneRedis], "cluster": [SixNodes], "both": [OneRedis, SixNodes]}
+SETUPS = {"single": [OneRedis], "cluster": [SixNodes], "sqlite": [OneFile]}
+SETUPS |= {"redis": [OneRedis, SixNodes], "all": [OneRedis, SixNodes, OneFile]}

@@ -18,12 +18,14 @@ RECONNECT_SECONDS = 2
 # A worker that cannot renew for this much of a lease may lose it.
 CUT_OFF_SECONDS = 0.6 * LEASE_SECONDS
 
-_OUTAGES = (Kind.REDIS_RESTARTED, Kind.FAILOVER, Kind.COMMAND_REFUSED)
+# No worker can renew in these, so no lease is reaped for them alone, however long they take.
+_TOTAL_OUTAGES = {Kind.REDIS_RESTARTED, Kind.LOCK_HELD, Kind.DISK_FULL}
+_OUTAGES = (*_TOTAL_OUTAGES, Kind.FAILOVER, Kind.COMMAND_REFUSED)
 _PAUSES = (Kind.WORKER_FROZEN, Kind.MACHINE_STALLED, Kind.REPLIES_LOST)
 _DEATHS = (Kind.WORKER_KILLED, Kind.STOPPED_IN_OUTAGE)
 _DELAY_OUTCOMES = (*_OUTAGES, *_PAUSES, Kind.CONNECTIONS_DROPPED, Kind.HUGE_RESULT)
 _NOT_OURS = (Kind.CRASH, Kind.HUGE_RESULT, Kind.MACHINE_STALLED)
-# They must not delay the recovery of a task that is in Redis.
+# They must not delay the recovery of a task that is in the store.
 _ON_THE_OUTBOX = (Kind.SHOP_KILLED, Kind.RELAY_HELD, Kind.POSTGRES_RESTARTED, Kind.POSTGRES_CRASHED)
 
 
@@ -101,7 +103,7 @@ class Timeline:
         """When faults next paused for long enough, and by when the hit tasks must have started."""
         paused_at = hit.until
         for fault in self.faults:
-            counts = fault.kind not in (*_NOT_OURS, *_ON_THE_OUTBOX)
+            counts = fault.kind not in (*_NOT_OURS, *_ON_THE_OUTBOX, Kind.PRODUCER_KILLED)
             if counts and fault.at < self._deadline(paused_at):
                 paused_at = max(paused_at, fault.until)
         return paused_at, self._deadline(paused_at)
@@ -144,9 +146,8 @@ class Timeline:
         harms = [f for f in self.faults if f.kind in direct and f.touches(worker, shard)]
         silences = self._silences(worker, shard)
         for at, until in _merged([(fault.at, until) for fault, until in silences]):
-            # No lease is reaped for a restart of Redis alone, however long it takes.
             kinds = {fault.kind for fault, _ in silences if at <= fault.at <= until}
-            if until - at >= CUT_OFF_SECONDS and kinds != {Kind.REDIS_RESTARTED}:
+            if until - at >= CUT_OFF_SECONDS and not kinds <= _TOTAL_OUTAGES:
                 harms.append(Fault(Kind.CUT_OFF, at, until, worker))
         return harms
 
@@ -171,7 +172,7 @@ def _by_bad_tasks(evidence):
 
 
 def _stops_in_outages(faults):
-    """A worker that leaves while Redis cannot be used has no way to hand anything back."""
+    """A worker that leaves while the store cannot be used has no way to hand anything back."""
     outages = [fault for fault in faults if fault.kind in _OUTAGES]
     for deploy in (fault for fault in faults if fault.kind is Kind.DEPLOY):
         if any(outage.at < deploy.until < _felt_until(outage) for outage in outages):

@@ -62,10 +62,10 @@ class OutboxFaults:
             self._restart_postgres(saboteur, True, chance)
 
     def _outlast_results(self, saboteur, chance):
-        """The rows are still there when Redis is back, and their tasks' results are gone."""
+        """The rows are still there when the store is back, and their tasks' results are gone."""
         with self._holding(saboteur, HAS_ADDED):
             time.sleep(_RUN_SECONDS)
-            saboteur.kill_redis(3 * RESULT_TTL_SECONDS, chance)
+            saboteur.take_the_store_away(3 * RESULT_TTL_SECONDS, chance)
 
     def _harm_a_relay(self, saboteur, moment, harm):
         """A worker that is in another fault is let go, once the lead has passed on."""

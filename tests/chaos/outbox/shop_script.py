@@ -26,8 +26,8 @@ _ROLLBACK_SHARE = 0.2
 _KEYS = 5
 
 
-def main(name, seed, redis_url, outbox_url):
-    app.reconfigure(REDIS_URL=redis_url)
+def main(name, seed, settings, outbox_url):
+    app.reconfigure(**settings)
     engine, threads = sa.create_engine(outbox_url), ThreadPoolExecutor()
     selling = [
         threads.submit(_sell, engine, f"{name}.{place}", random.Random(seed + place), seconds)

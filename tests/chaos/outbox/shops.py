@@ -15,7 +15,7 @@ class Shops:
 
     def __init__(self, store, database, folder, python_path, seed):
         self.problems = []
-        self._urls = {"redis_url": store.url, "outbox_url": database.outbox_url}
+        self._stores = {"settings": store.settings, "outbox_url": database.outbox_url}
         self._folder, self._python_path, self._seed = folder, python_path, seed
         self._current, self._all = [], []
         self._lock = threading.Lock()
@@ -39,7 +39,7 @@ class Shops:
 
     def _start(self):
         name = f"shop-{len(self._all) + 1}"
-        order = {"name": name, "seed": 1000 * self._seed + 10 * len(self._all), **self._urls}
+        order = {"name": name, "seed": 1000 * self._seed + 10 * len(self._all), **self._stores}
         arguments = ["-m", "tests.chaos.outbox.shop_script", json.dumps(order)]
         environment = environment_for(name, self._python_path)
         self._all.append(shop := Process(arguments, folder=self._folder, environment=environment))
