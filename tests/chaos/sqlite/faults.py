@@ -3,13 +3,13 @@
 import itertools
 import os
 import resource
-import threading
 import time
 from contextlib import contextmanager, suppress
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import psutil
 
+from conqueue.worker import journal
 from tests.chaos.evidence import Fault, Kind
 from tests.chaos.sqlite.file import is_frozen
 from tests.chaos.timeline import LEASE_SECONDS
@@ -21,6 +21,7 @@ _OUTAGE_SECONDS = [(LEASE_SECONDS + 2, 2), (2, LEASE_SECONDS + 2)]
 _CATCH_SECONDS = 40  # it may have to wait for an outage to end
 _LEDGERS = (".marks", ".notes", ".orders", ".documents")
 _LEDGER_ROOM_BYTES = 512 * 1024
+_LEAST_LIMIT_BYTES = journal.SIZE  # the limit also holds for shared memory, unlike a full disk
 _IN_A_WRITE = "with the write lock"
 
 
@@ -28,7 +29,6 @@ class FileFaults:
     def __init__(self, file, fleet, clerks):
         self._file, self._fleet, self._clerks = file, fleet, clerks
         self._outages = itertools.cycle(_OUTAGE_SECONDS)
-        self._filling = threading.Lock()
 
     def plan(self, saboteur, sometime, chance, *, with_outages):
         """As the saboteur's own plan."""
@@ -97,17 +97,26 @@ class FileFaults:
     def _fill_disk(self, saboteur, seconds, chance):
         """The workers and the clerk cannot write to any file beyond a size that the log passes.
 
-        That size leaves room for the ledgers. This process goes on adding, and so fills the log.
+        This process has no such limit, or PostgreSQL would inherit it. So its adds go on.
         """
         ledgers = [one for one in self._file.path.parent.iterdir() if one.suffix in _LEDGERS]
-        limit = max((one.stat().st_size for one in ledgers), default=0) + _LEDGER_ROOM_BYTES
-        with self._filling, self._file.log_growing(), saboteur.happening(Fault(Kind.DISK_FULL)):
-            until = time.monotonic() + seconds
-            while time.monotonic() < until:
-                self._limit_files(limit)  # again and again, for workers that start meanwhile
-                time.sleep(0.1)
-            for _ in range(2):  # for a child that was forked meanwhile
-                self._limit_files(resource.getrlimit(resource.RLIMIT_FSIZE)[0])
+        largest = max((one.stat().st_size for one in ledgers), default=0)
+        limit = max(_LEAST_LIMIT_BYTES, largest + _LEDGER_ROOM_BYTES)
+        with self._file.log_growing():
+            self._limit_files_until(limit, lambda: self._file.log_bytes() > limit, _CATCH_SECONDS)
+            if self._file.log_bytes() <= limit:
+                saboteur.problems.append("the disk never became full")
+            with saboteur.happening(Fault(Kind.DISK_FULL)):
+                self._limit_files_until(limit, lambda: False, seconds)
+                for _ in range(2):  # for a child that was forked meanwhile
+                    self._limit_files(resource.getrlimit(resource.RLIMIT_FSIZE)[0])
+
+    def _limit_files_until(self, size, condition, seconds):
+        """Again and again, for the workers that start meanwhile."""
+        until = time.monotonic() + seconds
+        while time.monotonic() < until and not condition():
+            self._limit_files(size)
+            time.sleep(0.1)
 
     def _limit_files(self, size):
         limits = size, resource.getrlimit(resource.RLIMIT_FSIZE)[1]

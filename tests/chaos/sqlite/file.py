@@ -16,6 +16,7 @@ from tests.chaos.evidence import Fault, Kind
 
 # In the -shm file: https://www.sqlite.org/walformat.html
 _WRITE_LOCK_BYTE = 120
+_LOG_HEADER = struct.Struct("14xHI")  # the size of a page, and how many the log has
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 _LOOK_SECONDS = 0.02
 _OUTAGE_SECONDS = 0.2  # a shorter hold is a busy moment, and excuses nothing
@@ -44,7 +45,7 @@ class OneFile:
         self._connection = sqlite3.connect(self.path, check_same_thread=False)
         self.read_leases(0)  # makes the -shm file, which stays while this connection does
         # Closing this would drop all of this process's locks on it, so it stays open to the end.
-        self._locks = os.open(f"{self.path}-shm", os.O_RDONLY)
+        self._shm = os.open(f"{self.path}-shm", os.O_RDONLY)
         self._watch.start()
         return self
 
@@ -52,7 +53,7 @@ class OneFile:
         self._done.set()
         self._watch.join()
         self._connection.close()
-        os.close(self._locks)
+        os.close(self._shm)
 
     def has_leases(self):
         return True
@@ -75,8 +76,13 @@ class OneFile:
     def writer(self):
         """The pid that holds the write lock, unless that is nobody or this process."""
         ask = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, _WRITE_LOCK_BYTE, 1, 0)
-        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(self._locks, fcntl.F_GETLK, ask))
+        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(self._shm, fcntl.F_GETLK, ask))
         return None if kind == fcntl.F_UNLCK else pid
+
+    def log_bytes(self):
+        """About where the next commit goes in the write-ahead log."""
+        page_bytes, pages = _LOG_HEADER.unpack(os.pread(self._shm, _LOG_HEADER.size, 0))
+        return pages * (page_bytes + 24)
 
     @contextmanager
     def log_growing(self):
