@@ -152,7 +152,7 @@ def test_only_the_holders_own_handler_may_pass_its_unique_string_on(project, cli
 
 @pytest.mark.parametrize("concurrency", [1, 5])
 def test_a_worker_with_many_queues_keeps_their_order_limits_and_raw_pushes(
-    project, client, ledger, concurrency
+    project, client, ledger, store_url, concurrency
 ):
     queues = [f"q{number}" for number in range(600)]
     project.configure(POOLSIZE_PER_WORKER=1, CONCURRENCY=concurrency)
@@ -166,9 +166,10 @@ def test_a_worker_with_many_queues_keeps_their_order_limits_and_raw_pushes(
     limited = client.add_tasks("q300", [step(sleep, n, seconds=0.05) for n in "abc"])
     assert client.add_task("q598", "late").result(timeout=20) == "late"
     assert [task.result(timeout=20) for task in limited] == [None] * 3
-    base = client._backend.store.topology.bases[0]
-    client._backend.store.command(0, "RPUSH", f"{base}:q400", '{"data": "raw"}')
-    ledger.wait_for("end", "raw")
+    if not store_url.startswith("sqlite:"):  # only Redis takes raw pushes
+        base = client._backend.store.topology.bases[0]
+        client._backend.store.command(0, "RPUSH", f"{base}:q400", '{"data": "raw"}')
+        ledger.wait_for("end", "raw")
     starts, ends = ([ledger.entries(e, n)[0].at for n in "abc"] for e in ("start", "end"))
     assert all(end <= start for end, start in zip(sorted(ends), sorted(starts)[1:], strict=False))
 

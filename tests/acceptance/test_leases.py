@@ -82,6 +82,7 @@ def test_a_worker_whose_clock_is_ahead_steals_nothing(project, client, ledger):
     assert task.result(timeout=20) == "held"
 
 
+@pytest.mark.not_on_sqlite("All who share a file share a machine, and so its clock.")
 def test_waits_have_the_right_length_whatever_the_clocks_say(project, client, ledger):
     project.configure(RETRY_BACKOFF=(2, 2))
     project.start_worker(["behind"], before=SKEW_THE_CLOCK.format(seconds=-300))

@@ -103,10 +103,11 @@ class SqliteHarness:
         with closing(sqlite3.connect(self._path)) as file:
             tasks = file.execute("SELECT id FROM tasks WHERE alarm IS NOT 'drop'").fetchall()
             tags = file.execute("SELECT json_extract(rest, '$.durable_tag') FROM tasks").fetchall()
+            large = file.execute("SELECT id FROM payloads EXCEPT SELECT id FROM tasks").fetchall()
             notes = file.execute("SELECT name FROM notes").fetchall()
         lasting = tuple(f"own {tag} " for (tag,) in tags)
         kept = [n for (n,) in notes if n.split()[0] not in _LASTING and not n.startswith(lasting)]
-        return [task_id for (task_id,) in tasks] + kept
+        return [task_id for (task_id,) in tasks + large] + kept
 
     def start_afresh(self):
         for old in self._folder.iterdir():

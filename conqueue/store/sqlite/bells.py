@@ -16,7 +16,7 @@ class Pipe:
     def silence(self) -> bool:
         try:
             return bool(os.read(self.descriptor, 65536))
-        except BlockingIOError:
+        except OSError:  # it is empty, or a handler has closed it
             return False
 
     def close(self) -> None:

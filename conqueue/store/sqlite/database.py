@@ -7,13 +7,14 @@ held its parent's. So every connection is closed before a fork, and opened again
 import os
 import random
 import sqlite3
+import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from errno import EDQUOT, ENOSPC
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from conqueue.lib.exceptions import StoreError
 from conqueue.store.contract import Full, LostReply, Refusal
@@ -21,16 +22,29 @@ from conqueue.store.sqlite.tables import SCHEMA, VERSION, Tables, for_prefix
 
 T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"cnqu")
-_WAL_BYTES = 16 * 1024 * 1024  # to which it shrinks again, after it has had to grow
+_PRAGMAS = (
+    "synchronous = FULL",  # a commit survives a power cut
+    "fullfsync = ON",  # also on macOS
+    "secure_delete = FAST",  # some builds would write every freed page again
+    f"journal_size_limit = {16 * 1024 * 1024}",  # to which the log shrinks, if it has had to grow
+)
+_HASTY_SECONDS = 0.00005
 _FORBIDDEN = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
+
+
+class _Open(NamedTuple):
+    connection: sqlite3.Connection
+    inode: int
+    witness: int  # a descriptor that was opened with the connection's, and is closed with them
+    witnessed: os.stat_result
 
 
 class Database:
     def __init__(self, path: str, prefix: str, title: str) -> None:
         self._path, self._prefix, self._title = path, prefix, title
         self._lock = threading.Lock()
-        self._open: tuple[sqlite3.Connection, Tables, int] | None = None  # with the file's inode
+        self._open: _Open | None = None
         self._is_cut_off = False
         _forks.watch(self)
 
@@ -58,46 +72,62 @@ class Database:
                 )
             time.sleep(random.uniform(0.1, 1) * min(0.0005 + waited / 20, 0.003))
 
+    def __del__(self) -> None:
+        self._close()
+
     def close(self) -> None:
         with self._lock:
             self._close()
 
-    def cut_off(self) -> None:
-        """Its descriptors' numbers may be another's by now, so it is neither used nor closed."""
-        self._is_cut_off = True
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a handler has closed its descriptors, whose numbers may be another file's now.
+
+        To use the connection then, or even to close it, could damage both files.
+        """
+        if (opened := self._open) and not self._is_cut_off:
+            try:
+                self._is_cut_off = not os.path.samestat(os.fstat(opened.witness), opened.witnessed)
+            except OSError:
+                self._is_cut_off = True
+        return self._is_cut_off
 
     def _try(self, work: Callable[[Tables], T], begin: str | None) -> T:
-        connection, tables = self._connect()
+        connection = self._connect()
         if not begin:
-            return work(tables)
+            return work(Tables(connection, self._prefix))
         try:
-            connection.execute(begin)
-            value = work(tables)
-            connection.execute("COMMIT")
+            with _haste:
+                connection.execute(begin)
+                value = work(Tables(connection, self._prefix))
+                connection.execute("COMMIT")
             return value
         finally:
             if connection.in_transaction:
                 connection.rollback()
 
-    def _connect(self) -> tuple[sqlite3.Connection, Tables]:
-        """What went to a file that has been deleted or replaced would be lost."""
-        if self._is_cut_off:
-            raise Refusal(f"{self._title} is out of reach, since a handler closed its descriptors.")
-        with suppress(FileNotFoundError):
-            if self._open and os.stat(self._path).st_ino == self._open[2]:
-                return self._open[:2]
+    def _connect(self) -> sqlite3.Connection:
+        if self.is_cut_off:
+            raise Refusal(f"{self._title} is out of reach: this process closed its descriptors.")
+        try:  # what went to a file that has been deleted or replaced would be lost
+            if self._open and os.stat(self._path).st_ino == self._open.inode:
+                return self._open.connection
+        except FileNotFoundError:
+            pass
         self._close()
         with suppress(FileExistsError):  # SQLite gives its other files the same permissions
             os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-        inode = os.stat(self._path).st_ino
-        connection = sqlite3.connect(self._path, 0, isolation_level=None, check_same_thread=False)
-        try:
+        with ExitStack() as undo:
+            inode, witness = os.stat(self._path).st_ino, _new_witness()
+            undo.callback(os.close, witness)
+            connection = sqlite3.connect(
+                self._path, 0, isolation_level=None, check_same_thread=False
+            )
+            undo.callback(connection.close)
             self._prepare(connection)
-        except BaseException:
-            connection.close()
-            raise
-        self._open = connection, Tables(connection, self._prefix), inode
-        return self._open[:2]
+            undo.pop_all()
+        self._open = _Open(connection, inode, witness, os.fstat(witness))
+        return connection
 
     def _prepare(self, connection: sqlite3.Connection) -> None:
         """It changes nothing in a file that is not ours."""
@@ -106,11 +136,7 @@ class Database:
             connection.execute("PRAGMA page_size = 2048")  # a commit writes whole pages
         if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
             raise Refusal(f"{self._title} cannot keep a write-ahead log. Put it on a local disk.")
-        for pragma in (
-            "synchronous = FULL",
-            "fullfsync = ON",
-            f"journal_size_limit = {_WAL_BYTES}",
-        ):
+        for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
         if not has_tables:
             connection.execute("BEGIN IMMEDIATE")
@@ -140,9 +166,10 @@ class Database:
         return bool(has_ours)
 
     def _close(self) -> None:
-        if self._open and not self._is_cut_off:
-            self._open[0].close()
-            self._open = None
+        if self._open and not self.is_cut_off:
+            opened, self._open = self._open, None
+            opened.connection.close()
+            os.close(opened.witness)
 
     def _explain(self, error: sqlite3.Error | OSError) -> StoreError:
         code, folder = getattr(error, "sqlite_errorcode", 0), os.path.dirname(self._path)
@@ -164,6 +191,31 @@ class Database:
             kind = LostReply if code == sqlite3.SQLITE_IOERR_FSYNC else StoreError
             return kind(f"{self._title} failed: {words}. Its disk may be full, or at fault.")
         return StoreError(f"{self._title} failed: {words}.")
+
+
+def _new_witness() -> int:
+    """One end of a pipe, which no other file can be taken for."""
+    reading, writing = os.pipe()
+    os.close(writing)
+    return reading
+
+
+class _Haste:
+    """Has busy threads give way sooner, while a transaction is open.
+
+    Each statement lets go of the GIL, and would wait 5 ms to have it back, with the file locked.
+    """
+
+    def __init__(self) -> None:
+        self._usual = sys.getswitchinterval()
+
+    def __enter__(self) -> None:
+        if (seconds := sys.getswitchinterval()) > 2 * _HASTY_SECONDS:
+            self._usual = seconds
+            sys.setswitchinterval(_HASTY_SECONDS)
+
+    def __exit__(self, *exception: object) -> None:
+        sys.setswitchinterval(self._usual)
 
 
 class _Forks:
@@ -194,4 +246,4 @@ class _Forks:
         self._lock.release()
 
 
-_forks = _Forks()
+_haste, _forks = _Haste(), _Forks()

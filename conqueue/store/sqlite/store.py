@@ -10,9 +10,12 @@ from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.lib.options import Options
 from conqueue.lib.settings import Settings
 from conqueue.store.contract import Added, LostReply
+from conqueue.store.sqlite import rescue
 from conqueue.store.sqlite.bells import Pipes
 from conqueue.store.sqlite.database import Database
+from conqueue.store.sqlite.tables import SMALL_BYTES
 from conqueue.store.transactional import adding
+from conqueue.store.transactional.claiming import Answer, Ask
 from conqueue.store.transactional.store import PATIENCE_SECONDS, TransactionalStore
 from conqueue.store.transactional.transaction import Transaction
 from conqueue.store.transactional.work import new_ids
@@ -23,7 +26,7 @@ T = TypeVar("T")
 class SqliteStore(TransactionalStore):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        path = _read_path(settings)
+        self._path = path = _read_path(settings)
         _refuse_redis_settings(settings)
         self.title = f"The SQLite file {path}"
         self.bells = Pipes(f"{path}-bells") if hasattr(os, "mkfifo") else None
@@ -41,7 +44,7 @@ class SqliteStore(TransactionalStore):
         ids: Sequence[str] = (),
     ) -> Added:
         """While every child is busy, one plain task takes one statement."""
-        if len(payloads) != 1 or not adding.is_plain(options):
+        if len(payloads) != 1 or len(payloads[0]) > SMALL_BYTES or not adding.is_plain(options):
             return super().add(queue, kind, payloads, options, ids)
         now = time.time_ns() // 1_000_000
         task = adding.new_task(queue, kind, options.fields if options else {}, now)
@@ -57,9 +60,11 @@ class SqliteStore(TransactionalStore):
     def close(self) -> None:
         self._database.close()
 
-    def forget_descriptors(self) -> bool:
-        self._database.cut_off()
-        return True
+    def exchange(self, ask: Ask, patience: float) -> Answer:
+        if not self._database.is_cut_off:
+            return super().exchange(ask, patience)
+        rescue.deliver(self._path, self.settings, ask.reports)
+        return Answer("empty")
 
 
 def _read_path(settings: Settings) -> str:

@@ -1,7 +1,9 @@
-"""The file's two tables, and a `Transaction` on them.
+"""The file's tables, and a `Transaction` on them.
 
 A task's row has a column for each field of a plain task, and all its other fields as JSON in
 `rest`. So for a plain task that is NULL, and whole batches of them move with one statement.
+SQLite writes a whole row for any change to it, so a large payload has a row of its own, and leaves
+an empty one in its task's.
 """
 
 import sqlite3
@@ -44,14 +46,17 @@ CREATE TABLE {tasks} (
 );
 CREATE INDEX {tasks}_listed ON {tasks} (queue, status, rank) WHERE rank IS NOT NULL;
 CREATE INDEX {tasks}_alarms ON {tasks} (alarm, alarm_ms) WHERE alarm IS NOT NULL;
+CREATE TABLE {payloads} (id TEXT NOT NULL UNIQUE, payload BLOB NOT NULL);
 CREATE TABLE {notes} (name TEXT NOT NULL UNIQUE, value BLOB NOT NULL)
 """
 _FIELDS = TaskRecord.__struct_fields__[: TaskRecord.__struct_fields__.index("result") + 1]
 _COLUMNS = ", ".join(_FIELDS)
+_SAVE = f"REPLACE INTO {{tasks}} (rest, {_COLUMNS}) VALUES (?{', ?' * len(_FIELDS)})"
 _WITHOUT_COLUMNS = {name: getattr(TaskRecord(), name) for name in _FIELDS}
 _NEW_COLUMNS = "queue, status, rank, kind, priority, added_ms, ready_ms, options, meta"
 _columns_of, _new_columns_of = attrgetter(*_FIELDS), attrgetter(*_NEW_COLUMNS.split(", "))
 _read_rest = msgspec.json.Decoder(TaskRecord).decode
+SMALL_BYTES = 4096
 _LAST_PLACE = 2**62
 _FEW_QUEUES, _QUEUES_AT_ONCE = 16, 250
 
@@ -60,30 +65,44 @@ _FEW_QUEUES, _QUEUES_AT_ONCE = 16, 250
 def for_prefix(statement: str, prefix: str) -> str:
     """Each PREFIX has tables of its own. SQLite's names ignore case, hence the hex."""
     suffix = "" if prefix == "conqueue" else f"_{prefix.encode().hex()}"
-    return statement.format(tasks=f"tasks{suffix}", notes=f"notes{suffix}")
+    return statement.format_map({name: name + suffix for name in ("tasks", "payloads", "notes")})
 
 
 class Tables(Transaction):
     def __init__(self, connection: sqlite3.Connection, prefix: str) -> None:
         self._connection, self._prefix = connection, prefix
+        self._large: dict[str, bytes] = {}  # by id, the large payloads that it has read or written
 
     def load(self, task_id: str) -> TaskRecord | None:
-        for rest, *values in self._rows(
-            f"SELECT rest, {_COLUMNS} FROM {{tasks}} WHERE id = ?", task_id
-        ):
-            return replace(_read_rest(rest or "{}"), **dict(zip(_FIELDS, values, strict=True)))
-        return None
+        return self.peek(task_id, -1)
+
+    def peek(self, task_id: str, payload_bytes: int) -> TaskRecord | None:
+        rows = self._rows(f"SELECT rest, {_COLUMNS} FROM {{tasks}} WHERE id = ?", task_id)
+        if not rows:
+            return None
+        rest, *values = rows[0]
+        task = replace(_read_rest(rest or "{}"), **dict(zip(_FIELDS, values, strict=True)))
+        if task.payload == b"":
+            [(row,)] = self._rows("SELECT rowid FROM {payloads} WHERE id = ?", task_id)
+            table = for_prefix("{payloads}", self._prefix)
+            with self._connection.blobopen(table, "payload", row, readonly=True) as blob:
+                task.payload = self._large[task_id] = blob.read(payload_bytes)
+        return task
 
     def save(self, task: TaskRecord) -> None:
+        if task.payload is not None and not 0 < len(task.payload) <= SMALL_BYTES:
+            if self._large.get(task.id) is not task.payload:
+                self._run("REPLACE INTO {payloads} VALUES (?, ?)", task.id, task.payload)
+            self._large[task.id], task = task.payload, replace(task, payload=b"")
+        elif self._large.pop(task.id, None) is not None:
+            self._run("DELETE FROM {payloads} WHERE id = ?", task.id)
         rest = msgspec.json.encode(replace(task, **_WITHOUT_COLUMNS)).decode()
-        self._run(
-            f"REPLACE INTO {{tasks}} (rest, {_COLUMNS}) VALUES (?{', ?' * len(_FIELDS)})",
-            None if rest == "{}" else rest,
-            *_columns_of(task),
-        )
+        self._run(_SAVE, None if rest == "{}" else rest, *_columns_of(task))
 
     def remove(self, task_id: str) -> None:
         self._run("DELETE FROM {tasks} WHERE id = ?", task_id)
+        self._run("DELETE FROM {payloads} WHERE id = ?", task_id)
+        self._large.pop(task_id, None)
 
     def places(self) -> tuple[int, int]:
         [(lowest, highest)] = self._rows(
@@ -129,14 +148,17 @@ class Tables(Transaction):
         )
 
     def save_new(self, first: TaskRecord, ids: Sequence[str], payloads: Sequence[bytes]) -> None:
+        if max(map(len, payloads)) > SMALL_BYTES:
+            return super().save_new(first, ids, payloads)
         statement = (
             f"INSERT INTO {{tasks}} (place, id, payload, {_NEW_COLUMNS}) VALUES (?{', ?' * 11})"
         )
         rows = zip(count(first.place), ids, payloads, *map(repeat, _new_columns_of(first)))
         self._connection.executemany(for_prefix(statement, self._prefix), rows)
+        return None
 
     def add_unless_awaited(self, task: TaskRecord) -> bool:
-        """A plain task, in one statement, if its queue is known and no child needs waking."""
+        """A small plain task, in one statement, if its queue is known and no child needs waking."""
         return bool(
             self._run(
                 f"INSERT INTO {{tasks}} (id, payload, {_NEW_COLUMNS}) SELECT ?{', ?' * 10} "
@@ -156,7 +178,7 @@ class Tables(Transaction):
     ) -> Sequence[PlainTask]:
         rows = self._run(
             "SELECT place, CAST(id AS BLOB), kind, "
-            " CASE WHEN rest IS NULL AND length(payload) <= 4096 THEN payload END,"
+            " CASE WHEN rest IS NULL THEN payload END,"
             " options, meta FROM {tasks}"
             " WHERE queue = ? AND status = 'queued' AND rank = ? ORDER BY place LIMIT ?",
             *(queue, rank, limit),
@@ -178,6 +200,7 @@ class Tables(Transaction):
             "UPDATE {tasks} SET status = 'succeeded', rank = NULL, payload = NULL, attempts = 1,"
             " alarm = 'drop', alarm_ms = ?, ended_ms = ?, result = ?"
             " WHERE place = ? AND claim = ? AND status = 'running' AND rest IS NULL"
+            " AND payload != x''"
         )
         rows = [(drop_ms, now_ms, result, int(place), claim) for place, result in results]
         return self._connection.executemany(for_prefix(statement, self._prefix), rows).rowcount

@@ -36,7 +36,8 @@ _EVENTS_AT_ONCE, _EVENT_BYTES = 250, 1024 * 1024
 
 
 def get(work: Work, task_id: str, skip: Collection[str]) -> TaskInfo | None:
-    if not (task := work.find(task_id)):
+    task = work.transaction.peek(task_id, 0) if "data" in skip else None
+    if not (task := task if task and work.is_kept(task) else work.find(task_id)):
         return None
     saved = [] if "steps" in skip else [one.step for one in Saved(work, task).steps()]
     task.payload = None if "data" in skip else task.payload
@@ -57,7 +58,8 @@ def page(
         ids = [task_id for _, (task_id, _) in members[offset:]]
     else:
         ids = [one.id for one in work.transaction.listed(queue, status, (-ALL, ALL), count, offset)]
-    return [_preview(work, task) for task in map(work.transaction.load, ids) if task]
+    tasks = (work.transaction.peek(task_id, PREVIEW_BYTES) for task_id in ids)
+    return [_preview(work, task) for task in tasks if task]
 
 
 def queue_names(work: Work) -> list[str]:

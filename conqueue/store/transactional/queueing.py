@@ -58,7 +58,7 @@ def oldest_ms(work: Work, queue: str) -> int:
     """When the earliest of the tasks that are next at each rank was queued, or else now."""
     oldest, rank = work.now, -ALL
     while first := work.listed(queue, "queued", 1, rank):
-        task, rank = work.task(first[0].id), max(first[0].rank + 1, FRESH)
+        task, rank = work.transaction.peek(first[0].id, 0), max(first[0].rank + 1, FRESH)
         oldest = min(oldest, task.ready_ms) if task else oldest
     return oldest
 

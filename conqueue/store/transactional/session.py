@@ -22,7 +22,6 @@ from conqueue.store.contract import (
 )
 from conqueue.store.ordering import EndingsShare, QueueOrder
 from conqueue.store.sleeping import sleep_until_readable
-from conqueue.store.transactional import claiming
 from conqueue.store.transactional.claiming import Answer, Ask
 from conqueue.store.transactional.transaction import Doorbell
 
@@ -49,15 +48,14 @@ class TransactionalSession(Session):
         self._reports: list[Report] = []
         self._doorbell: Doorbell | None = None
         self._is_promising = True  # whether a queue may have tasks
-        self._is_asleep = self._is_unsure = self._is_cut_off = False
+        self._is_asleep = self._is_unsure = False
         self._claims = 0
         self._failing_since: float | None = None
         self._look_at = self._retry_at = self._crowded_until = 0.0
 
     @property
     def delivered(self) -> bool:
-        """Once it is cut off, the supervisor finds the outcomes in the journal."""
-        return not self._reports or self._is_cut_off
+        return not self._reports
 
     @property
     def exhausted(self) -> bool:
@@ -87,7 +85,7 @@ class TransactionalSession(Session):
 
     def wait(self, room: Room | None, seconds: float, descriptors: Sequence[int]) -> Claimed | None:
         is_held_up = self._reports or self._is_unsure or (room and self._is_promising)
-        until = self._retry_at if is_held_up and not self._is_cut_off else self._look_at
+        until = self._retry_at if is_held_up else self._look_at
         bell = [self._doorbell.descriptor] if self._doorbell else []
         sleep_until_readable(min(seconds, until - time.monotonic()), [*descriptors, *bell])
         if (self._doorbell and self._doorbell.silence()) or time.monotonic() >= self._look_at:
@@ -101,7 +99,7 @@ class TransactionalSession(Session):
         """Nothing to do: outcomes never wait for room."""
 
     def reconnect(self) -> None:
-        self._is_cut_off, self._doorbell = self._store.forget_descriptors(), None
+        self._doorbell = None
 
     def close(self) -> None:
         if self._doorbell:
@@ -110,7 +108,7 @@ class TransactionalSession(Session):
 
     def _has_reason_to_ask(self, room: Room | None) -> bool:
         has_reason = self._reports or self._is_unsure or (room and self._is_promising)
-        return bool(has_reason) and time.monotonic() >= self._retry_at and not self._is_cut_off
+        return bool(has_reason) and time.monotonic() >= self._retry_at
 
     def _ask(self, room: Room | None) -> Answer | None:
         child, started = self._child, time.monotonic()
@@ -131,7 +129,7 @@ class TransactionalSession(Session):
             is_crowded_out=started < self._crowded_until,
         )
         try:
-            answer = self._store.run(claiming.exchange, ask, patience=_PATIENCE_SECONDS)
+            answer = self._store.exchange(ask, _PATIENCE_SECONDS)
         except StoreError as error:
             self._note_failure(error, started)
             return None

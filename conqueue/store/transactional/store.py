@@ -29,6 +29,7 @@ from conqueue.store.transactional import (
     adding,
     causes,
     chores,
+    claiming,
     control,
     groups,
     looking,
@@ -72,9 +73,8 @@ class TransactionalStore(Store):
     def close(self) -> None:
         """By default there is nothing to close."""
 
-    def forget_descriptors(self) -> bool:
-        """A handler has closed them. Returns whether this process can use the store no more."""
-        return False
+    def exchange(self, ask: claiming.Ask, patience: float) -> claiming.Answer:
+        return self.run(claiming.exchange, ask, patience=patience)
 
     def read(self, rule: Callable[..., T], *arguments: object) -> T:
         def work(transaction: Transaction) -> T:

@@ -72,6 +72,10 @@ class Transaction(ABC):
 
     # The rest only save time. records.py says which tasks are *plain*.
 
+    def peek(self, task_id: str, payload_bytes: int) -> TaskRecord | None:
+        """As `load`, for a caller that needs only that much of the payload, and saves nothing."""
+        return self.load(task_id)
+
     def save_new(self, first: TaskRecord, ids: Sequence[str], payloads: Sequence[bytes]) -> None:
         """Add plain tasks that are like `first`, in places that count up from its own."""
         for index, (task_id, payload) in enumerate(zip(ids, payloads, strict=True)):

@@ -92,9 +92,12 @@ class Work:
         return [(n[len(start) :], msgspec.msgpack.decode(one, type=kind)) for n, one in found]
 
     def task(self, task_id: str) -> TaskRecord | None:
-        """None once its lifetime is over, even if it has not been removed yet."""
         task = self.stored_task(task_id)
-        return None if task and task.alarm == "drop" and task.alarm_ms <= self.now else task
+        return task if task and self.is_kept(task) else None
+
+    def is_kept(self, task: TaskRecord) -> bool:
+        """It is gone once its lifetime is over, even if it has not been removed yet."""
+        return task.alarm != "drop" or task.alarm_ms > self.now
 
     def stored_task(self, task_id: str) -> TaskRecord | None:
         if task_id not in self._tasks and (task := self.transaction.load(task_id)):
@@ -108,7 +111,7 @@ class Work:
     def save(self, task: TaskRecord) -> None:
         task.rank = _rank_of(task)
         _set_alarm(task)
-        if task.alarm == "drop" and task.alarm_ms <= self.now:
+        if not self.is_kept(task):
             return self.remove(task)
         if task.alarm in ("timer", "timeout"):
             self._mind(task.queue, task.alarm_ms)
