@@ -70,7 +70,7 @@ class Database:
                     f"{self._title} is locked by another process or thread, which does not let go. "
                     "Look for one that is frozen, or a sqlite3 shell with an open transaction."
                 )
-            time.sleep(random.uniform(0.1, 1) * min(0.0005 + waited / 20, 0.003))
+            time.sleep(_pause_seconds(waited, patience))
 
     def __del__(self) -> None:
         self._close()
@@ -198,6 +198,17 @@ def _new_witness() -> int:
     reading, writing = os.pipe()
     os.close(writing)
     return reading
+
+
+def _pause_seconds(waited: float, patience: float) -> float:
+    """Between two tries for the lock. Each try takes CPU from the process that holds it.
+
+    Those with little patience are children, which come back by themselves. They are many, so they
+    soon give way: dozens that kept trying would starve the holder, and the leases' renewals too.
+    """
+    if patience < 1:
+        return random.uniform(0.5, 1) * min(0.0005 + waited, 0.1)
+    return random.uniform(0.1, 1) * max(min(0.0005 + waited / 20, 0.003), waited / 100)
 
 
 class _Haste:
