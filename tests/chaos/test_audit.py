@@ -102,6 +102,9 @@ def test_these_explain_a_repeat(fault):
         Fault(Kind.COMMAND_REFUSED, 11, 13),
         Fault(Kind.CHANNELS_REFUSED, 11, 23),
         Fault(Kind.REDIS_RESTARTED, 11, 23),
+        Fault(Kind.LOCK_HELD, 11, 23),
+        Fault(Kind.DISK_FULL, 11, 23),
+        Fault(Kind.PRODUCER_KILLED, 11),
         Fault(Kind.LOG_STALLED, 11, 23, worker="a"),
         Fault(Kind.DEPLOY, 11, 15, worker="a"),
         Fault(Kind.CONNECTIONS_DROPPED, 10.1),
@@ -121,6 +124,18 @@ def test_a_worker_that_stops_in_an_outage_may_leave_tasks_and_leases_behind():
     faults = [Fault(Kind.REDIS_RESTARTED, 10, 12), Fault(Kind.DEPLOY, 9, 11, worker="a")]
     lost = [LostLease("a", "a.1", 0, 20)]
     assert problems([ran(10, 10.1), ran_elsewhere(21)], faults=faults, lost_leases=lost) == []
+
+
+def test_a_frozen_worker_costs_others_their_leases_only_if_it_was_seen_to_hold_the_lock():
+    frozen, held = Fault(Kind.WORKER_FROZEN, 10, 22, worker="c"), Fault(Kind.LOCK_HELD, 10, 22)
+    lost = [LostLease("a", "a.1", 0, 20)]
+    assert problems(faults=[frozen], lost_leases=lost) == [Problem.LEASE]
+    assert problems(faults=[frozen, held], lost_leases=lost) == []
+    assert problems([ran(9, 9.1), ran_elsewhere(23)], faults=[frozen, held]) == [Problem.REPEAT]
+
+
+def test_nothing_excuses_damage_to_the_file():
+    assert problems(damage=["page 7"], faults=[Fault(Kind.DISK_FULL, 1, 9)]) == [Problem.DAMAGE]
 
 
 def test_a_frozen_worker_may_start_its_task_after_the_rerun():
