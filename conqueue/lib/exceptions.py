@@ -151,6 +151,10 @@ class RetryIn(Exception):
         return str(self.args[1])
 
 
+def not_unicode(error: UnicodeEncodeError) -> ConfigError:
+    return ConfigError(f"{error.object!r:.100} is not valid Unicode.")
+
+
 def missing_parent(task_id: str) -> ParentNotFound:
     return ParentNotFound(
         f"depends_on names {task_id!r}, which is unknown or whose result is gone."

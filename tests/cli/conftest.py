@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from conqueue import GiveUp
 from conqueue.cli.main import main
+from tests.support.settings import url_variable
 
 # Before 8.2, click mixes stderr into stdout unless it is told not to.
 APART = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
@@ -18,7 +19,7 @@ APART = {"mix_stderr": False} if hasattr(CliRunner(), "mix_stderr") else {}
 def cli(store_url, monkeypatch):
     """Checks the exit status. With --json, `.json` is the parsed output."""
     monkeypatch.setattr(sys, "path", list(sys.path))
-    variables = {"CONQUEUE_REDIS_URL": store_url, "CONQUEUE_APP": None}
+    variables = {url_variable(store_url): store_url, "CONQUEUE_APP": None}
 
     def run(*arguments, status=0, input=None, columns=120):
         variables["COLUMNS"] = str(columns)

@@ -3,12 +3,17 @@
 import pytest
 
 from conqueue import Conqueue
+from conqueue.store.sqlite.store import SqliteStore
 from conqueue.testing import in_memory
 
 
-@pytest.fixture
-def app():
+@pytest.fixture(params=["memory", "sqlite"])
+def app(request, monkeypatch):
     settings = {"RETRY_BEHAVIOUR": (True, 1), "QUEUES": {"ordered": {"ordered": True}}}
+    if request.param == "sqlite":
+        monkeypatch.setattr(SqliteStore, "in_process", True)  # or `drain` would refuse it
+        yield Conqueue(STORE=request.getfixturevalue("sqlite_file").url, **settings)
+        return
     with in_memory(Conqueue(**settings)) as app:
         yield app
 

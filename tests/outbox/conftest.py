@@ -11,7 +11,9 @@ from tests.support.settings import configuration
 
 only_postgres = pytest.mark.parametrize("outbox_url", ["postgresql"], indirect=True)
 only_sqlite = pytest.mark.parametrize("outbox_url", ["sqlite"], indirect=True)
-on_a_cluster_too = pytest.mark.parametrize("store_url", ["redis_server", "cluster"], indirect=True)
+on_every_store = pytest.mark.parametrize(
+    "store_url", ["redis_server", "cluster", "sqlite_file"], indirect=True
+)
 
 
 @pytest.fixture(params=["postgresql", "sqlite"])

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from conqueue import StoreError, TaskNotFound
 from conqueue.outbox import table
 from conqueue.store.redis import dependencies
-from tests.outbox.conftest import on_a_cluster_too, only_postgres, only_sqlite, rows_in
+from tests.outbox.conftest import on_every_store, only_postgres, only_sqlite, rows_in
 from tests.redis.harness import key
 from tests.store.driver import Driver, ids, payloads
 
@@ -40,7 +40,7 @@ def die_before_the_delete(mover):
         mover.move()
 
 
-@on_a_cluster_too
+@on_every_store
 @pytest.mark.parametrize("options", [{}, {"task_id": "own", "key": "k"}, {"unique": "u"}])
 def test_a_row_whose_task_is_long_gone_is_not_added_again(
     app, client, engine, new_mover, relay, options
@@ -53,7 +53,7 @@ def test_a_row_whose_task_is_long_gone_is_not_added_again(
     assert (run_all(app), rows_in(engine)) == ([], [])
 
 
-@on_a_cluster_too
+@on_every_store
 def test_a_relay_that_stalls_after_its_read_adds_nothing_again(
     app, client, engine, new_mover, relay
 ):
@@ -132,7 +132,7 @@ def test_nothing_is_left_in_redis_of_rows_that_are_gone(app, client, engine, rel
 
 
 @only_sqlite
-@on_a_cluster_too
+@on_every_store
 @pytest.mark.parametrize("own", [{}, {"task_id": "own"}])
 def test_the_id_of_a_merged_row_leads_to_the_holder(app, client, engine, relay, own):
     holder = client.add_task("jobs", "first", unique="u")
@@ -158,7 +158,7 @@ def test_result_follows_a_merged_row(app, client, engine, relay):
     assert list(last.stream()) == []
 
 
-@on_a_cluster_too
+@on_every_store
 def test_rows_of_one_key_keep_their_order(app, client, engine, relay):
     with engine.begin() as connection:
         for number in range(1300):
@@ -170,7 +170,7 @@ def test_rows_of_one_key_keep_their_order(app, client, engine, relay):
 
 
 @only_sqlite
-@on_a_cluster_too
+@on_every_store
 def test_one_id_in_several_rows_is_one_task(app, client, engine, relay):
     with engine.begin() as connection:
         for task_key in range(20):
@@ -180,7 +180,7 @@ def test_one_id_in_several_rows_is_one_task(app, client, engine, relay):
 
 
 @only_sqlite
-@on_a_cluster_too
+@on_every_store
 def test_a_row_may_depend_on_one_of_its_own_transaction(client, engine, relay):
     with engine.begin() as connection:
         first = client.add_task("jobs", transaction=connection)

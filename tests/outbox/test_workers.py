@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from conqueue.cli.main import main
 from conqueue.outbox import metadata, table
 from tests.acceptance.actions import echo
-from tests.outbox.conftest import on_a_cluster_too, only_postgres, only_sqlite, rows_in
+from tests.outbox.conftest import on_every_store, only_postgres, only_sqlite, rows_in
 from tests.support.waiting import wait_until
 
 
@@ -24,7 +24,7 @@ def add(client, engine, data=None):
         return client.add_task("jobs", data, transaction=connection)
 
 
-@on_a_cluster_too
+@on_every_store
 def test_two_workers_run_each_row_once(project, client, engine, ledger):
     workers = [project.start_worker(MAX_TASKS_PER_CHILD=10) for _ in range(2)]
     tasks = [add(client, engine, f"task {number}") for number in range(100)]

@@ -11,6 +11,7 @@ from conqueue.lib.config import SettingKeywords
 from conqueue.testing import drain, in_memory
 
 NOWHERE = "unix:///nowhere"
+from conqueue.store import Store
 
 
 class WithUrl(BaseConfig):
@@ -34,7 +35,8 @@ def address(app):
 
 
 def test_the_keywords_are_the_settings_with_their_types():
-    assert get_type_hints(SettingKeywords) == get_type_hints(BaseConfig)
+    names = {"Store": Store}
+    assert get_type_hints(SettingKeywords, None, names) == get_type_hints(BaseConfig, None, names)
 
 
 def test_keywords_override_the_class_and_leave_it_as_it_is():

@@ -16,7 +16,7 @@ from contextlib import ExitStack, suppress
 from errno import EDQUOT, ENOSPC
 from typing import NamedTuple, TypeVar
 
-from conqueue.lib.exceptions import StoreError
+from conqueue.lib.exceptions import StoreError, not_unicode
 from conqueue.store.contract import Full, LostReply, Refusal
 from conqueue.store.sqlite.tables import SCHEMA, VERSION, Tables, for_prefix
 
@@ -60,6 +60,8 @@ class Database:
                         raise self._explain(error) from None
                 except OSError as error:
                     raise self._explain(error) from None
+                except UnicodeEncodeError as error:
+                    raise not_unicode(error) from None
                 finally:
                     self._lock.release()
             else:

@@ -29,7 +29,7 @@ class SqliteStore(TransactionalStore):
         self._path = path = _read_path(settings)
         _refuse_redis_settings(settings)
         self.title = f"The SQLite file {path}"
-        self.bells = Pipes(f"{path}-bells") if hasattr(os, "mkfifo") else None
+        self.bells = Pipes(f"{path}-bells") if hasattr(os, "O_NONBLOCK") else None
         self._database = Database(path, settings.prefix, self.title)
 
     def transact(self, work: Callable[[Transaction], T], *, writes: bool, patience: float) -> T:

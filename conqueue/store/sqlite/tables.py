@@ -125,8 +125,8 @@ class Tables(Transaction):
         return int(self._rows(statement, queue, status)[0][0])
 
     def alarms(self, alarm: Alarm, limit: int) -> list[tuple[int, str]]:
-        statement = "SELECT alarm_ms, id FROM {tasks} WHERE alarm = ? ORDER BY alarm_ms LIMIT ?"
-        return self._rows(statement, alarm, limit)
+        statement = "SELECT alarm_ms, id FROM {tasks} WHERE alarm = ? ORDER BY alarm_ms, place"
+        return self._rows(f"{statement} LIMIT ?", alarm, limit)
 
     def get(self, name: str) -> bytes | None:
         rows = self._rows("SELECT value FROM {notes} WHERE name = ?", name)

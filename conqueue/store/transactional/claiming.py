@@ -1,6 +1,7 @@
 """A child's transaction: settle its outcomes, then claim from the first queue that has tasks."""
 
 import os
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
 from typing import Literal
@@ -14,7 +15,7 @@ from conqueue.store.records import TaskRecord, worker_of
 from conqueue.store.transactional import chores, ending, groups, lanes, outcomes, queueing, rates
 from conqueue.store.transactional.declaring import Worker
 from conqueue.store.transactional.outcomes import Claim
-from conqueue.store.transactional.transaction import PlainTask
+from conqueue.store.transactional.transaction import Entry, PlainTask
 from conqueue.store.transactional.work import ALL, FRESH, KEYED, SUSPECTS, Work, digest
 
 _MAX_CLAIM, _STEPS = 1000, 250
@@ -172,22 +173,22 @@ class _Batch:
         work, queue = self._work, self._queue
         if work.rules(queue).limits.rate_per_key:
             lanes.unthrottle(work, queue)
+        line = deque(work.listed(queue, "queued", 1, rank=FRESH))
+        turn = lanes.first_turn(work, queue)
         while self._room and self._steps:
             self._steps -= 1
-            first = next(iter(work.listed(queue, "queued", 1, rank=FRESH)), None)
-            turn = first and lanes.first_turn(work, queue)
-            if first and turn and turn.rank < first.rank + self._ask.keys_first:
-                self.has_moved = True
-                task = lanes.next_task(work, queue, turn.key)
-            elif first and first.rank < KEYED:
-                task = work.task(first.id)
-                if task and self._take_plain(task, first.rank):
-                    continue
-            else:
-                self.has_moved = False  # nothing is left to try
+            rank = line[0].rank if line else KEYED
+            if turn and turn.rank < rank + self._ask.keys_first:
+                self._offer(lanes.next_task(work, queue, turn.key))
+                self.has_moved, turn = True, lanes.first_turn(work, queue)
+            elif rank == KEYED:
                 return
-            if task and self._fits(task):
-                self._admit(task)
+            elif self._take_plain(line[0]):
+                line = deque(work.listed(queue, "queued", min(self._room, 1), rank=FRESH))
+            else:
+                self._offer(work.task(line.popleft().id))
+                most = min(self._room, self._steps)
+                line = line or deque(work.listed(queue, "queued", most, rank=FRESH))
 
     def close(self) -> Claimed:
         work, queue, count = self._work, self._queue, len(self.ids)
@@ -203,14 +204,16 @@ class _Batch:
             queue, claim.name, joined, self._tickets, kinds, self._payloads, self._details
         )
 
-    def _take_plain(self, first: TaskRecord, rank: int) -> bool:
+    def _take_plain(self, first: Entry) -> bool:
         """The hot path, in which no Python runs for a task but to make its ticket."""
         taken: Sequence[PlainTask] = self._work.transaction.claim_plain(
-            self._queue, rank, self._room, self._name, self._number
+            self._queue, first.rank, self._room, self._name, self._number
         )
         if not taken:
             return False
         self._work.forget_tasks()
+        if not self.ids and (task := self._work.transaction.peek(first.id, 0)):
+            self._ready_ms = task.ready_ms
         places, ids, kinds, payloads, options, metas = zip(*taken, strict=True)
         if any(options) or any(metas):
             for index, (own, meta) in enumerate(zip(options, metas, strict=True), len(self.ids)):
@@ -219,7 +222,7 @@ class _Batch:
         self.ids += ids
         self._kinds += bytes(kinds)
         self._payloads += payloads
-        self._room, self._ready_ms = self._room - len(ids), min(self._ready_ms, first.ready_ms)
+        self._room -= len(ids)
         return True
 
     def _key_opens_at(self, task: TaskRecord) -> int:
@@ -233,6 +236,10 @@ class _Batch:
         if self.ids and not self._is_call and len(task.payload or b"") > _LARGE_BYTES:
             self._room = 0
         return self._room > 0
+
+    def _offer(self, task: TaskRecord | None) -> None:
+        if task and self._fits(task):
+            self._admit(task)
 
     def _admit(self, task: TaskRecord) -> None:
         work, self.has_moved = self._work, True

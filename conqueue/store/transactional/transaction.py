@@ -52,7 +52,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def alarms(self, alarm: Alarm, limit: int) -> list[tuple[int, str]]:
-        """The `alarm_ms` and the id of the tasks with that alarm, the soonest first."""
+        """The `alarm_ms` and the id of the tasks with that alarm, by that time and then by place."""
 
     @abstractmethod
     def get(self, name: str) -> bytes | None:

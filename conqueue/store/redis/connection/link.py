@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from redis.exceptions import RedisError
 
 from conqueue.lib.codec import decode, dump
-from conqueue.lib.exceptions import ConfigError, StoreError
+from conqueue.lib.exceptions import ConfigError, StoreError, not_unicode
 from conqueue.store.redis.connection import servers
 from conqueue.store.redis.connection.errors import MOVING, explain, leaves_doubt, may_pass
 from conqueue.store.redis.connection.route import Parking, Route, evaluate_together
@@ -148,7 +148,7 @@ class Link:
         try:
             return dump(self._budgets | named), *arguments
         except UnicodeEncodeError as error:
-            raise ConfigError(f"{error.object!r:.100} is not valid Unicode.") from None
+            raise not_unicode(error) from None
 
     def _persist(self, shard: int, act: Callable[..., Any], *arguments: object) -> Any:
         started = tried = time.monotonic()
