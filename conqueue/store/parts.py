@@ -63,7 +63,7 @@ PARTS = frozenset(_NEEDS)
 def require(store: "Store", *parts: Part) -> None:
     for part in parts:
         if part not in store.parts:
-            _refuse(store, part)
+            refuse(store, part)
 
 
 def guard(store: "Store") -> None:
@@ -79,7 +79,7 @@ def guard(store: "Store") -> None:
         setattr(store, name, partial(_checked, partial(check, store), getattr(store, name)))
     for part in lacking:
         for name in _NEEDS[part].methods:
-            setattr(store, name, partial(_refuse, store, part))
+            setattr(store, name, partial(_refuse_call, store, part))
 
 
 def _checked(check: Callable[..., None], call: Callable[..., Any], *args: Any, **named: Any) -> Any:
@@ -115,7 +115,12 @@ def _check_fields(store: "Store", fields: Iterable[str]) -> None:
     require(store, *(part for part, needs in _NEEDS.items() if given.intersection(needs.fields)))
 
 
-def _refuse(store: "Store", part: Part, *args: object, **named: object) -> NoReturn:
+def _refuse_call(store: "Store", part: Part, *args: object, **named: object) -> NoReturn:
+    refuse(store, part)
+
+
+def refuse(store: "Store", part: Part) -> NoReturn:
+    """Every refusal comes through here, so that StoreContract can skip the test instead."""
     raise Unsupported(
         f"{store.title} does not support {_NEEDS[part].words}: it lacks the part {part!r}. "
         "Use Redis or SQLite for that."

@@ -10,7 +10,17 @@ from conqueue.lib import loops
 from conqueue.lib.importing import check_can_run_tasks
 
 if TYPE_CHECKING:
+    from conqueue.testing.contract.suite import StoreContract as StoreContract
     from conqueue.testing.draining import Drain
+else:
+
+    def __getattr__(name: str) -> type:
+        """Only the suite needs pytest."""
+        if name != "StoreContract":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from conqueue.testing.contract.suite import StoreContract
+
+        return StoreContract
 
 
 @contextmanager

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from conqueue.lib.codec import dump
 from conqueue.lib.steps import Step, Wait, describe, kind_in, step_id
 from conqueue.store.contract import ClaimLost
+from conqueue.testing.contract.driver import ERROR, spawn
 from tests.model.durable_model import SOON_MS, Durable, Saved
-from tests.store.driver import ERROR, spawn
 
 NEVER_MS = 1000 * SOON_MS
 NAMES = ("x", "y z")

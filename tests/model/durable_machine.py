@@ -15,12 +15,12 @@ from conqueue import Conqueue, GroupEnded
 from conqueue.lib.codec import decode, dump
 from conqueue.lib.records import LISTED
 from conqueue.lib.steps import name_in
+from conqueue.testing.contract.driver import ERROR, TTL_MS, Driver, ids, outcomes, successes
 from tests.model.attempts import NAMES, NEVER_MS, Attempt, as_modelled
 from tests.model.durable_model import SOON_MS, Durable, DurableModel
 from tests.model.groups import Group
 from tests.model.machine import EXAMPLES
 from tests.model.model import CRASH_RETRIES, ENDED
-from tests.store.driver import ERROR, TTL_MS, Driver, ids, outcomes, successes
 from tests.support.settings import configuration
 
 LIMITS = [{}, {"ordered": True}, {"max_running_per_key": 1}]

@@ -24,8 +24,17 @@ from conqueue.lib.codec import dump
 from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.records import LISTED
 from conqueue.store.contract import Claimed
+from conqueue.testing.contract.driver import (
+    DEATH,
+    ERROR,
+    TTL_MS,
+    Driver,
+    Hooked,
+    ids,
+    outcomes,
+    successes,
+)
 from tests.model.model import CRASH_RETRIES, Model, Task
-from tests.store.driver import DEATH, ERROR, TTL_MS, Driver, Hooked, ids, outcomes, successes
 from tests.support.settings import configuration
 
 EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 80))

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from conqueue import Conqueue
 from conqueue.outbox import metadata
 from conqueue.outbox.relaying import Mover
-from tests.store.driver import store_of
+from conqueue.testing.contract.driver import store_of
 from tests.support.settings import configuration
 
 only_postgres = pytest.mark.parametrize("outbox_url", ["postgresql"], indirect=True)

@@ -23,8 +23,8 @@ from conqueue import ConfigError, Conqueue, ConqueueError, StepError, TaskNotFou
 from conqueue.lib.options import OPTION_NAMES
 from conqueue.outbox import metadata
 from conqueue.testing import adrain, drain, in_memory
+from conqueue.testing.contract.driver import Driver, ids, payloads
 from tests.outbox.conftest import only_postgres, only_sqlite, rows_in
-from tests.store.driver import Driver, ids, payloads
 
 
 def test_a_task_is_added_if_and_only_if_its_transaction_commits(client, engine, relay):

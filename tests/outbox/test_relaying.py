@@ -6,9 +6,9 @@ import sqlalchemy as sa
 from conqueue import StoreError, TaskNotFound
 from conqueue.outbox import table
 from conqueue.store.redis import dependencies
+from conqueue.testing.contract.driver import Driver, ids, payloads
 from tests.outbox.conftest import on_a_cluster_too, only_postgres, only_sqlite, rows_in
 from tests.redis.harness import key
-from tests.store.driver import Driver, ids, payloads
 
 
 def add(client, engine, data=None, **options):

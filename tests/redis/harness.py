@@ -13,8 +13,9 @@ from conqueue import Conqueue
 from conqueue.store.redis import keys
 from conqueue.store.redis.connection.link import Link
 from conqueue.store.redis.store import RedisStore
+from conqueue.testing.contract.driver import store_of
+from conqueue.testing.contract.harness import Harness
 from tests.redis.mishaps import Mishaps, intercepting
-from tests.store.driver import store_of
 
 real_redis = pytest.mark.parametrize("harness", ["redis"], indirect=True)
 
@@ -45,12 +46,15 @@ class _Died(Exception):
     pass
 
 
-class RedisHarness:
-    """Another store's harness has the same methods. `call` alone is for tests/redis."""
+class RedisHarness(Harness):
+    """`call` alone is for tests/redis."""
+
+    takes_raw_pushes = True
 
     def __init__(self, server):
         """With no server, it is for memory://."""
-        self.settings = {"REDIS_URL": server.url if server else f"memory://{uuid4()}"}
+        super().__init__({"REDIS_URL": server.url if server else f"memory://{uuid4()}"})
+        self.is_slow = not server
         self._server = server
         self._mishaps = None
         if server:
@@ -59,14 +63,12 @@ class RedisHarness:
             self.call = partial(Link(store_of(Conqueue(**self.settings)).topology).command, 0)
 
     def expire_lease(self, lease):
-        """Make it run out now, long after any outage."""
         self.call("DEL", key("death", lease.rpartition(".")[0]))
         self.call("ZADD", key("leases"), 1, lease)
         self.call("HSET", key("meta"), "quiet_until", 0)
 
     @contextmanager
     def started_ago(self, seconds):
-        """A worker that starts in the block counts as having started that much earlier."""
         make = RedisStore.upkeep
 
         def make_older(*arguments):
@@ -78,12 +80,10 @@ class RedisHarness:
             yield
 
     def backdate(self, task, moment, ms):
-        """`moment` is "ended", for a failed task, or "unhandled_since"."""
         assert self.call("HEXISTS", key("task", task.id), moment)
         self.call("HINCRBY", key("task", task.id), moment, -ms)
 
     def kept_for_ms(self, task):
-        """Of a task that was cancelled or has expired."""
         return self.call("PTTL", key("task", task.id))
 
     def push_raw(self, queue, *items):
@@ -91,7 +91,6 @@ class RedisHarness:
 
     @contextmanager
     def losing_a_reply(self, meanwhile=lambda: None):
-        """The block's first call takes effect, `meanwhile` runs, and the reply never comes."""
         lost = []
 
         def lose_the_first(script, run):
@@ -110,7 +109,6 @@ class RedisHarness:
 
     @contextmanager
     def dying_after_a_call(self):
-        """The block's first call takes effect, and its caller gets no further."""
 
         def die(script, run):
             reply = run()
@@ -123,7 +121,6 @@ class RedisHarness:
 
     @contextmanager
     def losing_writes(self):
-        """What the block writes is lost at its end, as in a failover."""
         names = self.call("KEYS", "*")
         kept = [(one, max(0, self.call("PTTL", one)), self.call("DUMP", one)) for one in names]
         yield
@@ -133,12 +130,10 @@ class RedisHarness:
                 self.call("RESTORE", name, ttl_ms, value)
 
     def lifetimes_ms(self, task_id):
-        """Of each thing that is stored for that task or group alone. None: it stays."""
         found = [self.call("PTTL", name) for name in self.call("KEYS", f"*{task_id}*")]
         return [None if ms == -1 else ms for ms in found]
 
     def leftovers(self):
-        """Keys, apart from the few that stay for good and those that expire by themselves."""
         lasting = (
             "meta",
             "queues",

@@ -10,8 +10,8 @@ from conqueue import Conqueue
 from conqueue.lib.steps import Wait
 from conqueue.store.redis.connection.routes import Routes
 from conqueue.store.redis.layout import shard_in_id
+from conqueue.testing.contract.driver import DEATH, Driver, ids, spawn, store_of
 from tests.redis.mishaps import intercepting
-from tests.store.driver import DEATH, Driver, ids, spawn, store_of
 from tests.support.settings import configuration
 from tests.support.waiting import wait_until
 

@@ -7,8 +7,8 @@ import pytest
 from conqueue.lib.outcomes import describe_error
 from conqueue.store.redis import upkeep
 from conqueue.store.redis.connection.route import Route
+from conqueue.testing.contract.driver import Driver, outcomes, payloads
 from tests.redis.harness import key, real_redis
-from tests.store.driver import Driver, outcomes, payloads
 from tests.support.waiting import wait_until
 
 pytestmark = real_redis  # fakeredis counts no commands

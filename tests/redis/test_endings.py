@@ -5,8 +5,8 @@ import time
 import pytest
 
 from conqueue.lib.names import ENDINGS_SUFFIX
+from conqueue.testing.contract.driver import Driver, Hooked
 from tests.redis.harness import key
-from tests.store.driver import Driver, Hooked
 
 HIDDEN = "jobs" + ENDINGS_SUFFIX
 

@@ -1,8 +1,8 @@
 """A Redis that has reached its maxmemory still drains."""
 
 from conqueue.lib.names import ENDINGS_SUFFIX
+from conqueue.testing.contract.driver import Hooked, outcomes, successes
 from tests.redis.harness import key, real_redis
-from tests.store.driver import Hooked, outcomes, successes
 from tests.support.waiting import wait_until
 
 pytestmark = real_redis

@@ -7,9 +7,9 @@ import pytest
 from conqueue.lib.codec import dump
 from conqueue.store.redis import claiming
 from conqueue.store.redis.connection.route import Route
+from conqueue.testing.contract.driver import TTL_MS, Driver, ids, outcomes, payloads, successes
 from tests.redis.harness import key, real_redis
 from tests.redis.mishaps import noting_calls
-from tests.store.driver import TTL_MS, Driver, ids, outcomes, payloads, successes
 
 OPTIONS = {
     "none": {},

@@ -8,8 +8,8 @@ import redis
 
 from conqueue import Conqueue, StoreError
 from conqueue.store.redis import access, scripts
+from conqueue.testing.contract.driver import Driver, payloads
 from tests.redis.mishaps import commands_of, set_aside_publish
-from tests.store.driver import Driver, payloads
 from tests.support.redis_server import RedisServer
 from tests.support.settings import configuration
 

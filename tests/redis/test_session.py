@@ -10,9 +10,9 @@ from redis.exceptions import NoPermissionError
 
 from conqueue.store.contract import Room
 from conqueue.store.redis import session
+from conqueue.testing.contract.driver import Driver, outcomes, payloads, successes
 from tests.redis.harness import real_redis
 from tests.redis.mishaps import failing, noting_calls
-from tests.store.driver import Driver, outcomes, payloads, successes
 from tests.support.waiting import wait_until
 
 pytestmark = real_redis

@@ -7,8 +7,8 @@ import pytest
 from conqueue import ConfigError
 from conqueue.lib.outcomes import describe_error
 from conqueue.store.redis import keys
+from conqueue.testing.contract.driver import payloads
 from tests.redis.harness import key
-from tests.store.driver import payloads
 from tests.support.waiting import wait_until
 
 

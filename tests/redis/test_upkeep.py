@@ -7,9 +7,9 @@ from redis.exceptions import ConnectionError as Dropped
 
 from conqueue import StoreError
 from conqueue.store.redis import upkeep
+from conqueue.testing.contract.driver import DEATH, Driver, outcomes, successes
 from tests.redis.harness import key
 from tests.redis.mishaps import failing, intercepting, noting_calls
-from tests.store.driver import DEATH, Driver, outcomes, successes
 from tests.support.waiting import wait_until
 
 

@@ -14,8 +14,8 @@ from conqueue.lib.outcomes import Outcome, Report
 from conqueue.lib.payloads import read_raw
 from conqueue.lib.queues import read_rate
 from conqueue.lib.timing import read_timing
+from conqueue.testing.contract.driver import Driver
 from conqueue.worker.journal import Journal, read_log
-from tests.store.driver import Driver
 from tests.support.redis_server import RedisServer
 from tests.support.settings import configuration
 

@@ -10,9 +10,9 @@ import pytest
 
 from conqueue import Conqueue
 from conqueue.store.contract import WorkerSpec
+from conqueue.testing.contract.driver import Child, store_of, successes
 from conqueue.worker.supervisor import heartbeat as heartbeat_module
 from conqueue.worker.supervisor.heartbeat import Heartbeat
-from tests.store.driver import Child, store_of, successes
 from tests.support.waiting import wait_until
 
 SPEC = WorkerSpec(queues=("jobs",), lease_seconds=1)

@@ -1,6 +1,6 @@
 """A million tasks. The benchmark's `operations` workload times the pages."""
 
-from tests.store.driver import Driver
+from conqueue.testing.contract.driver import Driver
 from tests.support.slowlog import slow_commands
 
 

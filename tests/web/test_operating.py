@@ -4,7 +4,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from conqueue.lib.outcomes import describe_error
-from tests.store.driver import Driver
+from conqueue.testing.contract.driver import Driver
 
 PAGE = {"Accept": "text/html"}
 NASTY = '<script>alert("x")</script>\x1b[31m'

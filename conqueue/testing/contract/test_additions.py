@@ -8,6 +8,7 @@ from conqueue import TaskNotFound
 
 
 @pytest.fixture
+@staticmethod
 def seen(app):
     """For each add: the ids before the yield, the ids after it, and `is_new`."""
     adds = []

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from conqueue import TaskNotFound
-from tests.store.driver import DEATH, payloads
-from tests.support.waiting import wait_until
+from conqueue.testing.contract.driver import DEATH, payloads
+from conqueue.testing.contract.waiting import wait_until
 
 HOUR_MS = 3_600_000
 

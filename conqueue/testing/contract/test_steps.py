@@ -5,20 +5,23 @@ import pytest
 from conqueue.lib.codec import dump
 from conqueue.lib.steps import MAX_EVENTS, MAX_STEPS_BYTES, MAX_UNREAD, Step, Wait
 from conqueue.store.contract import ClaimLost, TooLarge
-from tests.store.driver import TTL_MS, ids, not_in_memory, spawn
+from conqueue.testing.contract.driver import TTL_MS, ids, large, spawn
 
 
 @pytest.fixture
+@staticmethod
 def task(client):
     return client.add_task("jobs")
 
 
 @pytest.fixture
+@staticmethod
 def batch(task, child):
     return child.claim()
 
 
 @pytest.fixture
+@staticmethod
 def steps(child, batch):
     (steps := child.steps(batch)).load()
     return steps
@@ -34,7 +37,7 @@ def use_everything(task, steps):
     task.send("unread", 1)
 
 
-@not_in_memory
+@large
 def test_a_message_beyond_the_most_unread_is_refused_until_one_is_read(task, child, steps):
     def send(number):
         return child.store.send(task.id, "news", dump(number), str(number))
@@ -45,7 +48,7 @@ def test_a_message_beyond_the_most_unread_is_refused_until_one_is_read(task, chi
     assert (send(MAX_UNREAD), send(MAX_UNREAD + 1)) == ("sent", "too many")
 
 
-@not_in_memory
+@large
 def test_a_stream_keeps_its_last_events_and_says_how_many_were_missed(task, child, batch, steps):
     for number in range(1, MAX_EVENTS + 4):
         steps.emit(dump(number), 1, None, 0)
@@ -56,7 +59,7 @@ def test_a_stream_keeps_its_last_events_and_says_how_many_were_missed(task, chil
     assert next(iter(task.stream(after=3))).missed == 0
 
 
-@not_in_memory
+@large
 @pytest.mark.parametrize("verb", ["succeed", "succeed_unstored"])
 def test_a_task_whose_values_are_at_the_limit_loses_nothing_else(task, child, batch, steps, verb):
     step = spawn(steps, "pc0 ship", "seed")

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from conqueue import ConfigError
-from tests.store.driver import ids, payloads
-from tests.support.waiting import wait_until
+from conqueue.testing.contract.driver import ids, payloads
+from conqueue.testing.contract.waiting import wait_until
 
 
 def edit(client, text, debounce=60, **options):

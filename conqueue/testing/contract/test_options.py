@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from conqueue import ConfigError, PayloadError, TaskFailed, TaskNotFound
-from tests.store.driver import DEATH, payloads
+from conqueue.testing.contract.driver import DEATH, payloads
 
 HOUR_MS = 3_600_000
 
@@ -146,7 +146,7 @@ def test_a_purge_leaves_only_what_runs(client, child, harness):
     child.settle(child.claim(), "fail")
     client.add_tasks("jobs", range(300))
     client.add_task("jobs", 3, depends_on=client.add_task("jobs", 4, delay=60, unique="u"))
-    harness.push_raw("jobs", "raw")
+    harness.push_raw("jobs", "raw") if harness.takes_raw_pushes else client.add_task("jobs")
     assert client.queue("jobs").purge() == 304
     child.succeed(batch, "done")
     assert running.result() == "done"

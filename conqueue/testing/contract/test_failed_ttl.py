@@ -2,9 +2,9 @@
 
 import pytest
 
-from conqueue import Conqueue, TaskFailed, TaskNotFound, testing
+from conqueue import TaskNotFound
 from conqueue.lib.outcomes import describe_error
-from tests.store.driver import Driver
+from conqueue.testing.contract.driver import Driver
 
 HOUR_MS = 3_600_000
 
@@ -59,22 +59,3 @@ def test_many_go_and_leave_nothing(app, client, child, harness):
     assert client.queue("jobs").stats().failed == 0
     child.leave()
     assert harness.leftovers() == []
-
-
-@pytest.mark.parametrize(("ttl", "left"), [(3600, 1), (0, 0)])
-def test_drain_deletes_what_is_due_and_does_not_skip_ahead_to_the_rest(ttl, left):
-    with testing.in_memory(Conqueue(FAILED_TTL=ttl)) as app:
-        child = Driver(app, "worker.1")
-        app.client().add_task("jobs")
-        child.settle(child.claim(), "fail")
-        child.leave()
-        testing.drain(app)
-        assert app.client().queue("jobs").stats().failed == left
-
-
-def test_it_does_not_hide_a_failure_from_drain():
-    with testing.in_memory(Conqueue(FAILED_TTL=0)) as app:
-        app.worker().register_task("jobs", int, retries=0)
-        app.client().add_task("jobs", "no number")
-        with pytest.raises(TaskFailed, match="ValueError"):
-            testing.drain(app)

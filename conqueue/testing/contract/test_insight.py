@@ -1,7 +1,7 @@
 import pytest
 
 from conqueue.lib.outcomes import describe_error
-from tests.store.driver import successes
+from conqueue.testing.contract.driver import successes
 
 
 def fail_with(client, child, *messages):

@@ -6,11 +6,12 @@ from conqueue import TaskNotFound
 from conqueue.lib.codec import dump
 from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.lib.records import TaskInfo
-from tests.store.driver import DEATH, Driver, Hooked, successes
-from tests.support.waiting import wait_until
+from conqueue.testing.contract.driver import DEATH, Driver, Hooked, successes
+from conqueue.testing.contract.waiting import wait_until
 
 
 @pytest.fixture
+@staticmethod
 def child(app):
     return Hooked(app, "worker.1")
 
@@ -74,11 +75,13 @@ def test_a_purge_cancels_every_kind_of_task(client, child, harness):
     options = [{}, {"key": "k"}, {"delay": 60}, {"meta": {}}]
     tasks = [client.add_task("jobs", n, **one) for n, one in enumerate(options)]
     client.add_task("jobs", 4, depends_on=tasks[0])
-    harness.push_raw("jobs", '{"data": "é"}', b"\xff\x00", b"\x01")
-    assert client.queue("jobs").purge() == 8
+    expected = [0, 1, 2, 3, 4]
+    if harness.takes_raw_pushes:
+        harness.push_raw("jobs", '{"data": "é"}', b"\xff\x00", b"\x01")
+        expected += ["é", b"\xff\x00", b"\x01"]
+    assert client.queue("jobs").purge() == len(expected)
     endings = child.endings()
     assert {info.status for info in endings} == {"cancelled"}
-    expected = [0, 1, 2, 3, 4, "é", b"\xff\x00", b"\x01"]
     assert sorted((info.data for info in endings), key=repr) == sorted(expected, key=repr)
     assert not any(client.queue("jobs").activity().outcomes.values())
     for info in endings:

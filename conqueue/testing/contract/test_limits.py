@@ -2,13 +2,14 @@ import logging
 
 import pytest
 
-from tests.store.driver import DEATH, Driver, payloads
-from tests.support.waiting import wait_until
+from conqueue.testing.contract.driver import DEATH, Driver, payloads
+from conqueue.testing.contract.waiting import wait_until
 
 HOUR_MS = 3_600_000
 
 
 @pytest.fixture(params=[{}, {"meta": {}}], ids=["plain", "with options"])
+@staticmethod
 def add(request, client):
     """Adds tasks whose key is their first letter, with no other option and with one."""
     return lambda *names: [client.add_task("jobs", n, key=n[0], **request.param) for n in names]

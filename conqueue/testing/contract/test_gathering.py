@@ -3,8 +3,8 @@
 import pytest
 
 from conqueue.lib.batching import Batching
-from tests.store.driver import DEATH, Driver, payloads
-from tests.support.waiting import wait_until
+from conqueue.testing.contract.driver import DEATH, Driver, payloads
+from conqueue.testing.contract.waiting import wait_until
 
 
 def batched(app, size, wait_ms, lease="worker.1", **limits):

@@ -18,8 +18,7 @@ ERROR = describe_error("ValueError", "it broke")
 DEATH = describe_error("ProcessDied", "killed")
 TTL_MS = 60_000
 ALL = slice(None)
-# For tests that are too large for memory:// to run in time.
-not_in_memory = pytest.mark.parametrize("harness", ["redis", "sqlite"], indirect=True)
+large = pytest.mark.usefixtures("quick_store")  # for tests of many thousands of calls
 
 
 def store_of(app):

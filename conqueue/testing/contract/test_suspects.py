@@ -2,15 +2,17 @@
 
 import pytest
 
-from tests.store.driver import DEATH, Driver, payloads
+from conqueue.testing.contract.driver import DEATH, Driver, payloads
 
 
 @pytest.fixture
+@staticmethod
 def child(app):
     return Driver(app, "worker.1", serial=False)
 
 
 @pytest.fixture
+@staticmethod
 def picky(app):
     """It leaves suspects to its examiners."""
     return Driver(app, "picky.1", serial=False, has_examiners=True)

@@ -6,7 +6,7 @@ from operator import itemgetter
 import pytest
 
 from conqueue import ConfigError
-from tests.store.driver import Driver, ids, payloads
+from conqueue.testing.contract.driver import Driver, ids, payloads
 
 keyed_or_not = pytest.mark.parametrize("key", [None, "a"])
 

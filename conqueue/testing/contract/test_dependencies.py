@@ -1,7 +1,7 @@
 import pytest
 
 from conqueue import TaskFailed, TaskNotFound
-from tests.store.driver import payloads
+from conqueue.testing.contract.driver import payloads
 
 
 def test_a_dependent_starts_when_its_last_parent_succeeds(client, child, harness):

@@ -4,8 +4,8 @@ import pytest
 
 from conqueue import TaskFailed, TaskNotFound
 from conqueue.store.contract import Details
-from tests.store.driver import DEATH, payloads, successes
-from tests.support.waiting import wait_until
+from conqueue.testing.contract.driver import DEATH, payloads, successes
+from conqueue.testing.contract.waiting import wait_until
 
 
 def test_a_task_goes_from_queued_to_running_to_succeeded(client, child, harness):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.store.driver import ids, not_in_memory
+from conqueue.testing.contract.driver import ids, large
 
 
-@not_in_memory
+@large
 @pytest.mark.parametrize("key", [None, "a"])
 def test_no_member_starts_while_its_group_is_being_cancelled(harness, client, child, key):
     group = client.group()
