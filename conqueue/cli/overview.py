@@ -1,5 +1,7 @@
 """What `conqueue info` reports."""
 
+from contextlib import suppress
+
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
@@ -11,6 +13,7 @@ from conqueue import (
     QueueStats,
     StoreError,
     UnreadList,
+    Unsupported,
     WorkerInfo,
 )
 from conqueue.cli.output import note
@@ -20,7 +23,7 @@ _ERRORS_PER_QUEUE = 5
 
 
 class QueueState(QueueStats, frozen=True, kw_only=True):
-    per_second: float
+    per_second: float | None  # None if the store lacks the part "insight"
     seconds_to_empty: float | None
 
 
@@ -51,12 +54,11 @@ def scan(client: Client) -> Scan:
 
 def read_overview(client: Client, scanned: Scan) -> Overview:
     queues = [_state(client, stats) for stats in every_queue(client.stats, scanned.queues)]
-    failures = [
-        group
-        for queue in queues
-        if queue.failed
-        for group in client.queue(queue.name).failures(_ERRORS_PER_QUEUE)
-    ]
+    failures: list[FailureGroup] = []
+    with suppress(Unsupported):
+        for queue in queues:
+            if queue.failed:
+                failures += client.queue(queue.name).failures(_ERRORS_PER_QUEUE)
     failures.sort(key=lambda group: group.last_at, reverse=True)
     overview = Overview(queues, failures, client.workers(), scanned.unread_lists)
     try:
@@ -66,6 +68,9 @@ def read_overview(client: Client, scanned: Scan) -> Overview:
 
 
 def _state(client: Client, stats: QueueStats) -> QueueState:
-    rate = client.queue(stats.name).activity().per_second
+    try:
+        rate = client.queue(stats.name).activity().per_second
+    except Unsupported:
+        return QueueState(**asdict(stats), per_second=None, seconds_to_empty=None)
     left = seconds_to_empty(stats, rate)
     return QueueState(**asdict(stats), per_second=rate, seconds_to_empty=left)

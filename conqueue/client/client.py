@@ -51,6 +51,7 @@ from conqueue.lib.typed.signature import Signature
 from conqueue.outbox.outbox import Written
 from conqueue.outbox.rows import Writer
 from conqueue.store.contract import Added, Adder, Store
+from conqueue.store.parts import require, require_options
 
 
 class Client:
@@ -287,8 +288,11 @@ class Client:
         adder: Adder = store
         transaction = None
         if take_over := spawning.get():
+            require_options(store, options)
             adder = take_over(store, given)
         elif (given or outbox.joins_unasked) and (transaction := outbox.transaction_for(given)):
+            require(store, "outbox")
+            require_options(store, options)
             adder = Writer(store, transaction)
         if self._registry.around_add:
             ids, are_new, added_ms = self._add_within_hooks(adder, queue, kind, payloads, options)

@@ -1,9 +1,11 @@
 """Makes the store that the settings name."""
 
+from collections.abc import Set
+
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.settings import Settings
 from conqueue.store.contract import Store
-from conqueue.store.parts import guard
+from conqueue.store.parts import PARTS, guard
 from conqueue.store.redis.store import RedisStore
 
 
@@ -24,5 +26,15 @@ def _open_own(cls: type, settings: Settings) -> Store:
         raise ConfigError(f"STORE is {cls.__name__}; make it a subclass of conqueue.store.Store.")
     if missing := ", ".join(sorted(cls.__abstractmethods__)):
         raise ConfigError(f"The store {cls.__name__} must still define: {missing}.")
-    guard(store := cls(settings))
+    store = cls(settings)
+    if getattr(store, "settings", None) is None:
+        raise ConfigError(f"{cls.__name__}.__init__ must call super().__init__(settings).")
+    if not isinstance(store.parts, Set) or not store.parts <= PARTS:
+        raise ConfigError(
+            f"{cls.__name__}.parts is {store.parts!r:.400}; make it a frozenset of some of these: "
+            f"{', '.join(sorted(PARTS))}."
+        )
+    if store.title == Store.title:
+        store.title = f"The store {cls.__name__}"
+    guard(store)
     return store

@@ -41,7 +41,7 @@ class _Needs(NamedTuple):
 
 _NEEDS: dict[Part, _Needs] = {
     "priority": _Needs("priority=", ("priority",)),
-    "unique": _Needs("unique=", ("unique",)),
+    "unique": _Needs("unique=", ("unique", "group_unique")),
     "debounce": _Needs("debounce=", ("debounce_ms",)),
     "keys": _Needs("key=", ("key",)),
     "limits": _Needs("a queue's limits"),
@@ -66,6 +66,13 @@ def require(store: "Store", *parts: Part) -> None:
             refuse(store, part)
 
 
+def require_options(store: "Store", options: "Options | None") -> None:
+    """An add through an outbox or a step does not come by `Store.add`, so the client asks too."""
+    if options and store.parts != PARTS:
+        for one in (options, *options.each):
+            _check_fields(store, one.fields)
+
+
 def guard(store: "Store") -> None:
     """Have each use of a part that the store lacks raise Unsupported, before it stores anything."""
     if not (lacking := PARTS - store.parts):
@@ -74,6 +81,9 @@ def guard(store: "Store") -> None:
         "add": _check_add,
         "put_schedule": _check_schedule,
         "upkeep": _check_worker,
+        "page": _check_error_id,
+        "retry_failed": _check_error_id,
+        "purge": _check_error_id,
     }
     for name, check in checks.items():
         setattr(store, name, partial(_checked, partial(check, store), getattr(store, name)))
@@ -90,8 +100,14 @@ def _checked(check: Callable[..., None], call: Callable[..., Any], *args: Any, *
 def _check_add(
     store: "Store", queue: str, kind: int, payloads: Any, options: "Options | None", ids: Any = ()
 ) -> None:
-    for one in (options, *options.each) if options else ():
-        _check_fields(store, one.fields)
+    require_options(store, options)
+
+
+def _check_error_id(
+    store: "Store", queue: str, which: object, error_id: str | None, *rest: object, **named: object
+) -> None:
+    if error_id is not None:
+        require(store, "insight")
 
 
 def _check_schedule(store: "Store", schedule: "Schedule") -> None:

@@ -13,7 +13,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from conqueue import Client, QueueStats
+from conqueue import Client, QueueStats, Unsupported
 from conqueue.lib.records import LISTED
 from conqueue.web.injected import AllStats, TheClient
 
@@ -49,11 +49,14 @@ class _Fleet(Collector):
         )
         run = HistogramMetricFamily("conqueue_run_seconds", "Each attempt's time.", labels=by_queue)
         for stats in self._queues:
-            activity = self._client.queue(stats.name).activity()
             oldest.add_metric([stats.name], stats.oldest_wait_seconds)
             paused.add_metric([stats.name], stats.paused)
             for status in LISTED:
                 tasks.add_metric([stats.name, status], getattr(stats, status))
+            try:
+                activity = self._client.queue(stats.name).activity()
+            except Unsupported:
+                continue
             for outcome, count in activity.outcomes.items():
                 outcomes.add_metric([stats.name, outcome], count)
             for family, histogram in ((wait, activity.wait), (run, activity.run)):

@@ -18,7 +18,8 @@ from conqueue import (
     WorkerInfo,
 )
 from conqueue.lib.history import seconds_to_empty
-from conqueue.web.charts import make_charts
+from conqueue.store import Part
+from conqueue.web.charts import Chart, make_charts
 from conqueue.web.injected import AllStats, TheClient
 from conqueue.web.rendering import render
 
@@ -34,12 +35,12 @@ _BEHIND_SECONDS = 10
 @dataclass(frozen=True)
 class QueueRow:
     stats: QueueStats
-    activity: Activity
+    activity: Activity | None  # None if the store lacks the part "insight"
     hold_up: str | None
 
     @property
     def seconds_to_empty(self) -> float | None:
-        return seconds_to_empty(self.stats, self.activity.per_second)
+        return seconds_to_empty(self.stats, self.activity.per_second) if self.activity else None
 
 
 @router.get("/")
@@ -48,6 +49,7 @@ def overview(
 ) -> Response:
     workers = client.workers()
     rows = [_describe(client, stats, workers) for stats in queues]
+    groups = _failure_groups(client, queues, 20)
     return render(
         request,
         "overview",
@@ -55,9 +57,9 @@ def overview(
         workers=workers,
         unread_lists=request.app.state.queues.unread_lists,
         unread_lists_error=request.app.state.queues.unread_lists_error,
-        groups=sorted(_failure_groups(client, queues), key=lambda g: g.first_at, reverse=True)[:5],
+        groups=sorted(groups, key=lambda group: group.first_at, reverse=True)[:5],
         retried=_retried_errors(client, queues)[:5],
-        charts=make_charts([getattr(row.activity, span) for row in rows]),
+        charts=_charts(client, rows, span),
         span=span,
     )
 
@@ -89,7 +91,7 @@ def queue(
         tasks=tasks,
         page=page,
         pages=max(1, -(-total // PAGE_SIZE)),
-        charts=make_charts([getattr(row.activity, span)]),
+        charts=_charts(client, [row], span),
         span=span,
     )
 
@@ -97,7 +99,7 @@ def queue(
 @router.get("/failures")
 def failures(request: Request, client: TheClient, queues: AllStats) -> Response:
     failing = [
-        (stats, client.queue(stats.name).failures(_MAX_GROUPS)) for stats in queues if stats.failed
+        (stats, _failure_groups(client, [stats], _MAX_GROUPS)) for stats in queues if stats.failed
     ]
     failing.sort(key=lambda pair: pair[1][0].last_at.timestamp() if pair[1] else 0, reverse=True)
     return render(request, "failures", failing=failing, retried=_retried_errors(client, queues))
@@ -118,12 +120,23 @@ def workers(request: Request, client: TheClient) -> Response:
 
 @router.get("/schedules")
 def schedules(request: Request, client: TheClient) -> Response:
-    found = client.schedules(_MAX_SCHEDULES)
-    return render(request, "schedules", schedules=found, cut=len(found) == _MAX_SCHEDULES)
+    found = client.schedules(_MAX_SCHEDULES) if _has(client, "schedules") else None
+    return render(request, "schedules", schedules=found, cut=len(found or ()) == _MAX_SCHEDULES)
+
+
+def _has(client: Client, part: Part) -> bool:
+    return part in client._store.parts
+
+
+def _charts(client: Client, rows: Sequence[QueueRow], span: Span) -> list[Chart]:
+    if not _has(client, "insight"):
+        return []
+    return make_charts([getattr(row.activity, span) for row in rows])
 
 
 def _describe(client: Client, stats: QueueStats, workers: Sequence[WorkerInfo]) -> QueueRow:
-    return QueueRow(stats, client.queue(stats.name).activity(), _hold_up(client, stats, workers))
+    activity = client.queue(stats.name).activity() if _has(client, "insight") else None
+    return QueueRow(stats, activity, _hold_up(client, stats, workers))
 
 
 def _hold_up(client: Client, stats: QueueStats, workers: Sequence[WorkerInfo]) -> str | None:
@@ -141,14 +154,18 @@ def _hold_up(client: Client, stats: QueueStats, workers: Sequence[WorkerInfo]) -
     return "Its workers are all busy" if stats.running else "Its workers are busy with other queues"
 
 
-def _failure_groups(client: Client, queues: Sequence[QueueStats]) -> list[FailureGroup]:
+def _failure_groups(client: Client, queues: Sequence[QueueStats], most: int) -> list[FailureGroup]:
+    if not _has(client, "insight"):
+        return []
     return [
-        group for stats in queues if stats.failed for group in client.queue(stats.name).failures(20)
+        one for stats in queues if stats.failed for one in client.queue(stats.name).failures(most)
     ]
 
 
 def _retried_errors(client: Client, queues: Sequence[QueueStats]) -> list[FailureGroup]:
     """The newest first."""
+    if not _has(client, "insight"):
+        return []
     found = (group for stats in queues for group in client.queue(stats.name).retried_errors())
     return sorted(found, key=lambda group: group.first_at, reverse=True)[:_MAX_GROUPS]
 

@@ -10,6 +10,7 @@ from conqueue import StoreError, Task, TaskNotFound
 from conqueue.client.awaited import AsyncTask
 from conqueue.lib import codec
 from conqueue.lib.records import ENDED
+from conqueue.store.parts import require
 
 _QUIET_SECONDS = 15  # proxies drop a connection that stays silent for longer
 
@@ -20,6 +21,7 @@ def respond(task: Task[Any], after: int, *, is_reconnect: bool) -> Response:
     So 204 says that there is no more, and a reconnect gets no error for an outage.
     """
     try:
+        require(task._backend.store, "durable")  # once the response has begun, it is too late
         if task.status() in ENDED and not next(task.stream(after), None):
             return Response(status_code=204)
     except StoreError:

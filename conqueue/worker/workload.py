@@ -20,6 +20,7 @@ from conqueue.lib.settings import Settings
 from conqueue.lib.typed.signature import Signature
 from conqueue.outbox.database import Database
 from conqueue.store.contract import Store, WorkerSpec
+from conqueue.store.parts import require
 
 if TYPE_CHECKING:
     from conqueue.client.client import Client
@@ -72,7 +73,9 @@ class Workload:
 
     def open_outbox(self) -> Database | None:
         """For the relay."""
-        return self.client._backend.outbox.open(self.store, lasting=True)
+        if database := self.client._backend.outbox.open(self.store, lasting=True):
+            require(self.store, "outbox")
+        return database
 
     def find(self, queue: str, name: str | None) -> Definition | None:
         if name is None:

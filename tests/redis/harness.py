@@ -54,7 +54,6 @@ class RedisHarness(Harness):
     def __init__(self, server):
         """With no server, it is for memory://."""
         super().__init__({"REDIS_URL": server.url if server else f"memory://{uuid4()}"})
-        self.is_slow = not server
         self._server = server
         self._mishaps = None
         if server:

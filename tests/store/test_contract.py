@@ -5,6 +5,7 @@ import pytest
 from conqueue.testing import StoreContract
 from tests.redis.harness import RedisHarness
 from tests.sqlite.harness import SqliteHarness
+from tests.store.narrow import PATH_VARIABLE, NarrowStore
 
 
 class TestRedis(StoreContract):
@@ -16,6 +17,8 @@ class TestRedis(StoreContract):
 class TestMemory(StoreContract):
     """So that test mode cannot drift from Redis."""
 
+    is_slow = True
+
     @pytest.fixture
     def harness(self):
         return RedisHarness(None)
@@ -25,3 +28,12 @@ class TestSqlite(StoreContract):
     @pytest.fixture
     def harness(self, tmp_path):
         return SqliteHarness(tmp_path)
+
+
+class TestWithNoParts(StoreContract):
+    """As a user would run it, with the harness that comes for free."""
+
+    @pytest.fixture
+    def store_settings(self, tmp_path, monkeypatch):
+        monkeypatch.setenv(PATH_VARIABLE, str(tmp_path / "tasks.db"))
+        return {"STORE": NarrowStore}

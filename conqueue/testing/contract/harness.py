@@ -12,7 +12,6 @@ from conqueue import Task
 class Harness:
     """Each method is a *hook*. A test that calls one that is not overridden is skipped there."""
 
-    is_slow = False  # whether to skip the few tests that make many thousands of calls
     takes_raw_pushes = False
 
     def __init__(self, settings: Mapping[str, Any]) -> None:

@@ -44,6 +44,8 @@ class StoreContract:
     A test is skipped once it uses a part that the store lacks, or a hook that its harness lacks.
     """
 
+    is_slow = False  # whether to skip the few tests that make many thousands of calls
+
     @pytest.fixture
     def store_settings(self) -> Mapping[str, Any]:
         """The settings of an empty store, such as {"STORE": MyStore}."""
@@ -80,9 +82,9 @@ class StoreContract:
         return _driver.Driver(app, "other.1")
 
     @pytest.fixture
-    def quick_store(self, harness: Harness) -> None:
-        if harness.is_slow:
-            pytest.skip("The harness says that its store is too slow for a test this large.")
+    def quick_store(self) -> None:
+        if self.is_slow:
+            pytest.skip("It is too large for a store that is marked is_slow.")
 
     TestTransactions = _tests_of("transactions")
     TestClaims = _tests_of("claims")

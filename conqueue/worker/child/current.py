@@ -14,7 +14,7 @@ from conqueue.client.function import BatchFunction, TaskFunction
 from conqueue.client.group import Group
 from conqueue.client.task import Task
 from conqueue.lib import codec, values
-from conqueue.lib.exceptions import ConqueueError, GroupEnded, StoreError
+from conqueue.lib.exceptions import ConqueueError, GroupEnded, StoreError, Unsupported
 from conqueue.lib.options import Label, encode_meta
 from conqueue.lib.outcomes import id_in
 from conqueue.lib.policy import Policy
@@ -276,6 +276,8 @@ def delay_after(task: CurrentTask, error: BaseException) -> int | None:
         return None
     if task._details.member_of and isinstance(error, GroupEnded):
         return None  # a group never opens again
+    if isinstance(error, Unsupported):
+        return None  # the next attempt would have the same store
     return task._policy.delay_after(error, task._details.failures)
 
 
