@@ -30,6 +30,11 @@ class SqliteHarness(TransactionalHarness):
         with closing(sqlite3.connect(self._path)) as file:
             return [task_id for (task_id,) in file.execute("SELECT id FROM tasks")]
 
+    def leftovers(self):
+        with closing(sqlite3.connect(self._path)) as file:
+            large = file.execute("SELECT id FROM payloads EXCEPT SELECT id FROM tasks").fetchall()
+        return super().leftovers() + [task_id for (task_id,) in large]
+
     # The rest is for the model. tests/redis/harness.py says what each method is for.
 
     def start_afresh(self):

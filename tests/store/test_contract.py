@@ -19,6 +19,10 @@ class TestMemory(StoreContract):
 
     is_slow = True
 
+    def test_room_for_very_many_tasks_strands_none(self, client, child):
+        """Of the large tests, this one is quick enough here."""
+        self.TestClaims.test_room_for_very_many_tasks_strands_none(client, child)
+
     @pytest.fixture
     def harness(self):
         return RedisHarness(None)

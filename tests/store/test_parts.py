@@ -116,7 +116,7 @@ HANDLER = "worker.register_task('jobs', print)"
     ("part", "source", "settings"),
     [
         ("limits", HANDLER, {"QUEUES": {"jobs": {"max_running": 1}}}),
-        ("batches", "app.batch(name='all', queue='jobs', size=5)(lambda items: None)", {}),
+        ("batches", "@app.batch(queue='jobs')\ndef each(items): ...", {}),
         ("endings", f"{HANDLER}; app.on('task_ended')(print)", {}),
         ("schedules", "app.task(name='tick', every=60)(lambda: None)", {}),
         ("priority", "app.task(name='tick', every=60, priority=1)(lambda: None)", {}),

@@ -4,7 +4,7 @@ import pytest
 
 from conqueue import TaskFailed, TaskNotFound
 from conqueue.store.contract import Details
-from conqueue.testing.contract.driver import DEATH, payloads, successes
+from conqueue.testing.contract.driver import DEATH, large, payloads, successes
 from conqueue.testing.contract.waiting import wait_until
 
 
@@ -113,9 +113,9 @@ def test_a_failed_task_keeps_its_first_and_last_four_errors(client, child):
 
 
 def test_a_large_payload_is_claimed_alone_and_in_its_turn(client, child):
-    large, medium = "x" * 100_000, "y" * 5000
-    client.add_tasks("jobs", [1, medium, large, 2])
-    assert [payloads(child.claim(9)) for _ in range(3)] == [[1, medium], [large], [2]]
+    huge, medium = "x" * 100_000, "y" * 5000
+    client.add_tasks("jobs", [1, medium, huge, 2])
+    assert [payloads(child.claim(9)) for _ in range(3)] == [[1, medium], [huge], [2]]
 
 
 def test_a_listing_skips_nothing_when_listed_tasks_leave(client, child):
@@ -136,6 +136,7 @@ def is_gone(task):
     return False
 
 
+@large
 def test_room_for_very_many_tasks_strands_none(client, child):
     client.add_tasks("jobs", range(9000))
     claimed = []

@@ -53,7 +53,8 @@ def test_the_time_counts_from_the_last_failure(app, client, child, harness):
 def test_many_go_and_leave_nothing(app, client, child, harness):
     tasks = client.add_tasks("jobs", range(299))
     tasks.append(client.add_task("jobs", depends_on=tasks[0]))
-    child.settle(child.claim(299), "fail")
+    while batch := child.claim(299):
+        child.settle(batch, "fail")
     age(harness, tasks)
     tidy(app)
     assert client.queue("jobs").stats().failed == 0

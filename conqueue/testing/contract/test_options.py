@@ -128,9 +128,10 @@ def test_a_paused_queue_is_not_claimed_and_says_so(client, child):
 
 def test_failed_tasks_are_retried_singly_by_error_or_all_with_fresh_budgets(client, child):
     queue, tasks = client.queue("jobs"), client.add_tasks("jobs", range(300))
-    batch = child.claim(300)
-    child.settle(batch, "fail", body=DEATH, only=slice(0, None, 2))
-    child.settle(batch, "fail")
+    for _ in range(2):
+        batch = child.claim(150)
+        child.settle(batch, "fail", body=DEATH, only=slice(0, None, 2))
+        child.settle(batch, "fail")
     assert tasks[1].retry() and not tasks[1].retry()
     assert tasks[3].delete() and not tasks[5].cancel()
     assert queue.retry_failed(error="processdied: KILL") == 150

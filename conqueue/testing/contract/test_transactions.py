@@ -82,6 +82,12 @@ def test_alarms_come_soonest_first_whether_or_not_they_are_due(run):
     assert run(lambda one: one.alarms("drop", 1)) == [(9, "3")]
 
 
+def test_alarms_for_the_same_time_come_by_place(run):
+    for task_id, place in [("a", 10), ("c", -1), ("b", 9)]:
+        save(run, TaskRecord(id=task_id, place=place, alarm="timer", alarm_ms=1))
+    assert run(lambda one: one.alarms("timer", 2)) == [(1, "c"), (1, "b")]
+
+
 def test_a_note_is_replaced_and_removed(run):
     for value in (b"\0\xff", b"", None, None):
         assert run(lambda one, value=value: [one.put("a", value), one.get("a")][1]) == value
