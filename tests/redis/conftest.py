@@ -5,15 +5,12 @@ import pytest
 from conqueue import Conqueue
 from conqueue.testing.contract.driver import Driver
 from tests.redis.harness import RedisHarness
-from tests.sqlite.harness import SqliteHarness
 from tests.support.settings import configuration
 
 
-@pytest.fixture(params=["redis", "memory", "sqlite"])
+@pytest.fixture(params=["redis", "memory"])
 def harness(request):
     """Every test runs on each, so that test mode cannot drift from Redis."""
-    if request.param == "sqlite":
-        return SqliteHarness(request.getfixturevalue("tmp_path"))
     in_memory = request.param == "memory"
     return RedisHarness(None if in_memory else request.getfixturevalue("redis_server"))
 
