@@ -8,10 +8,10 @@ import pytest
 
 from conqueue import BaseConfig, ConfigError, Conqueue
 from conqueue.lib.config import SettingKeywords
+from conqueue.store import Store
 from conqueue.testing import drain, in_memory
 
 NOWHERE = "unix:///nowhere"
-from conqueue.store import Store
 
 
 class WithUrl(BaseConfig):

@@ -7,14 +7,25 @@ from tests.support.settings import configuration
 TOKEN = "a-token"
 
 
+def pytest_generate_tests(metafunc):
+    """A test runs on SQLite too, unless it handles a Redis itself."""
+    names = metafunc.fixturenames
+    is_chosen = any(
+        "store_url" in m.args[0] for m in metafunc.definition.iter_markers("parametrize")
+    )
+    if "store_url" in names and "redis_server" not in names and not is_chosen:
+        stores = {"redis": "redis_server", "sqlite": "sqlite_file"}
+        metafunc.parametrize("store_url", stores.values(), ids=stores, indirect=True)
+
+
 @pytest.fixture
-def app(redis_server):
+def app(store_url):
     settings = {
         "WEB_TOKEN": TOKEN,
         "HTTP_ALLOWED_HOSTS": ["app.example"],
         "MAX_PAYLOAD_BYTES": 100_000,
     }
-    return Conqueue(configuration(REDIS_URL=redis_server.url, **settings))
+    return Conqueue(configuration(REDIS_URL=store_url, **settings))
 
 
 @pytest.fixture

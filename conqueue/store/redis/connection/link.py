@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from redis.exceptions import RedisError
 
 from conqueue.lib.codec import decode, dump
-from conqueue.lib.exceptions import ConfigError, StoreError, not_unicode
+from conqueue.lib.exceptions import StoreError, not_unicode
 from conqueue.store.redis.connection import servers
 from conqueue.store.redis.connection.errors import MOVING, explain, leaves_doubt, may_pass
 from conqueue.store.redis.connection.route import Parking, Route, evaluate_together

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from conqueue import ConfigError, PayloadError, TaskFailed, TaskNotFound
-from tests.store.driver import DEATH, payloads
+from conqueue.testing.contract.driver import DEATH, payloads
 
 HOUR_MS = 3_600_000
 
@@ -128,9 +128,10 @@ def test_a_paused_queue_is_not_claimed_and_says_so(client, child):
 
 def test_failed_tasks_are_retried_singly_by_error_or_all_with_fresh_budgets(client, child):
     queue, tasks = client.queue("jobs"), client.add_tasks("jobs", range(300))
-    batch = child.claim(300)
-    child.settle(batch, "fail", body=DEATH, only=slice(0, None, 2))
-    child.settle(batch, "fail")
+    for _ in range(2):
+        batch = child.claim(150)
+        child.settle(batch, "fail", body=DEATH, only=slice(0, None, 2))
+        child.settle(batch, "fail")
     assert tasks[1].retry() and not tasks[1].retry()
     assert tasks[3].delete() and not tasks[5].cancel()
     assert queue.retry_failed(error="processdied: KILL") == 150
@@ -146,7 +147,7 @@ def test_a_purge_leaves_only_what_runs(client, child, harness):
     child.settle(child.claim(), "fail")
     client.add_tasks("jobs", range(300))
     client.add_task("jobs", 3, depends_on=client.add_task("jobs", 4, delay=60, unique="u"))
-    harness.push_raw("jobs", "raw")
+    harness.push_raw("jobs", "raw") if harness.takes_raw_pushes else client.add_task("jobs")
     assert client.queue("jobs").purge() == 304
     child.succeed(batch, "done")
     assert running.result() == "done"
