@@ -29,10 +29,11 @@ def dev(
     redis_port: int | None,
     hosts: tuple[str, ...],
 ) -> None:
-    """Run a private Redis, a reloading worker and the dashboard.
+    """Run a reloading worker and the dashboard, on a private store.
 
-    Redis keeps its data in ./.conqueue/. The worker starts again whenever a Python file below the
-    current folder changes. Ctrl-C stops everything.
+    The store is a Redis, or a SQLite file if no Redis is on PATH, and is kept in ./.conqueue/. An
+    app whose code names a SQLite file gets that file. The worker starts again whenever a Python
+    file below the current folder changes. Ctrl-C stops everything.
 
     \b
     conqueue dev --app myapp
@@ -51,6 +52,7 @@ def dev(
         worker_arguments=[*shared, *for_worker, "--", *queues],
         web_arguments=shared,
         environment={**os.environ, "CONQUEUE_APP": reference or ""},
+        prefix=prefix,
         port=port,
         redis_port=redis_port,
     )

@@ -1,13 +1,14 @@
 """`conqueue dev`."""
 
 import signal
-import urllib.request
 
+import httpx
 import psutil
 import pytest
 
 from conqueue import Conqueue
 from tests.support.process import is_alive
+from tests.support.waiting import wait_until
 
 APP = """
 from conqueue import Conqueue
@@ -20,8 +21,8 @@ app.worker().register_task("jobs", lambda data: {answer!r})
 def start_dev(project):
     started = []
 
-    def start(**variables):
-        arguments = ["dev", "--app", "myapp", "--port", "0", "--processes", "1"]
+    def start(*more, **variables):
+        arguments = ["dev", "--app", "myapp", "--port", "0", "--processes", "1", *more]
         started.append(project.start_python("-m", "conqueue", *arguments, environment=variables))
         return started[-1]
 
@@ -36,9 +37,9 @@ def test_it_reloads_keeps_its_data_and_leaves_nothing_running(project, start_dev
     source = project.folder / "myapp.py"
     source.write_text("def broken(:")
     dev = start_dev()
-    url = dev.wait_for_output(r"CONQUEUE_REDIS_URL=(\S+)\n")[1]
+    url = dev.wait_for_output(r"CONQUEUE_STORE=(\S+)\n")[1]
     app = Conqueue()
-    app.reconfigure(REDIS_URL=url)
+    app.reconfigure(STORE=url)
     client = app.client()
     dev.wait_for_output(r"(?s)SyntaxError.*The worker has stopped")
 
@@ -48,11 +49,7 @@ def test_it_reloads_keeps_its_data_and_leaves_nothing_running(project, start_dev
     dev.wait_for_output(r"(?s)Worker started.*Worker started")
     assert client.add_task("jobs").result(timeout=20) == "two"
 
-    address, token = dev.wait_for_output(r"(http://\S+)/login\?token=(\S+)").groups()
-    headers = {"Authorization": f"Bearer {token}"}
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(urllib.request.Request(f"{address}/api/queues", headers=headers)) as answer:
-        assert b"jobs" in answer.read()
+    assert "jobs" in queues_shown(dev)
 
     second = start_dev()
     assert second.wait() == 1
@@ -61,16 +58,80 @@ def test_it_reloads_keeps_its_data_and_leaves_nothing_running(project, start_dev
     kept = client.add_task("unserved", "kept")
     stop_and_check(dev, signal.SIGINT)
     again = start_dev()
-    again.wait_for_output(f"CONQUEUE_REDIS_URL={url}\n")
+    again.wait_for_output(f"CONQUEUE_STORE={url}\n")
     assert kept.info().data == "kept"
     stop_and_check(again, signal.SIGTERM)
 
+    without_redis = start_dev(PATH="")
+    without_redis.wait_for_output(r"does not use \.conqueue/appendonlydir/")
 
-def test_it_says_how_to_get_a_redis(project, start_dev):
-    dev = start_dev(PATH=str(project.folder))
+
+def test_with_no_redis_it_uses_a_file_and_later_says_what_is_left_there(project, start_dev):
+    (project.folder / "myapp.py").write_text(APP.format(answer="one"))
+    dev = start_dev(PATH="")
+    url = dev.wait_for_output(r"(?s)tasks.db, since neither .*export CONQUEUE_STORE=(\S+)\n")[1]
+    assert url == f"sqlite:///{project.folder}/.conqueue/tasks.db"
+    client = Conqueue(STORE=url).client()
+    first = client.add_task("jobs")
+    # Steady writes neither keep the worker from starting, nor reload it.
+    wait_until(lambda: client.add_task("unserved") and first.status() == "succeeded", timeout=20)
+    assert "unserved" in queues_shown(dev)
+    assert "Reloading" not in dev.output
+    stop_and_check(dev, signal.SIGINT)
+
+    left = len(client.queue("unserved"))
+    start_dev().wait_for_output(rf"(?s)Redis  .*does not use \S+tasks.db, which holds {left} task")
+
+
+def test_an_app_keeps_its_own_file_until_an_edit_names_another_store(
+    project, start_dev, redis_server
+):
+    source = project.folder / "myapp.py"
+    source.write_text(app_with("STORE='sqlite:///own.db'"))
+    dev = start_dev()
+    dev.wait_for_output("own.db, which the app names\nProducers  need no change")
+    own = Conqueue(STORE=f"sqlite:///{project.folder}/own.db").client()
+    own.add_task("unserved")
+    assert own.add_task("jobs").result(timeout=20) == "done"
+    assert "unserved" in queues_shown(dev)
+    assert not (project.folder / ".conqueue/redis.log").exists()
+
+    cluster = redis_server.url.replace("redis:", "redis+cluster:")
+    source.write_text(app_with(f"STORE={cluster!r}, SHARDS=4, WAIT_FOR_REPLICAS=1"))
+    dev.wait_for_output("own.db, which holds 1 task")
+    assert_a_producer_reaches(dev, project)
+
+
+@pytest.mark.parametrize("settings", ["REDIS_URL='memory://'", "ALLOW_EVICTION=True"])
+def test_an_app_that_is_set_up_for_redis_moves_to_the_file(project, start_dev, settings):
+    (project.folder / "myapp.py").write_text(app_with(f"{settings}, START_METHOD='fresh'"))
+
+    assert_a_producer_reaches(start_dev(PATH=""), project)
+
+
+def test_a_redis_port_needs_a_redis(start_dev):
+    dev = start_dev("--redis-port=1", PATH="")
 
     assert dev.wait() == 1
     assert "apt install redis-server" in dev.output
+
+
+def app_with(settings):
+    return APP.format(answer="done").replace("Conqueue()", f"Conqueue({settings})")
+
+
+def assert_a_producer_reaches(dev, project):
+    line = dev.wait_for_output(r"Producers  (app.reconfigure.*)\n")[1]
+    adds = "add = app.client().add_task; add('seen'); print(add('jobs').result(timeout=20))"
+    producer = project.start_python("-c", f"from myapp import app; {line}; {adds}")
+    assert (producer.wait(timeout=30), producer.output) == (0, "done\n")
+    assert "seen" in queues_shown(dev)
+
+
+def queues_shown(dev):
+    address, token = dev.wait_for_output(r"(http://\S+)/login\?token=(\S+)").groups()
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.get(f"{address}/api/queues", headers=headers, trust_env=False, timeout=20).text
 
 
 def stop_and_check(dev, number):

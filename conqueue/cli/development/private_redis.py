@@ -1,55 +1,37 @@
 """A Redis on loopback that keeps its data in the project's folder."""
 
-import fcntl
 import shutil
 import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import IO
 
 from conqueue import ConfigError
+from conqueue.cli.development.folder import FOLDER, REDIS_PID
 
-FOLDER = Path(".conqueue")
-_LOG, _PORT, _PID = FOLDER / "redis.log", FOLDER / "port", FOLDER / "redis.pid"
+REDIS_DATA = FOLDER / "appendonlydir"
+_LOG, _PORT = FOLDER / "redis.log", FOLDER / "port"
+
+
+def find_redis() -> str | None:
+    return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
 @contextmanager
-def private_redis(port: int | None) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
+def private_redis(
+    program: str, port: int | None, lock: IO[str]
+) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Gives its URL and its process, once it has loaded its data."""
-    program = shutil.which("redis-server") or shutil.which("valkey-server")
-    if not program:
-        raise ConfigError(
-            "Neither redis-server nor valkey-server is on the PATH. Install one, for example with "
-            "`apt install redis-server` or `brew install redis`."
-        )
-    with ExitStack() as stack:
+    port = port or _usual_port()
+    with _start(program, port, lock) as server:
         try:
-            FOLDER.mkdir(mode=0o700, exist_ok=True)
-            (FOLDER / ".gitignore").write_text("*\n")
-            lock = stack.enter_context((FOLDER / "lock").open("w"))
-        except OSError as error:
-            raise ConfigError(f"Cannot keep Redis's data in {FOLDER.resolve()}: {error}") from None
-        _take(lock)
-        port = port or _usual_port()
-        server = _start(program, port, lock)
-        stack.callback(server.wait)
-        stack.callback(server.terminate)
-        _wait_until_ready(server)
-        _PORT.write_text(f"{port}\n")
-        yield f"redis://127.0.0.1:{port}", server
-
-
-def _take(lock: IO[str]) -> None:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise ConfigError(
-            "`conqueue dev` is running in this folder already. If it was killed, stop the Redis "
-            f"that it left with: kill $(cat {_PID})"
-        ) from None
+            _wait_until_ready(server)
+            _PORT.write_text(f"{port}\n")
+            yield f"redis://127.0.0.1:{port}", server
+        finally:
+            server.terminate()
 
 
 def _usual_port() -> int:
@@ -64,7 +46,7 @@ def _free_port(wanted: int) -> int:
 
 
 def _start(program: str, port: int, lock: IO[str]) -> subprocess.Popen[bytes]:
-    settings = ["--bind", "127.0.0.1", "--port", str(port), "--pidfile", _PID.name]
+    settings = ["--bind", "127.0.0.1", "--port", str(port), "--pidfile", REDIS_PID.name]
     with _LOG.open("wb") as log:
         return subprocess.Popen(
             [program, *settings, "--appendonly", "yes", "--save", ""],

@@ -9,6 +9,11 @@ from contextlib import suppress
 
 # A worker hands its tasks back at the second signal, so a long task does not hold up a reload.
 _STOPS = ((signal.SIGTERM, 2), (signal.SIGINT, 5))
+_PYTHON_VARIABLES = {
+    # Cached bytecode misses an edit of the same size within the same second.
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "PYTHONUNBUFFERED": "1",
+}
 
 
 class Program:
@@ -16,12 +21,7 @@ class Program:
         self, arguments: Sequence[str], environment: Mapping[str, str], *, fds: Sequence[int] = ()
     ) -> None:
         self._command = [sys.executable, *arguments]
-        self._environment = {
-            **environment,
-            # Cached bytecode misses an edit of the same size within the same second.
-            "PYTHONDONTWRITEBYTECODE": "1",
-            "PYTHONUNBUFFERED": "1",
-        }
+        self.environment = environment  # a change applies from the next start
         self._fds = fds
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -29,7 +29,7 @@ class Program:
         self.stop()
         self._process = subprocess.Popen(
             self._command,
-            env=self._environment,
+            env={**self.environment, **_PYTHON_VARIABLES},
             stdin=subprocess.DEVNULL,
             pass_fds=self._fds,
             start_new_session=True,

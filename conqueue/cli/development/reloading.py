@@ -39,23 +39,29 @@ def reload_until(
     programs: Mapping[str, Program],
     folders: Sequence[str],
     check: Callable[[], None] = lambda: None,
+    after_reload: Callable[[], None] = lambda: None,
 ) -> None:
+    # If watchfiles filtered, steady writes to a database here would keep it from ever yielding.
+    is_python = watchfiles.PythonFilter()
     updates = watchfiles.watch(
         *folders,
-        watch_filter=watchfiles.PythonFilter(),
+        watch_filter=None,
         stop_event=stop,
         rust_timeout=200,
         yield_on_timeout=True,
         ignore_permission_denied=True,
     )
     # They first start once the watch is on, so that no edit falls in between.
-    for turn, changes in enumerate(updates):
+    for turn, events in enumerate(updates):
         check()
+        changes = [path for change, path in events if is_python(change, path)]
         if changes:
-            path = min(os.path.relpath(path) for _, path in changes)
+            path = min(os.path.relpath(path) for path in changes)
             click.secho(printable(f"{path} changed. Reloading."), bold=True)
         for name, program in programs.items():
             if changes or turn == 0:
                 program.restart()
             elif program.has_just_ended() and not stop.is_set():
                 click.secho(f"The {name} has stopped. Save a file to start it again.", fg="yellow")
+        if changes:
+            after_reload()
