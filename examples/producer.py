@@ -1,7 +1,9 @@
 """A minimal producer: adds a task for worker.py and waits for its result."""
 
-from conqueue import BaseConfig, Conqueue
+from settings import Configuration
 
-client = Conqueue(BaseConfig).client()
+from conqueue import Conqueue
+
+client = Conqueue(Configuration).client()
 task = client.add_task("words", {"text": "to be or not to be"})
 print(task.result(timeout=30), "words")

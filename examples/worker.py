@@ -1,10 +1,8 @@
 """A minimal worker. Start it, then run producer.py."""
 
-from conqueue import BaseConfig, Conqueue
+from settings import Configuration
 
-
-class Configuration(BaseConfig):
-    POOLSIZE_PER_WORKER = 2
+from conqueue import Conqueue
 
 
 def count_words(data):

@@ -2,6 +2,7 @@
 """Print the length of each non-empty queue and failed list."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -13,14 +14,18 @@ from conqueue import BaseConfig, Conqueue, ConqueueError
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--url", help="default: CONQUEUE_REDIS_URL, else redis://localhost:6379/0")
+    parser.add_argument(
+        "--url", help="default: CONQUEUE_STORE, CONQUEUE_REDIS_URL or Redis on localhost"
+    )
     parser.add_argument("--prefix", default=BaseConfig.PREFIX, help="default: %(default)s")
     arguments = parser.parse_args()
+    url = arguments.url or os.environ.get("CONQUEUE_STORE", "")
 
     class Configuration(BaseConfig):
-        REDIS_URL = arguments.url
+        STORE = arguments.url
         PREFIX = arguments.prefix
-        ALLOW_EVICTION = True  # this adds no task
+        # This adds no task. SQLite refuses the setting.
+        ALLOW_EVICTION = not url.strip().lower().startswith("sqlite:")
 
     try:
         lengths = Conqueue(Configuration).client().list_lengths()

@@ -1,9 +1,13 @@
 """The tasks of a crawler. Each page is a task, and a crawl is a group that grows."""
 
+import os
+import shutil
 import sqlite3
+import sys
 from contextlib import closing, suppress
 from dataclasses import astuple, dataclass
 from html.parser import HTMLParser
+from pathlib import Path
 
 import httpx
 
@@ -13,7 +17,18 @@ DATABASE = "db.sqlite3"  # in the worker's folder
 MAX_URL_CHARACTERS = 2000  # `unique` has a limit
 TLS = httpx.create_ssl_context()  # once, since making one is slow
 
-app = Conqueue(CONCURRENCY=10, QUEUES={"pages": {"max_running_per_key": 4}})
+
+def choose_store() -> str | None:
+    """None leaves it to the environment, or else to Redis on localhost."""
+    named = os.environ.get("CONQUEUE_STORE") or os.environ.get("CONQUEUE_REDIS_URL")
+    if named or shutil.which("redis-server") or shutil.which("valkey-server"):
+        return None
+    path = Path(__file__).resolve().with_name("tasks.db")
+    print(f"No Redis is on PATH, so tasks are kept in the SQLite file {path}", file=sys.stderr)
+    return f"sqlite:///{path}"
+
+
+app = Conqueue(STORE=choose_store(), CONCURRENCY=10, QUEUES={"pages": {"max_running_per_key": 4}})
 
 
 @dataclass

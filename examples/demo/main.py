@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from parser_worker import QUEUE, Configuration
-from programs import parser_worker, private_redis
+from programs import parser_worker, private_store
 from rich.console import Console
 from rich.progress import track
 
@@ -28,9 +28,9 @@ def main():
     folder, files = find_files()
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="conqueue-demo-")))
-        server, url = stack.enter_context(private_redis(scratch))
-        os.environ["CONQUEUE_REDIS_URL"] = url
-        say(f"Started {server} at {url}")
+        url, news = stack.enter_context(private_store(scratch))
+        os.environ["CONQUEUE_STORE"] = url
+        say(news)
 
         client = Conqueue(Configuration).client()
         # A file's name may be any bytes, and JSON carries only text.
@@ -93,8 +93,12 @@ def show_summary(totals, failures, seconds):
 
 
 def show_queues(url):
-    print("\n$ python tools/conqueue-admin.py", flush=True)
-    subprocess.run([sys.executable, ADMIN_TOOL, "--url", url], check=True)
+    if url.startswith("sqlite:"):  # the admin tool shows Redis's lists
+        shown, command = "conqueue info", ["-m", "conqueue", "info"]
+    else:
+        shown, command = "python tools/conqueue-admin.py", [ADMIN_TOOL]
+    print(f"\n$ {shown}", flush=True)
+    subprocess.run([sys.executable, *command, "--url", url], check=True)
     print()
 
 

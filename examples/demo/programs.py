@@ -1,4 +1,4 @@
-"""The two programs that the demo starts and stops: a private Redis and a worker."""
+"""What the demo starts and stops: a private store and a worker."""
 
 import shutil
 import socket
@@ -14,19 +14,21 @@ STOP_SECONDS = 3
 
 
 @contextmanager
-def private_redis(folder):
-    """Run a server that saves nothing, on a free port. Yields its name and its URL."""
-    port = free_port()
-    if binary := shutil.which("redis-server") or shutil.which("valkey-server"):
-        name = Path(binary).name
-        command = [binary, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
-    else:
-        name = "fakeredis (slow; neither redis-server nor valkey-server is on PATH)"
-        command = [sys.executable, HERE / "fake_server.py", port]
+def private_store(folder):
+    """Run a Redis that saves nothing, or else use a file. Yields its URL, and a line about it."""
+    binary = shutil.which("redis-server") or shutil.which("valkey-server")
+    if not binary:
+        path = folder / "tasks.db"
+        news = f"No Redis is on PATH, so tasks are kept in the SQLite file {path}"
+        yield f"sqlite:///{path}", news
+        return
 
+    name, port = Path(binary).name, free_port()
+    command = [binary, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
     with Program(name, command, folder / "redis.log") as server:
         server.wait_for_output("Ready to accept connections")
-        yield name, f"redis://127.0.0.1:{port}/0"
+        url = f"redis://127.0.0.1:{port}/0"
+        yield url, f"Started {name} at {url}"
 
 
 def parser_worker(folder):

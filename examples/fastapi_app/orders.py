@@ -1,8 +1,11 @@
 """The tasks, which both the web app and the worker import."""
 
 import os
+import shutil
+import sys
 import time
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated
 
 import httpx
@@ -14,8 +17,19 @@ PAYMENTS_URL = os.environ.get("PAYMENTS_URL", "http://127.0.0.1:8001")
 CENTS_PER_ITEM = 1200
 COOL_OFF_SECONDS = 3
 
+
+def choose_store() -> str | None:
+    """None leaves it to the environment, or else to Redis on localhost."""
+    named = os.environ.get("CONQUEUE_STORE") or os.environ.get("CONQUEUE_REDIS_URL")
+    if named or shutil.which("redis-server") or shutil.which("valkey-server"):
+        return None
+    path = Path(__file__).resolve().with_name("tasks.db")
+    print(f"No Redis is on PATH, so tasks are kept in the SQLite file {path}", file=sys.stderr)
+    return f"sqlite:///{path}"
+
+
 # An order's stream is kept for as long as its result.
-app = Conqueue(CONCURRENCY=10, RESULT_TTL=7 * 24 * 3600)
+app = Conqueue(STORE=choose_store(), CONCURRENCY=10, RESULT_TTL=7 * 24 * 3600)
 
 
 class Order(BaseModel):

@@ -1,6 +1,9 @@
 """The tasks of a feed aggregator. digest.py runs them; test_aggregator.py tests them."""
 
 import asyncio
+import os
+import shutil
+import sys
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from io import BytesIO
@@ -26,7 +29,18 @@ SAMPLES = Path(__file__).resolve().with_name("samples")
 TLS = httpx.create_ssl_context()  # once, since making one blocks the event loop
 
 
+def choose_store() -> str | None:
+    """None leaves it to the environment, or else to Redis on localhost."""
+    named = os.environ.get("CONQUEUE_STORE") or os.environ.get("CONQUEUE_REDIS_URL")
+    if named or shutil.which("redis-server") or shutil.which("valkey-server"):
+        return None
+    path = Path(__file__).resolve().with_name("tasks.db")
+    print(f"No Redis is on PATH, so tasks are kept in the SQLite file {path}", file=sys.stderr)
+    return f"sqlite:///{path}"
+
+
 class Configuration(BaseConfig):
+    STORE = choose_store()
     POOLSIZE_PER_WORKER = 2
     CONCURRENCY = 50
     QUEUES: ClassVar = {"feeds": {"max_running_per_key": 2}}  # a feed's key is its host

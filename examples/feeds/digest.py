@@ -1,4 +1,8 @@
-"""Fetch feeds in a worker and print one digest. It needs Redis, feedparser and httpx."""
+"""Fetch feeds in a worker and print one digest. It needs feedparser and httpx.
+
+Tasks go to the store that CONQUEUE_STORE names, or else to Redis on localhost. With no Redis on
+PATH, they go to the SQLite file tasks.db, beside this one.
+"""
 
 import argparse
 import subprocess

@@ -1,6 +1,7 @@
 """Start the web app, conqueue and the Node.js worker app, until Ctrl-C.
 
-It starts a private Redis too, unless CONQUEUE_REDIS_URL names one.
+Unless CONQUEUE_STORE names a store, it starts a private Redis too. With no Redis on PATH, it uses a
+temporary SQLite file.
 """
 
 import base64
@@ -11,18 +12,16 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 
 def main() -> None:
-    own_redis = "CONQUEUE_REDIS_URL" not in os.environ
-    for program in ["node", "redis-server"] if own_redis else ["node"]:
-        if not shutil.which(program):
-            sys.exit(f"This demo needs {program} on PATH.")
+    if not shutil.which("node"):
+        sys.exit("This demo needs node on PATH.")
     reader, queue, fetcher, redis = free_ports(4)
-    os.environ.setdefault("CONQUEUE_REDIS_URL", f"redis://127.0.0.1:{redis}")
     os.environ.update(
         READER_URL=f"http://127.0.0.1:{reader}",
         QUEUE_URL=f"http://127.0.0.1:{queue}",
@@ -33,10 +32,8 @@ def main() -> None:
     )
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as running:
-        if own_redis:
-            start(
-                running, redis, "redis-server", "--bind", "127.0.0.1", "--port", redis, "--save", ""
-            )
+        if not (os.environ.get("CONQUEUE_STORE") or os.environ.get("CONQUEUE_REDIS_URL")):
+            os.environ["CONQUEUE_STORE"] = private_store(running, redis)
         start(running, fetcher, "node", "fetcher.mjs", fetcher)
         start(running, None, sys.executable, "-m", "conqueue", "worker")
         start(running, queue, sys.executable, "-m", "conqueue", "web", "--port", queue)
@@ -46,6 +43,16 @@ def main() -> None:
         )
         while True:
             signal.pause()
+
+
+def private_store(running: ExitStack, port: str) -> str:
+    """Returns its URL."""
+    if server := shutil.which("redis-server") or shutil.which("valkey-server"):
+        start(running, port, server, "--bind", "127.0.0.1", "--port", port, "--save", "")
+        return f"redis://127.0.0.1:{port}"
+    path = Path(running.enter_context(tempfile.TemporaryDirectory()), "tasks.db")
+    print(f"No Redis is on PATH, so tasks are kept in the SQLite file {path}", flush=True)
+    return f"sqlite:///{path}"
 
 
 def start(running: ExitStack, port: str | None, *command: str) -> None:

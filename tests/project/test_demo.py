@@ -59,12 +59,12 @@ def test_totals_match_when_a_child_is_killed_mid_run(start_demo, large_folder):
     assert totals_in(finish(demo)) == plain_loop(large_folder)
 
 
-def test_totals_match_on_fakeredis_when_no_server_is_on_path(start_demo, folder, tmp_path):
+def test_totals_match_on_a_file_when_no_server_is_on_path(start_demo, folder, tmp_path):
     output = finish(start_demo(folder, PATH=str(tmp_path / "empty")))
 
-    assert "Started fakeredis" in output
+    assert "tasks are kept in the SQLite file" in output
     assert totals_in(output) == plain_loop(folder)
-    assert "conqueue:parse:failed 2\n" in output
+    assert "SyntaxError" in output.rpartition("$ conqueue info")[2]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

@@ -1,4 +1,7 @@
 import os
+import shutil
+import sys
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import sentry_sdk
@@ -24,12 +27,24 @@ DATABASES = {
     }
 }
 
+
+def choose_store() -> str | None:
+    """None leaves it to the environment, or else to Redis on localhost."""
+    named = os.environ.get("CONQUEUE_STORE") or os.environ.get("CONQUEUE_REDIS_URL")
+    if named or shutil.which("redis-server") or shutil.which("valkey-server"):
+        return None
+    path = Path(__file__).resolve().parents[1] / "tasks.db"
+    print(f"No Redis is on PATH, so tasks are kept in the SQLite file {path}", file=sys.stderr)
+    return f"sqlite:///{path}"
+
+
 TASKS = {
     "default": {
         "BACKEND": "conqueue.contrib.django.Backend",
         "QUEUES": ["default", "mail"],
-        # conqueue's settings. With no REDIS_URL, CONQUEUE_REDIS_URL or localhost applies.
+        # conqueue's settings.
         "OPTIONS": {
+            "STORE": choose_store(),
             "OUTBOX": "default",  # each add joins this database's transaction
             "POOLSIZE_PER_WORKER": 2,
             "SCHEDULES": {

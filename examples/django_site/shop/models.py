@@ -12,7 +12,7 @@ class Order(models.Model):
 
 
 class TaskRow(models.Model):
-    """One for each task, for longer than Redis keeps it."""
+    """One for each task, for longer than conqueue keeps it."""
 
     id = models.CharField(primary_key=True, max_length=256)
     name = models.TextField(null=True)

@@ -9,7 +9,7 @@ from django.tasks import task_backends
 from conqueue import TaskNotFound
 from shop.models import TaskRow
 
-# Looking for merged adds costs a call to Redis for each unfinished task of the name.
+# Looking for merged adds costs a call to the store for each unfinished task of the name.
 ADDED_WITH_UNIQUE = {"shop.tasks.cancel_unpaid"}
 
 
