@@ -15,7 +15,7 @@ from tests.support.steps import fast, step
 def test_the_readme_scripts_give_the_same_results(project, store_url, start_method, default):
     scripts = readme_scripts()
     scripts["settings.py"] += (
-        f"    REDIS_URL = {store_url!r}\n"
+        f"    STORE = {store_url!r}\n"
         f"    START_METHOD = {start_method!r}\n"
         "import multiprocessing\n"
         f"multiprocessing.set_start_method({default!r}, force=True)\n"
