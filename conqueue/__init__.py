@@ -1,4 +1,4 @@
-"""A task queue on Redis: simple, crash-safe and fast."""
+"""A task queue on Redis or SQLite: simple, crash-safe and fast."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -170,7 +170,7 @@ def _add_lines(
                 bar.advance(row, len(tasks))
     except StoreError as error:
         ids += error.added[::step]
-        cause, unsure, status = str(error), len(error.unsure), Exit.NO_REDIS
+        cause, unsure, status = str(error), len(error.unsure), Exit.NO_STORE
     except KeyboardInterrupt:
         cause, unsure, status = "Interrupted.", len(batch), Exit.INTERRUPTED
     else:

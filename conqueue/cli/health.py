@@ -16,8 +16,8 @@ from conqueue.lib.text import counted
 def health(app: Conqueue, as_json: bool) -> None:
     """Succeed only if a worker on this host holds a live lease.
 
-    It is a readiness probe, not a liveness probe: it also fails while Redis is down, which no
-    restart of a worker mends. With --url in place of --app, it does not import your code.
+    It is a readiness probe, not a liveness probe: it also fails while the store is down, which
+    no restart of a worker mends. With --url in place of --app, it does not import your code.
 
     \b
     conqueue health --url redis://cache:6379

@@ -29,7 +29,7 @@ class Commands(click.Group):
             message = printable(without_passwords(error.format_message()))
             raise click.UsageError(message, error.ctx) from None
         except StoreError as error:
-            raise Failure(str(error), Exit.NO_REDIS) from None
+            raise Failure(str(error), Exit.NO_STORE) from None
         except (TaskNotFound, ScheduleNotFound) as error:
             raise Failure(str(error), Exit.NOT_FOUND) from None
         except ConqueueError as error:
@@ -54,7 +54,7 @@ class Commands(click.Group):
 )
 @click.version_option(package_name="conqueue")
 def main() -> None:
-    """A task queue on Redis.
+    """A task queue on Redis or SQLite.
 
     After its name, each command takes --app, or --url and --prefix.
 
@@ -63,6 +63,6 @@ def main() -> None:
     conqueue add feeds '{"url": "https://example.org/feed"}'
     conqueue info --watch
 
-    Exit statuses: 0 done, 1 failed, 2 wrong usage, 3 Redis is unreachable or refusing, 4 no such
-    queue, task or schedule.
+    Exit statuses: 0 done, 1 failed, 2 wrong usage, 3 the store is unreachable or refusing, 4 no
+    such queue, task or schedule.
     """

@@ -22,7 +22,7 @@ def outbox() -> None:
 @json_option
 @with_app
 def create(app: Conqueue, outbox_url: str | None, as_json: bool) -> None:
-    """Make the table, unless it is there. It needs no Redis.
+    """Make the table, unless it is there. It does not need the store.
 
     \b
     conqueue outbox create --app myapp

@@ -15,7 +15,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 class Exit(IntEnum):
     FAILED = 1
-    NO_REDIS = 3
+    NO_STORE = 3
     NOT_FOUND = 4
     INTERRUPTED = 130
     CLOSED_PIPE = 141

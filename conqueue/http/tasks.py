@@ -15,7 +15,7 @@ from conqueue.lib.settings import Settings
 from conqueue.lib.typed.signature import Signature
 from conqueue.worker.child.current import CurrentTask, current_task
 
-# While Redis is away, the answer is held this long before the request counts as failed.
+# While the store is away, the answer is held this long before the request counts as failed.
 _HOLD_SECONDS = 60
 _HOOK_HOLD_SECONDS = 5  # a hook has only HOOK_SECONDS
 _EXPIRED = "TaskExpired: The task expired before it could start."
@@ -65,7 +65,7 @@ class HttpTasks:
         return (await self._post(url, fields, as_form=as_form)).status
 
     def ended(self, task: str, status: str, request: Any, cause: str | None = None) -> None:
-        """Redis adds this for a request that was cancelled, expired or could not start."""
+        """The store adds this for a request that was cancelled, expired or could not start."""
         ending = "TaskCancelled: The task was cancelled." if status == "cancelled" else _EXPIRED
         if _request_of(request).get("callback"):
             self._add_callback(task, request, {**_NO_ANSWER, "error": cause or ending}, 0)

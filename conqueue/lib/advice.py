@@ -41,7 +41,7 @@ _OPTIONS = _table(
         "base": "use @app.around_task for what tasks share",
         "serializer": "leave it out, since values are always JSON",
         "headers description": "use meta=, with a dict",
-        "connection": "use the setting REDIS_URL",
+        "connection": "use the setting STORE",
         "schedule run_every crontab": "use every= or cron= on @app.task or in a schedule",
         "args kwargs": "pass the arguments to enqueue()",
         # Our own words, in a place that does not take them.
@@ -62,7 +62,7 @@ _SCHEDULE_FIELDS = _table(
 )
 _SETTINGS = _table(
     {
-        "broker broker_url backend result_backend connection url": "use REDIS_URL",
+        "broker broker_url backend result_backend connection url": "use STORE",
         "include imports": "use TASK_MODULES",
         "beat_schedule": "use SCHEDULES",
         "result_expires": "use RESULT_TTL",
@@ -141,7 +141,7 @@ FOR_TASKS = _table(
         "task_id get_id": "use .id",
         "traceback exc_info": "use .info().errors",
         "meta get_meta": "use .info().meta",
-        "refresh": "leave it out, since each method asks Redis",
+        "refresh": "leave it out, since each method asks the store",
         "forget": "use result_ttl= for how long a result is kept",
     }
 )

@@ -55,7 +55,7 @@ _LIMIT_READERS: Mapping[str, Callable[[str, object], object]] = {
 
 class QueueSettings(Struct, frozen=True):
     policy: Policy
-    limits: Mapping[str, object]  # as Redis records them
+    limits: Mapping[str, object]  # as the store records them
     weight: float | None
 
 

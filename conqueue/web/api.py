@@ -23,7 +23,7 @@ from conqueue.web.requests import reply
 router = APIRouter()
 
 
-@router.get("/healthz", summary="Whether this server is up. It needs no token and no Redis")
+@router.get("/healthz", summary="Whether this server is up. It needs no token and no store")
 async def healthz() -> Response:
     return reply({"status": "ok"})
 

@@ -1,4 +1,4 @@
-"""GET /metrics, for Prometheus. The numbers are the whole fleet's, read from Redis."""
+"""GET /metrics, for Prometheus. The numbers are the whole fleet's, read from the store."""
 
 from collections.abc import Iterator
 

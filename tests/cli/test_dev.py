@@ -102,9 +102,8 @@ def test_an_app_keeps_its_own_file_until_an_edit_names_another_store(
     assert_a_producer_reaches(dev, project)
 
 
-@pytest.mark.parametrize("settings", ["REDIS_URL='memory://'", "ALLOW_EVICTION=True"])
-def test_an_app_that_is_set_up_for_redis_moves_to_the_file(project, start_dev, settings):
-    (project.folder / "myapp.py").write_text(app_with(f"{settings}, START_METHOD='fresh'"))
+def test_an_app_with_a_setting_for_redis_moves_to_the_file(project, start_dev):
+    (project.folder / "myapp.py").write_text(app_with("ALLOW_EVICTION=True, START_METHOD='fresh'"))
 
     assert_a_producer_reaches(start_dev(PATH=""), project)
 

@@ -247,6 +247,12 @@ def test_mistakes_name_their_fix(site):
     assert "conqueue.E001" in site.manage("check", status=1)
 
 
+def test_options_take_a_sqlite_store(site):
+    site.set("OPTIONS['STORE'] = 'sqlite:///tasks.db'")
+    assert site.shell("result = echo.enqueue(7); work()\nfresh(result).return_value") == 7
+    assert (site.folder / "tasks.db").exists()
+
+
 def test_a_cancelled_task_reads_as_failed_and_says_why(site):
     found = site.shell("""
         from django.tasks import task_backends

@@ -138,6 +138,9 @@ def test_a_url_of_the_wrong_kind_names_the_fix(project, cluster, redis_server):
     for settings, complaint in [
         ({"REDIS_URL": cluster.primaries[0].url}, r"start REDIS_URL with redis\+cluster://"),
         ({"REDIS_URL": f"redis+cluster://{redis_server.address}"}, r"remove \+cluster"),
+        ({"STORE": cluster.primaries[0].url}, "start STORE with"),
+        ({"STORE": f"redis+cluster://{redis_server.address}"}, "cluster from STORE"),
+        ({"STORE": redis_server.url, "SHARDS": 4}, "start STORE with"),
         (
             {"REDIS_URL": f"redis+clutser://{redis_server.address}"},
             r"unknown scheme.*redis\+cluster",

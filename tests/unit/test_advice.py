@@ -50,7 +50,7 @@ def advice_for(app, place, name):
         ("handler", "job_timeout", "timeout="),
         ("queue", "time_limit", "timeout="),
         ("schedule", "task", "type"),
-        ("setting", "BROKER_URL", "REDIS_URL"),
+        ("setting", "BROKER_URL", "STORE"),
         ("setting", "CELERY_TASK_TIME_LIMIT", "TASK_TIMEOUT"),
         ("setting", "worker_concurrency", "POOLSIZE_PER_WORKER"),
         ("event", "task_succeeded", "task_ended"),

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+import redis
 
 from conqueue import ConfigError, Conqueue, QueueNameError
 from conqueue.lib.names import check_queue_name
@@ -95,3 +96,9 @@ def test_backoff_doubles_between_its_bounds_and_ends_with_the_retries():
     assert len(set(waits[-20:])) > 1
     assert sum(waits) <= 8 * 3600 * 1000
     assert policy.delay_after(OSError(), 100) is None
+
+
+@pytest.mark.parametrize("setting", ["STORE", "REDIS_URL"])
+def test_an_unreachable_redis_names_the_setting_that_gave_it(setting, tmp_path):
+    topology = Conqueue(**{setting: f"unix://{tmp_path}/none"})._backend.store.topology
+    assert f"point {setting} at" in str(topology.explain(redis.ConnectionError(), False))

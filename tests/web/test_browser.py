@@ -111,7 +111,7 @@ def test_the_page_says_that_redis_is_down_and_recovers(client, redis_server, ope
     redis_server.stop()
     expect(page.get_by_role("alert")).to_contain_text("is unreachable")
     page.reload()
-    expect(page.get_by_role("heading")).to_have_text("Redis is unavailable")
+    expect(page.get_by_role("heading")).to_have_text("The store is unavailable")
     redis_server.start()
     expect(page.get_by_role("heading", name="Queues")).to_be_visible()
 

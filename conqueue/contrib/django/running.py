@@ -47,7 +47,7 @@ class Runner:
             return
         info, kind, frames = me.info(), type(error), error.__traceback__
         result = stored_result(task, info, self._alias)
-        # Redis has the error already if the task failed outside its attempt, as by a crash.
+        # The store has the error already if the task failed outside its attempt, as by a crash.
         if not info.errors or info.errors[-1].attempt != me.attempt:
             path, text = f"{kind.__module__}.{kind.__qualname__}", traceback.format_exception(error)
             result.errors.append(TaskError(exception_class_path=path, traceback="".join(text)))
@@ -62,7 +62,7 @@ class Runner:
         me, max_bytes = current_task(), self._app.settings.max_payload_bytes
         if task.takes_context or _has_listeners():
             result = stored_result(task, me.info(), self._alias)
-        else:  # Django's log lines need nothing that would take a call to Redis
+        else:  # Django's log lines need nothing that would take a call to the store
             result = new_result(task, me.id, {}, self._alias, None)
         self._send(signals.task_started, amend(result, status=TaskResultStatus.RUNNING))
 

@@ -107,7 +107,7 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
         store_field(self, "meta", encoded.encode())
 
     def info(self) -> TaskInfo:
-        """As `Task.info`. While Redis is away it waits, since an error would fail the task."""
+        """As `Task.info`. It waits out an outage of the store: an error would fail the task."""
         while True:
             with suppress(StoreError):
                 return self._workload.client.handle(self.id).info()

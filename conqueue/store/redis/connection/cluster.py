@@ -91,7 +91,6 @@ class Cluster(Topology):
         while error.__cause__:
             error = error.__cause__
         if "mode is not enabled" in str(error) or "support disabled" in str(error):
-            return ConfigError(
-                f"Redis at {self.address} is not a Cluster; remove +cluster from REDIS_URL."
-            )
+            fix = f"remove +cluster from {self.url_setting}"
+            return ConfigError(f"Redis at {self.address} is not a Cluster; {fix}.")
         return error if isinstance(error, redis.RedisError) else redis.ConnectionError(str(error))

@@ -62,8 +62,9 @@ def leaves_doubt(error: Exception) -> bool:
     return (midway and not harmless) or text.startswith("UNBLOCKED ")
 
 
-def explain(error: Exception, address: str, unsure: bool) -> StoreError:
-    message = f"Redis at {address} {_what_and_fix(error)}"
+def explain(error: Exception, address: str, setting: str, unsure: bool) -> StoreError:
+    """`setting` is the one that gave the address."""
+    message = f"Redis at {address} {_what_and_fix(error, setting)}"
     if unsure:
         return LostReply(message)
     if isinstance(error, errors.OutOfMemoryError):
@@ -71,7 +72,7 @@ def explain(error: Exception, address: str, unsure: bool) -> StoreError:
     return StoreError(message) if may_pass(error) else Refusal(message)
 
 
-def _what_and_fix(error: Exception) -> str:
+def _what_and_fix(error: Exception, setting: str) -> str:
     cause = str(error).partition(" script: ")[0].removeprefix("REFUSED ").rstrip(".")
     match error:
         case errors.OutOfMemoryError():
@@ -99,7 +100,7 @@ def _what_and_fix(error: Exception) -> str:
         case errors.BusyLoadingError():
             return "is still loading its data (LOADING). Try again when it has finished."
         case errors.ReadOnlyError():
-            return "is a read-only replica. Point REDIS_URL or REDIS_SERVER_INFO at its primary."
+            return f"is a read-only replica. Point {setting} at its primary."
         case errors.ClusterDownError():
             return f"says that its Cluster is down ({cause}). Check its nodes."
     if _is_about_tls(error):
@@ -113,10 +114,7 @@ def _what_and_fix(error: Exception) -> str:
     if cause.startswith("BUSY "):
         return "is busy with a long script. Let it finish, or end it with SCRIPT KILL."
     if may_pass(error):
-        return (
-            f"is unreachable ({cause}). "
-            "Start it, or point REDIS_URL or REDIS_SERVER_INFO at one that runs."
-        )
+        return f"is unreachable ({cause}). Start it, or point {setting} at one that runs."
     return f"refused a command: {_with_place(cause, str(error))}."
 
 

@@ -12,7 +12,7 @@ from redis.exceptions import RedisError
 from conqueue.lib.codec import decode, dump
 from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.store.redis.connection import servers
-from conqueue.store.redis.connection.errors import MOVING, explain, leaves_doubt, may_pass
+from conqueue.store.redis.connection.errors import MOVING, leaves_doubt, may_pass
 from conqueue.store.redis.connection.route import Parking, Route, evaluate_together
 from conqueue.store.redis.connection.routes import Routes, diagnose
 from conqueue.store.redis.connection.servers import Argument, Command
@@ -173,7 +173,7 @@ class Link:
                     elif not may_pass(error):
                         away.discard(shard)  # it has answered
                     cause = error if route else diagnose(error, self.topology, node)
-                    raise explain(cause, self.topology.address, unsure) from None
+                    raise self.topology.explain(cause, unsure) from None
             except BaseException:
                 self.close()  # interrupted: a reply may still be on its way
                 raise
@@ -210,7 +210,7 @@ class Link:
                     hopeful = self._routes.recover(calls[index].shard, node, answer, seconds)
                     if hopeful and seconds < _STALE_SECONDS:
                         unreached.append(index)
-                    answer = explain(answer, self.topology.address, leaves_doubt(answer))
+                    answer = self.topology.explain(answer, leaves_doubt(answer))
                 replies[index] = answer
         return sorted(unreached)
 
@@ -240,9 +240,7 @@ class Link:
                 node = self._routes.trying
                 same = set(self.topology.shards_on(node)) - self._routes.held.keys()
                 self._routes.recover(shard, node, error, time.monotonic() - started)
-                failure = explain(
-                    diagnose(error, self.topology, node), self.topology.address, False
-                )
+                failure = self.topology.explain(diagnose(error, self.topology, node), False)
                 failures.update(dict.fromkeys({shard} | same, failure))
         return failures
 

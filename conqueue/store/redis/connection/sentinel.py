@@ -77,4 +77,6 @@ class Sentinel(Topology):
             self._sentinels = sorted(self._sentinels, key=(first["host"], first["port"]).__ne__)
             self._logins = [login]
             return host, port
-        raise redis.AuthenticationError("at the sentinels; add ?sentinel_password=... to REDIS_URL")
+        raise redis.AuthenticationError(
+            f"at the sentinels; add ?sentinel_password=... to {self.url_setting}"
+        )

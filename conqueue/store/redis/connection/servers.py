@@ -57,7 +57,9 @@ def check_server(connection: Connection, topology: Topology) -> None:
     facts, where = server_facts(connection), f"Redis at {topology.address}"
     mode = facts.get("redis_mode") or facts.get("server_mode") or topology.mode
     if mode != topology.mode and mode in _SCHEMES:
-        raise ConfigError(f"{where} is in {mode} mode; start REDIS_URL with {_SCHEMES[mode]}.")
+        raise ConfigError(
+            f"{where} is in {mode} mode; start {topology.url_setting} with {_SCHEMES[mode]}."
+        )
     if int(facts.get("redis_version", "7").split(".")[0]) < 7:
         raise ConfigError(f"{where} is version {facts['redis_version']}; use Redis 7+ or Valkey.")
     policy = facts.get("maxmemory_policy", "")

@@ -13,9 +13,9 @@ from redis.connection import AbstractConnection
 from redis.credentials import CredentialProvider
 from redis.retry import Retry
 
-from conqueue.lib.exceptions import ConfigError
+from conqueue.lib.exceptions import ConfigError, StoreError
 from conqueue.lib.settings import Settings
-from conqueue.store.redis.connection.errors import NoCredentials
+from conqueue.store.redis.connection.errors import NoCredentials, explain
 
 Node = tuple[str, int]
 Connection = AbstractConnection
@@ -37,10 +37,14 @@ class Topology:
     mode = "standalone"  # as INFO calls the servers that it connects to
 
     def __init__(self, settings: Settings, options: Mapping[str, Any]) -> None:
+        # For advice: the setting that gave the address, and the one that would take a URL.
+        self.setting = self.url_setting = settings.store_setting
+        if settings.store is None:
+            self.setting, self.url_setting = "REDIS_URL or REDIS_SERVER_INFO", "REDIS_URL"
         if settings.shards not in (None, 1) and self.mode != "cluster":
             raise ConfigError(
                 f"SHARDS is {settings.shards}, but only a Cluster has several. Remove the "
-                "setting, or start REDIS_URL with redis+cluster://."
+                f"setting, or start {self.url_setting} with redis+cluster://."
             )
         self.settings = settings
         self.bases = [settings.prefix]
@@ -83,6 +87,9 @@ class Topology:
 
     def note_failure(self, node: Node | None, error: BaseException, seconds: float) -> None:
         """A call failed after that long, so the shards may have moved."""
+
+    def explain(self, error: Exception, unsure: bool) -> StoreError:
+        return explain(error, self.address, self.setting, unsure)
 
     def channels_advice(self) -> str:
         return (

@@ -49,7 +49,7 @@ class Command(BaseCommand):
             else:
                 _work(_find_backend(given["backend"], given["reference"]), given)
         except ConqueueError as error:
-            status = Exit.NO_REDIS if isinstance(error, StoreError) else Exit.FAILED
+            status = Exit.NO_STORE if isinstance(error, StoreError) else Exit.FAILED
             raise CommandError(without_passwords(str(error)), returncode=int(status)) from None
 
 
