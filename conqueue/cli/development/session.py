@@ -47,6 +47,9 @@ def develop(
         web = Program(dashboard, environment, fds=[fd])
         stack.callback(web.stop)
         stack.callback(worker.stop)
+        app = probe(environment, stop) or AppFacts()
+        if stop.is_set():
+            return
 
         def use_store_of(app: AppFacts) -> None:
             choice = choose(app, private)
@@ -65,9 +68,6 @@ def develop(
                 worker.restart()
                 web.restart()
 
-        app = probe(environment, stop) or AppFacts()
-        if stop.is_set():
-            return
         use_store_of(app)
         click.echo(
             f"Dashboard  http://127.0.0.1:{listener.getsockname()[1]}/login?token={token}\n"
