@@ -41,7 +41,7 @@ class _Needs(NamedTuple):
 
 _NEEDS: dict[Part, _Needs] = {
     "priority": _Needs("priority=", ("priority",)),
-    "unique": _Needs("unique=", ("unique",)),
+    "unique": _Needs("unique=", ("unique", "group_unique")),
     "debounce": _Needs("debounce=", ("debounce_ms",)),
     "keys": _Needs("key=", ("key",)),
     "limits": _Needs("a queue's limits"),
@@ -63,7 +63,14 @@ PARTS = frozenset(_NEEDS)
 def require(store: "Store", *parts: Part) -> None:
     for part in parts:
         if part not in store.parts:
-            _refuse(store, part)
+            refuse(store, part)
+
+
+def require_options(store: "Store", options: "Options | None") -> None:
+    """An add through an outbox or a step does not come by `Store.add`, so the client asks too."""
+    if options and store.parts != PARTS:
+        for one in (options, *options.each):
+            _check_fields(store, one.fields)
 
 
 def guard(store: "Store") -> None:
@@ -74,12 +81,15 @@ def guard(store: "Store") -> None:
         "add": _check_add,
         "put_schedule": _check_schedule,
         "upkeep": _check_worker,
+        "page": _check_error_id,
+        "retry_failed": _check_error_id,
+        "purge": _check_error_id,
     }
     for name, check in checks.items():
         setattr(store, name, partial(_checked, partial(check, store), getattr(store, name)))
     for part in lacking:
         for name in _NEEDS[part].methods:
-            setattr(store, name, partial(_refuse, store, part))
+            setattr(store, name, partial(_refuse_call, store, part))
 
 
 def _checked(check: Callable[..., None], call: Callable[..., Any], *args: Any, **named: Any) -> Any:
@@ -90,8 +100,14 @@ def _checked(check: Callable[..., None], call: Callable[..., Any], *args: Any, *
 def _check_add(
     store: "Store", queue: str, kind: int, payloads: Any, options: "Options | None", ids: Any = ()
 ) -> None:
-    for one in (options, *options.each) if options else ():
-        _check_fields(store, one.fields)
+    require_options(store, options)
+
+
+def _check_error_id(
+    store: "Store", queue: str, which: object, error_id: str | None, *rest: object, **named: object
+) -> None:
+    if error_id is not None:
+        require(store, "insight")
 
 
 def _check_schedule(store: "Store", schedule: "Schedule") -> None:
@@ -115,7 +131,12 @@ def _check_fields(store: "Store", fields: Iterable[str]) -> None:
     require(store, *(part for part, needs in _NEEDS.items() if given.intersection(needs.fields)))
 
 
-def _refuse(store: "Store", part: Part, *args: object, **named: object) -> NoReturn:
+def _refuse_call(store: "Store", part: Part, *args: object, **named: object) -> NoReturn:
+    refuse(store, part)
+
+
+def refuse(store: "Store", part: Part) -> NoReturn:
+    """Every refusal comes through here, so that StoreContract can skip the test instead."""
     raise Unsupported(
         f"{store.title} does not support {_NEEDS[part].words}: it lacks the part {part!r}. "
         "Use Redis or SQLite for that."

@@ -14,7 +14,7 @@ from conqueue.client.function import BatchFunction, TaskFunction
 from conqueue.client.group import Group
 from conqueue.client.task import Task
 from conqueue.lib import codec, values
-from conqueue.lib.exceptions import ConqueueError, GroupEnded, StoreError
+from conqueue.lib.exceptions import ConqueueError, GroupEnded, StoreError, Unsupported
 from conqueue.lib.options import Label, encode_meta
 from conqueue.lib.outcomes import id_in
 from conqueue.lib.policy import Policy
@@ -107,7 +107,7 @@ class CurrentTask(Struct, eq=False, dict=True, weakref=True):
         store_field(self, "meta", encoded.encode())
 
     def info(self) -> TaskInfo:
-        """As `Task.info`. While Redis is away it waits, since an error would fail the task."""
+        """As `Task.info`. It waits out an outage of the store: an error would fail the task."""
         while True:
             with suppress(StoreError):
                 return self._workload.client.handle(self.id).info()
@@ -276,6 +276,8 @@ def delay_after(task: CurrentTask, error: BaseException) -> int | None:
         return None
     if task._details.member_of and isinstance(error, GroupEnded):
         return None  # a group never opens again
+    if isinstance(error, Unsupported):
+        return None  # the next attempt would have the same store
     return task._policy.delay_after(error, task._details.failures)
 
 
