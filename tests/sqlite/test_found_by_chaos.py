@@ -1,6 +1,7 @@
 """Faults that the chaos run has found, each in its smallest form."""
 
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from unittest import mock
 
@@ -14,13 +15,27 @@ from tests.store.driver import store_of
 
 def test_a_child_that_waits_for_the_lock_leaves_the_cpu_to_its_holder(tmp_path):
     """With 150 tries each, a pool of 32 starved the holder until leases ran out."""
-    store = store_of(Conqueue(STORE=f"sqlite:///{tmp_path}/tasks.db"))
+    assert 1 <= count_tries(tmp_path, threads=1, patience=session._PATIENCE_SECONDS) <= 20
+
+
+def test_many_threads_that_wait_for_the_lock_take_little_more_cpu_than_one(tmp_path):
+    """Such as the durable tasks of a concurrent child. They used to try 600 times each."""
+    assert 50 <= count_tries(tmp_path, threads=50, patience=1) <= 1500
+
+
+def count_tries(folder, threads, patience):
+    store = store_of(Conqueue(STORE=f"sqlite:///{folder}/tasks.db"))
     store.queue_names()
+
+    def write(_):
+        with pytest.raises(StoreError, match="locked"):
+            store.run(lambda work: None, patience=patience)
+
     with (
-        closing(sqlite3.connect(tmp_path / "tasks.db")) as holder,
+        closing(sqlite3.connect(folder / "tasks.db")) as holder,
         mock.patch.object(Database, "_try", autospec=True, side_effect=Database._try) as tries,
+        ThreadPoolExecutor(threads) as pool,
     ):
         holder.execute("BEGIN IMMEDIATE")
-        with pytest.raises(StoreError, match="locked"):
-            store.run(lambda work: None, patience=session._PATIENCE_SECONDS)
-    assert 2 <= tries.call_count <= 20
+        list(pool.map(write, range(threads)))
+    return tries.call_count

@@ -46,6 +46,8 @@ class Database:
         self._lock = threading.Lock()
         self._open: _Open | None = None
         self._is_cut_off = False
+        self._refused_since = 0.0  # if this process has not written since
+        self._pausing: set[int] = set()  # threads
         _forks.watch(self)
 
     def run(self, work: Callable[[Tables], T], begin: str | None, patience: float) -> T:
@@ -54,7 +56,9 @@ class Database:
         while True:
             if self._lock.acquire(timeout=patience):
                 try:
-                    return self._try(work, begin)
+                    value = self._try(work, begin)
+                    self._refused_since = self._refused_since if begin == "BEGIN" else 0.0
+                    return value
                 except sqlite3.Error as error:
                     if getattr(error, "sqlite_errorcode", 0) & 255 not in _BUSY:
                         raise self._explain(error) from None
@@ -67,12 +71,12 @@ class Database:
             else:
                 patience = 0
             started = started or time.monotonic()
-            if (waited := time.monotonic() - started) >= patience:
+            if time.monotonic() - started >= patience:
                 raise StoreError(
                     f"{self._title} is locked by another process or thread, which does not let go. "
                     "Look for one that is frozen, or a sqlite3 shell with an open transaction."
                 )
-            time.sleep(_pause_seconds(waited, patience))
+            self._pause(patience)
 
     def __del__(self) -> None:
         self._close()
@@ -93,6 +97,25 @@ class Database:
             except OSError:
                 self._is_cut_off = True
         return self._is_cut_off
+
+    def _pause(self, patience: float) -> None:
+        """Between two tries for the lock. Each try takes CPU from the process that holds it.
+
+        Callers with little patience are children, which come back by themselves. They are many, so
+        they soon give way, or they would starve the holder and the renewals of leases. And all the
+        threads of a process together try only as often as one would.
+        """
+        self._refused_since = since = self._refused_since or time.monotonic()
+        waited = time.monotonic() - since
+        self._pausing.add(thread := threading.get_ident())
+        try:
+            if patience < 1:
+                seconds = min(0.0005 + 2 * waited, 0.2)
+            else:
+                seconds = min(min(0.0005 + waited / 20, 0.01) * len(self._pausing), 1)
+            time.sleep(random.uniform(0.3, 1) * seconds)
+        finally:
+            self._pausing.discard(thread)
 
     def _try(self, work: Callable[[Tables], T], begin: str | None) -> T:
         connection = self._connect()
@@ -202,17 +225,6 @@ def _new_witness() -> int:
     return reading
 
 
-def _pause_seconds(waited: float, patience: float) -> float:
-    """Between two tries for the lock. Each try takes CPU from the process that holds it.
-
-    Those with little patience are children, which come back by themselves. They are many, so they
-    soon give way: dozens that kept trying would starve the holder, and the leases' renewals too.
-    """
-    if patience < 1:
-        return random.uniform(0.5, 1) * min(0.0005 + waited, 0.1)
-    return random.uniform(0.1, 1) * max(min(0.0005 + waited / 20, 0.003), waited / 100)
-
-
 class _Haste:
     """Has busy threads give way sooner, while a transaction is open.
 
@@ -255,7 +267,8 @@ class _Forks:
 
     def _go_on(self) -> None:
         while self._held:
-            self._held.pop()._lock.release()
+            (database := self._held.pop())._pausing.clear()  # a child has none of those threads
+            database._lock.release()
         self._lock.release()
 
 
