@@ -334,11 +334,11 @@ class Wait:
 
     def _look_up(self) -> TaskInfo:
         found = self._task._find(("data", "steps"), waiting=True)
-        self._is_a_row = isinstance(found, Unrelayed)
+        was_a_row, self._is_a_row = self._is_a_row, isinstance(found, Unrelayed)
         if found is None:
-            cause = (
-                "its transaction was rolled back" if self._task._facts.written else "it is unknown"
-            )
+            cause = "it was purged" if hasattr(self, "_info") else "it is unknown"
+            if self._task._facts.written and (was_a_row or not hasattr(self, "_info")):
+                cause = "its transaction was rolled back"
             raise TaskNotFound(
                 f"Task {self._id!r} has no result: {cause}, or its result_ttl has passed."
             )

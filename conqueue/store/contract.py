@@ -539,10 +539,14 @@ class Store(Adder):
     ) -> int: ...
 
     def list_lengths(self) -> dict[str, int]:
-        """For a store that takes raw pushes, as is the next."""
-        return {}
+        lengths = {}
+        for stats in self.count(self.queue_names()):
+            name = f"{self.settings.prefix}:{stats.name}"
+            lengths.update({name: stats.queued, f"{name}:failed": stats.failed})
+        return {name: length for name, length in sorted(lengths.items()) if length}
 
     def unread_lists(self) -> list[records.UnreadList]:
+        """For a store that takes raw pushes."""
         return []
 
     # Schedules and workers. client/client.py has their promises.

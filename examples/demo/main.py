@@ -93,12 +93,8 @@ def show_summary(totals, failures, seconds):
 
 
 def show_queues(url):
-    if url.startswith("sqlite:"):  # the admin tool shows Redis's lists
-        shown, command = "conqueue info", ["-m", "conqueue", "info"]
-    else:
-        shown, command = "python tools/conqueue-admin.py", [ADMIN_TOOL]
-    print(f"\n$ {shown}", flush=True)
-    subprocess.run([sys.executable, *command, "--url", url], check=True)
+    print("\n$ python tools/conqueue-admin.py", flush=True)
+    subprocess.run([sys.executable, ADMIN_TOOL, "--url", url], check=True)
     print()
 
 

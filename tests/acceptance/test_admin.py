@@ -1,12 +1,8 @@
 """tools/conqueue-admin.py, run from a folder outside the checkout."""
 
-import pytest
-
 from tests.acceptance.actions import fail, hold
 from tests.support.project import ROOT
 from tests.support.steps import fast, step
-
-pytestmark = pytest.mark.not_on_sqlite("The tool shows Redis's lists, by their keys.")
 
 
 def test_it_lists_ready_and_failed_tasks_and_nothing_else(project, client, ledger, store_url):

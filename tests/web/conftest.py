@@ -10,10 +10,10 @@ TOKEN = "a-token"
 def pytest_generate_tests(metafunc):
     """A test runs on SQLite too, unless it handles a Redis itself."""
     names = metafunc.fixturenames
-    is_chosen = any(
-        "store_url" in m.args[0] for m in metafunc.definition.iter_markers("parametrize")
-    )
-    if "store_url" in names and "redis_server" not in names and not is_chosen:
+    is_marked = metafunc.definition.get_closest_marker("not_on_sqlite")
+    choices = [mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")]
+    is_chosen = "redis_server" in names or any("store_url" in one for one in choices)
+    if "store_url" in names and not (is_chosen or is_marked):
         stores = {"redis": "redis_server", "sqlite": "sqlite_file"}
         metafunc.parametrize("store_url", stores.values(), ids=stores, indirect=True)
 

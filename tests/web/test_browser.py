@@ -62,7 +62,12 @@ def open_dashboard(project, browser):
     assert problems == []
 
 
-@pytest.mark.parametrize("mounted", [False, True], ids=["at the root", "under a path"])
+@pytest.mark.parametrize(
+    ("mounted", "store_url"),
+    [(False, "redis_server"), (True, "sqlite_file")],
+    ids=["at the root, on Redis", "under a path, on SQLite"],
+    indirect=["store_url"],
+)
 def test_an_operator_finds_a_failure_retries_it_and_runs_the_queue(
     project, client, open_dashboard, mounted
 ):

@@ -1,11 +1,13 @@
 """On a Cluster, the overview points out raw pushes that no worker will read."""
 
+import pytest
 from redis.cluster import RedisCluster
 
 from conqueue import Client, StoreError
 from tests.support.waiting import wait_until
 
 
+@pytest.mark.not_on_sqlite("It moves its app to a Cluster.")
 def test_the_overview_shows_them_as_text_and_scans_rarely(app, api, cluster):
     def scans():
         counts = (node.connection.info("commandstats") for node in cluster.nodes)

@@ -38,14 +38,6 @@ def queue_names(links: Links) -> list[str]:
     return sorted(filter(is_queue_name, decoded))
 
 
-def list_lengths(links: Links) -> dict[str, int]:
-    lengths = {}
-    for stats in count(links, queue_names(links)):
-        name = links.settings.prefix + keys.KEYS["ready"] + stats.name
-        lengths.update({name: stats.queued, name + keys.FAILED_SUFFIX: stats.failed})
-    return {name: length for name, length in sorted(lengths.items()) if length}
-
-
 def unread_lists(links: Links) -> list[UnreadList]:
     """By key. On a Cluster it scans every primary's keyspace; elsewhere it asks nothing."""
     topology = links.topology

@@ -62,7 +62,6 @@ class RedisStore(Links, Store):
     count_group = groups.count
 
     queue_names = lists.queue_names
-    list_lengths = lists.list_lengths
     unread_lists = lists.unread_lists
 
     put_schedule = schedules.put

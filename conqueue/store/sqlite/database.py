@@ -26,8 +26,8 @@ _PRAGMAS = (
     "synchronous = FULL",  # a commit survives a power cut
     "fullfsync = ON",  # also on macOS
     "secure_delete = FAST",  # some builds would write every freed page again
-    f"journal_size_limit = {16 * 1024 * 1024}",  # to which the log shrinks, if it has had to grow
 )
+_LOG_BYTES, _TRIM_SECONDS = 16 * 1024 * 1024, 0.02
 _HASTY_SECONDS = 0.00005
 _FORBIDDEN = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
@@ -46,6 +46,7 @@ class Database:
         self._lock = threading.Lock()
         self._open: _Open | None = None
         self._is_cut_off = False
+        self._trim_at, self._trim_misses = 0.0, 0
         _forks.watch(self)
 
     def run(self, work: Callable[[Tables], T], begin: str | None, patience: float) -> T:
@@ -96,6 +97,8 @@ class Database:
 
     def _try(self, work: Callable[[Tables], T], begin: str | None) -> T:
         connection = self._connect()
+        if begin != "BEGIN" and time.monotonic() >= self._trim_at:
+            self._trim_log(connection)
         if not begin:
             return work(Tables(connection, self._prefix))
         try:
@@ -107,6 +110,23 @@ class Database:
         finally:
             if connection.in_transaction:
                 connection.rollback()
+
+    def _trim_log(self, connection: sqlite3.Connection) -> None:
+        """SQLite starts its log afresh only at a quiet moment, and under load there is none.
+
+        This makes one. A long read, such as a backup, defeats it, so then it tries less often.
+        """
+        started = time.monotonic()
+        with suppress(FileNotFoundError):
+            if excess := os.stat(f"{self._path}-wal").st_size // _LOG_BYTES:
+                try:
+                    connection.execute(f"PRAGMA busy_timeout = {min(250 * excess, 1000)}")
+                    [(is_busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    connection.execute("PRAGMA busy_timeout = 0")
+                self._trim_misses = min(self._trim_misses + 1, 100) if is_busy else 0
+        now = time.monotonic()
+        self._trim_at = now + _TRIM_SECONDS + (now - started) * self._trim_misses
 
     def _connect(self) -> sqlite3.Connection:
         if self.is_cut_off:

@@ -28,7 +28,7 @@ class SqliteStore(TransactionalStore):
         super().__init__(settings)
         self._path = path = _read_path(settings)
         _refuse_redis_settings(settings)
-        self.title = f"The SQLite file {path}"
+        self.title = f"SQLite file {path}"
         self.bells = Pipes(f"{path}-bells") if hasattr(os, "O_NONBLOCK") else None
         self._database = Database(path, settings.prefix, self.title)
 
