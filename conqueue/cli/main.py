@@ -9,6 +9,7 @@ import click
 from conqueue import ConqueueError, ScheduleNotFound, StoreError, TaskNotFound
 from conqueue.cli.add import add
 from conqueue.cli.control import cancel, pause, purge, resume, retry, send
+from conqueue.cli.copy import copy
 from conqueue.cli.dev import dev
 from conqueue.cli.health import health
 from conqueue.cli.info import info
@@ -48,7 +49,7 @@ class Commands(click.Group):
     cls=Commands,
     commands=[
         *(worker, web, dev, health, info, add, list_tasks, show),
-        *(retry, cancel, send, purge, pause, resume, schedules, outbox),
+        *(retry, cancel, send, purge, pause, resume, schedules, outbox, copy),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

@@ -31,6 +31,7 @@ from conqueue.lib.records import Status, TaskInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.settings import Settings
 from conqueue.lib.steps import History, Step, Wait
+from conqueue.store.copying import Item
 from conqueue.store.parts import Part
 
 
@@ -575,6 +576,26 @@ class Store(Adder):
 
     def relay(self, outbox: str) -> Relay:
         """`outbox` tells it from others. Tokens are remembered for all of them together."""
+        raise NotImplementedError
+
+    # `conqueue copy`. copying.py has the items, and what a target must do to make a repeat safe.
+
+    def export(self) -> Iterator[Item]:
+        """All that a copy takes along, with bounded memory, while no worker lives.
+
+        First comes its `Stamp`. Then it finishes any work that it has put off, and gives, in this
+        order: the relayed rows; the queues; the schedules; unfinished groups, each before its
+        strings, and ended tasks that a dependent holds; other tasks and endings, by `STATUS_ORDER`
+        and within a queue in the order in which they would run; and the aliases.
+        """
+        raise NotImplementedError
+
+    def restore(self, items: Sequence[Item]) -> list[bool]:
+        """Store them in order, and say whether each task, schedule and pause is new.
+
+        One whose id or name it has, or has had from a copy, is left out. No task is "running", and
+        one that `is_cancelled` ends at once. An `End` is the last of its batch.
+        """
         raise NotImplementedError
 
     @abstractmethod

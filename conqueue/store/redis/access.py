@@ -13,7 +13,7 @@ _READS = {
     **dict.fromkeys(["EXISTS", "GET", "HGETALL", "HKEYS", "HLEN", "HVALS", "LLEN"], "K"),
     **dict.fromkeys(["PEXPIRETIME", "SMEMBERS", "ZCARD"], "K"),
     **dict.fromkeys(["HEXISTS", "HGET", "HMGET", "HSTRLEN", "LINDEX", "LPOS"], "K 0"),
-    **dict.fromkeys(["ZMSCORE", "ZRANK", "ZSCORE"], "K 0"),
+    **dict.fromkeys(["SISMEMBER", "ZMSCORE", "ZRANK", "ZSCORE"], "K 0"),
     **dict.fromkeys(["GETRANGE", "LRANGE", "ZCOUNT", "ZRANGE", "ZRANGEBYSCORE"], "K 0 0"),
 }
 _WRITES = {

@@ -12,11 +12,23 @@ _CHUNK = 250
 
 def expect(link: Link, parents: Sequence[str]) -> bytes:
     """Check that the parents exist, and keep them for a minute. Returns "SHARD ID" lines."""
+    found, real = find(link, parents, "expect"), dict[str, str]()
+    for parent in (one for one in dict.fromkeys(parents) if one not in found):
+        if merged := resolve(link, parent):
+            found |= find(link, [real.setdefault(parent, merged[1])], "expect")
+        if real.get(parent) not in found:
+            raise missing_parent(parent)
+    ids = [real.get(parent, parent) for parent in parents]
+    return "".join(f"{found[parent]} {parent}\n" for parent in ids).encode()
+
+
+def find(link: Link, parents: Sequence[str], script: str = "find_id") -> dict[str, int]:
+    """The shards of those that exist."""
     found: dict[str, int] = {}
 
     def look(shard: int, ids: Sequence[str]) -> None:
         for start in range(0, len(ids), _CHUNK):
-            present = link.run(shard, "expect", ids=ids[start : start + _CHUNK])
+            present = link.run(shard, script, ids=ids[start : start + _CHUNK])
             found.update(dict.fromkeys(map(bytes.decode, present), shard))
 
     by_shard: dict[int, list[str]] = defaultdict(list)
@@ -35,14 +47,7 @@ def expect(link: Link, parents: Sequence[str]) -> bytes:
                 if p not in found
             ],
         )
-    real: dict[str, str] = {}
-    for parent in (one for one in dict.fromkeys(parents) if one not in found):
-        if merged := resolve(link, parent):
-            look(merged[0], [real.setdefault(parent, merged[1])])
-        if real.get(parent) not in found:
-            raise missing_parent(parent)
-    ids = [real.get(parent, parent) for parent in parents]
-    return "".join(f"{found[parent]} {parent}\n" for parent in ids).encode()
+    return found
 
 
 def read_parents(lines: bytes) -> list[str]:

@@ -66,6 +66,9 @@ KEYS: Final = {
     "relay_lead": "#relay-lead:",
     "aliases": "#aliases",
     "alias_checks": "#alias-checks",
+    "copied": "#copied:",
+    "untied": "#untied",
+    "unreleased": "#unreleased",
     "replicated": "#replicated",
     "schedule": "#schedule:",
     "ticks": "#ticks",
@@ -106,7 +109,11 @@ def channel(prefix: str, name: str, listener: str = "") -> str:
 
 def lists_pattern(prefix: str) -> str:
     """For SCAN: it matches every queue's lists, with any hash tag or none."""
-    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "[:{]*"
+    return pattern_for(prefix, "[:{]*")
+
+
+def pattern_for(start: str, rest: str = "*") -> str:
+    return re.sub(r"[\\*?\[\]]", r"\\\g<0>", start) + rest
 
 
 def cluster_base(prefix: str, shard: int) -> str:

@@ -13,11 +13,12 @@ from conqueue.store.redis.layout import shard_in_id
 
 
 def likely_shard(topology: Topology, task_id: str) -> int:
-    """Where the task is, unless it has a user's own id and also a key or a unique string."""
+    """Where the task is, unless it has a user's own id and also a key or a unique string.
+
+    So may an id that a copy has brought, which can also name a shard that only its source had.
+    """
     named = shard_in_id(task_id)
-    return (
-        named if named is not None and named < len(topology.bases) else topology.shard_of(task_id)
-    )
+    return topology.shard_of(task_id) if named is None else named % len(topology.bases)
 
 
 def places_of(links: Links, task_id: str) -> Iterator[tuple[int, str]]:
@@ -31,8 +32,8 @@ def places_of(links: Links, task_id: str) -> Iterator[tuple[int, str]]:
 
 def resolve(link: Link | Links, task_id: str) -> tuple[int, str] | None:
     """The shard and the id of the task that an alias leads to."""
-    is_generated = shard_in_id(task_id) is not None
-    for shard in [likely_shard(link.topology, task_id)] if is_generated else link.topology.shards:
+    likely = likely_shard(link.topology, task_id)
+    for shard in sorted(link.topology.shards, key=lambda shard: shard != likely):
         if holder := link.run(shard, "alias", id=task_id):
             return shard, holder.decode()
     return None

@@ -25,6 +25,18 @@ def run_deferred(link: Link, shard: int, steps: int) -> None:
             return
 
 
+def run_all_deferred(link: Link) -> None:
+    """Until no shard has any left, which only happens while nothing else adds to it."""
+    is_done = False
+    while not is_done:
+        is_done = True
+        for shard in link.topology.shards:
+            done, targets = link.run(shard, "run_deferred")
+            for error in deliver(link, [(shard, int(target)) for target in targets]).values():
+                raise error
+            is_done = is_done and done and not targets
+
+
 def hurry(link: Link, source: int, target: int) -> None:
     """Deliver what one shard has for another by now, so that a task which travels can be read."""
     for _ in range(_MOST_ROUNDS if source != target else 0):

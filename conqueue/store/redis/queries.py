@@ -99,22 +99,26 @@ def places(links: Links, shard: int, queue: str, status: Status) -> Iterator[dic
 
 def task_ids(links: Links, queue: str, status: Status) -> Iterator[str]:
     for shard in links.shards:
-        for place in places(links, shard, queue, status):
-            offset, anchor = 0, None
-            while True:
-                ids, _, offset, *following = links.run(
-                    shard,
-                    "page",
-                    offset=offset,
-                    anchor=anchor,
-                    count=_PAGE,
-                    stem=layout.adoption_stem(shard),
-                    **place,
-                )
-                yield from map(bytes.decode, ids)
-                if not following:
-                    break
-                anchor = following[0].decode(errors="replace")
+        yield from ids_in_shard(links, shard, queue, status)
+
+
+def ids_in_shard(links: Links, shard: int, queue: str, status: Status) -> Iterator[str]:
+    for place in places(links, shard, queue, status):
+        offset, anchor = 0, None
+        while True:
+            ids, _, offset, *following = links.run(
+                shard,
+                "page",
+                offset=offset,
+                anchor=anchor,
+                count=_PAGE,
+                stem=layout.adoption_stem(shard),
+                **place,
+            )
+            yield from map(bytes.decode, ids)
+            if not following:
+                break
+            anchor = following[0].decode(errors="replace")
 
 
 def count(links: Links, queues: list[str] | None) -> list[QueueStats]:

@@ -1,15 +1,14 @@
 """Makes a record of what Redis holds for a task."""
 
-import re
-from collections.abc import Mapping, Sequence
-from operator import attrgetter
-from typing import Any, cast, get_args
+from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter, itemgetter
+from typing import Any, get_args
 
 import msgspec
 
 from conqueue.lib import codec, steps
 from conqueue.lib.payloads import DATA, RAW
-from conqueue.lib.records import ENDED, Status, StepStatus, TaskError, TaskInfo
+from conqueue.lib.records import ENDED, StepStatus, TaskError, TaskInfo
 from conqueue.lib.steps import Awaited, Step
 from conqueue.store.records import GROUP, GroupRecord, TaskRecord, describe, read_error
 from conqueue.store.redis import layout
@@ -19,7 +18,36 @@ _STEP_STATUSES: dict[bytes, StepStatus] = {
     b"u": "succeeded",  # a child whose result could not be stored
     b"l": "succeeded",  # or was too large for its parent
 }
-_read_waits = msgspec.json.Decoder(Awaited | None).decode
+REMEMBERED_IDS = 10_000  # as in mail.lua
+SHARED_COUNTS = ("calls", "round", "epoch", "respawns", "ended", "failed")  # of a `Durable`
+
+# The fields of a task's hash, each with its name in a record. writing.py goes by these too.
+TEXTS = {
+    **{name: name for name in ("options", "meta", "key", "unique", "member_of", "lineage")},
+    **{name: name for name in ("worker", "progress", "hindrance", "verdict", "unhandled")},
+    **{name: name for name in ("follows", "follow_up")},
+}
+NUMBERS = {
+    **{name: f"{name}_ms" for name in ("added", "due", "expires", "started", "first_started")},
+    **{name: f"{name}_ms" for name in ("ended", "unhandled_since")},
+    **{name: name for name in ("priority", "attempts", "failures", "parent_count", "pending")},
+    **{name: name for name in ("crashes", "suspicion", "company", "crowd")},
+}
+FLAGS = {
+    **{name: name for name in ("keep_payload", "allow_failure")},
+    "front": "at_front",
+    "slot": "has_slot",
+    "cleared": "was_cleared",
+    "debounced": "is_debounced",
+}
+_ERRORS = frozenset(f"error{number}" for number in range(5))
+_OTHERS: dict[str, tuple[str, Callable[[bytes], object]]] = {
+    "result_error": ("result_error", codec.decode),
+    "waits": ("waits", msgspec.json.Decoder(Awaited).decode),
+    "holds": ("holds", int),
+    "keep_until": ("alarm_ms", int),
+    "parent": ("spawned_by", lambda stored: itemgetter("id", "step")(codec.decode(stored))),
+}
 
 
 def read_info(task_id: str, fields: Mapping[str, Any], max_bytes: int) -> TaskInfo:
@@ -33,58 +61,48 @@ def read_info(task_id: str, fields: Mapping[str, Any], max_bytes: int) -> TaskIn
 
 
 def read_record(task_id: str, fields: Mapping[str, Any]) -> TaskRecord:
-    """With as much as a client is told."""
     if "line" in fields:
         fields = {**layout.read_line(fields["line"]), **fields}
-
-    def text(name: str) -> str | None:
-        return fields[name].decode() if name in fields else None
-
-    def number(name: str) -> int | None:
-        return int(float(fields[name])) if name in fields else None
-
     kind = fields["kind"][0] if "kind" in fields else DATA
-    errors = sorted(_read_error(v) for k, v in fields.items() if re.fullmatch(r"error\d", k))
-    return TaskRecord(
+    task = TaskRecord(
         id=task_id,
         queue=fields["queue"].decode(),
-        status=cast(Status, text("status")),
+        status=fields["status"].decode(),
         kind=kind,
         payload=fields.get("preview", fields.get("data")),
-        meta=text("meta"),
-        priority=number("priority") or 0,
-        added_ms=number("added") or 0,
-        attempts=number("attempts") or 0,
-        ended_ms=number("ended"),
         result=fields.get("result"),
-        key=text("key"),
-        due_ms=number("due"),
-        member_of=text("member_of"),
-        first_started_ms=number("first_started"),
-        started_ms=number("started"),
-        worker=text("worker"),
-        progress=text("progress"),
-        hindrance=text("hindrance"),
-        result_error=codec.decode(fields.get("result_error", b"null")),
-        errors=[error for _, error in errors],
-        verdict=text("verdict"),
-        unhandled_since_ms=number("unhandled_since"),
-        unhandled=text("unhandled"),
         is_cancelled="cancelled" in fields,
-        parent_count=number("parent_count") or 0,
-        pending=number("pending") or 0,
-        follows=text("follows"),
-        waits=_read_waits(fields.get("waits", b"null")),
         group=_read_group(fields) if kind == GROUP else None,
     )
+    errors = []
+    for name, value in fields.items():
+        if name in TEXTS:
+            setattr(task, TEXTS[name], value.decode())
+        elif name in NUMBERS:
+            setattr(task, NUMBERS[name], int(float(value)))
+        elif name in FLAGS:
+            setattr(task, FLAGS[name], True)
+        elif name in _ERRORS:
+            errors.append((*_read_error(value), value))
+        elif name in _OTHERS:
+            setattr(task, _OTHERS[name][0], _OTHERS[name][1](value))
+    if errors:
+        task.errors = [error for _, error, _ in sorted(errors)]
+        lists = codec.decode(max(errors)[2].split(b" ", 4)[4])
+        task.forget, task.raised = lists.get("forget", []), lists.get("raised", [])
+    return task
 
 
 def read_ending(ending: Mapping[str, str], max_bytes: int) -> TaskInfo:
+    return describe(read_ended(ending), max_bytes)
+
+
+def read_ended(ending: Mapping[str, str]) -> TaskRecord:
     """From the payload that endings.lua writes."""
     fields = {name: value.encode() for name, value in ending.items()}
     if "data" in ending and fields["kind"][0] == RAW:
         fields["data"] = ending["data"].encode("latin-1")
-    return read_info(ending["id"], fields, max_bytes)
+    return read_record(ending["id"], fields)
 
 
 def read_steps(flat: Sequence[bytes]) -> list[Step]:

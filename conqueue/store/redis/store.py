@@ -11,10 +11,12 @@ from conqueue.store.parts import PARTS
 from conqueue.store.redis import (
     adding,
     control,
+    exporting,
     groups,
     lists,
     queries,
     reading,
+    restoring,
     schedules,
     streams,
 )
@@ -64,6 +66,9 @@ class RedisStore(Links, Store):
     queue_names = lists.queue_names
     list_lengths = lists.list_lengths
     unread_lists = lists.unread_lists
+
+    export = exporting.export
+    restore = restoring.restore
 
     put_schedule = schedules.put
     run_schedule = schedules.run_now

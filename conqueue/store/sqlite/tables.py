@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from conqueue.lib.codec import dump
 from conqueue.lib.records import Status
-from conqueue.store.records import Alarm, TaskRecord
+from conqueue.store.records import GROUP, Alarm, TaskRecord
 from conqueue.store.transactional.transaction import Entry, PlainTask, Transaction
 
 VERSION = 1
@@ -127,6 +127,13 @@ class Tables(Transaction):
         return self._rows(
             statement + (" DESC LIMIT ?" if backwards else " LIMIT ?"), start, end, limit
         )
+
+    def kept(self, after: int, limit: int) -> list[Entry]:
+        statement = (
+            "SELECT 0, place, id FROM {tasks} WHERE place > ? AND alarm IS NOT 'drop' AND"
+            " (kind = ? OR status IN ('succeeded', 'cancelled', 'expired')) ORDER BY place LIMIT ?"
+        )
+        return [*map(Entry._make, self._rows(statement, after, GROUP, limit))]
 
     def save_new(self, first: TaskRecord, ids: Sequence[str], payloads: Sequence[bytes]) -> None:
         statement = (

@@ -23,6 +23,7 @@ from conqueue.store.contract import (
     SupervisorSpec,
     WorkerSpec,
 )
+from conqueue.store.copying import Item
 from conqueue.store.parts import PARTS
 from conqueue.store.records import TaskRecord, describe
 from conqueue.store.transactional import (
@@ -30,6 +31,7 @@ from conqueue.store.transactional import (
     causes,
     chores,
     control,
+    copying,
     groups,
     looking,
     queueing,
@@ -257,6 +259,12 @@ class TransactionalStore(Store):
 
     def relay(self, outbox: str) -> TransactionalRelay:
         return TransactionalRelay(self, outbox)
+
+    def export(self) -> Iterator[Item]:
+        return copying.export(self)
+
+    def restore(self, items: Sequence[Item]) -> list[bool]:
+        return copying.restore(self, items)
 
     def _sweep(self, asked: Sweep) -> int:
         """Act on the tasks that are there when it starts, a few at a time. Returns how many."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from conqueue.lib.exceptions import Unsupported
 from conqueue.lib.records import Status
 from conqueue.store.records import Alarm, TaskRecord
 
@@ -69,6 +70,12 @@ class Transaction(ABC):
     def now_ms(self) -> int:
         """A database that several machines share must give the time by its own clock."""
         return time.time_ns() // 1_000_000
+
+    def kept(self, after: int, limit: int) -> list[Entry]:
+        """Only for `conqueue copy` to read: tasks whose alarm is not "drop", and that are groups or
+        have ended in any status but "failed". By place, from after that one, with 0 for a rank.
+        """
+        raise Unsupported(f"To be copied from, {type(self).__name__} must define kept().")
 
     # The rest only save time. records.py says which tasks are *plain*.
 

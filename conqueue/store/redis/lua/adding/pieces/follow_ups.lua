@@ -7,7 +7,7 @@ function follow_ups.wait(task, due)
   redis.call("ZADD", key.waiting .. task.queue, tonumber(tasks.new_ticket(), 16), task.entry)
 end
 
-local function release(follow_up)
+function follow_ups.release(follow_up)
   tasks.unset(follow_up, "follows")
   if number(follow_up.pending) > 0 then return end -- dependencies.lua lets it go
   redis.call("ZREM", key.waiting .. follow_up.queue, follow_up.entry)
@@ -27,7 +27,7 @@ function follow_ups.note_ending(task, status)
     tasks.unset(before, "follow_up")
     redis.call("HSETNX", key.unique, field, before.id)
   elseif after then
-    release(after)
+    follow_ups.release(after)
   end
   if status == "failed" and not after then
     redis.call("HSETNX", key.last_edits, field, task.id) -- any that is there came later

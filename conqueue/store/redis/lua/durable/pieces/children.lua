@@ -20,7 +20,8 @@ end
 function MESSAGES.child_ended(message)
   local id, status, value = message.id, message.status, message.value or ""
   if status ~= "f" then -- or else someone may retry it
-    local places = {message.shard .. " " .. message.child, message.through and message.through .. " " .. message.child}
+    local places = {message.shard, deferred.shard_in(message.child), message.through}
+    for i, place in ipairs(places) do places[i] = place .. " " .. message.child end
     redis.call("SREM", key.children .. id, unpack(places))
   end
   local step = steps.get(id, message.step)
@@ -51,5 +52,7 @@ function MESSAGES.cancel_child(message)
 end
 
 function MESSAGES.rejoin(message)
-  if failed.change(message.id, failed.retry) ~= "done" then children.tell_again(message.parent, message.id) end
+  local reply = failed.change(message.id, failed.retry)
+  if reply == "unknown" and deferred.pass_on(message) then return end
+  if reply ~= "done" then children.tell_again(message.parent, message.id) end
 end

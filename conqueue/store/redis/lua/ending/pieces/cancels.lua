@@ -31,6 +31,6 @@ end
 cancels.MESSAGES = {}
 
 function cancels.MESSAGES.cancel(message)
-  cancels.task(message.id)
+  if cancels.task(message.id) == "unknown" then use("deferred").pass_on(message) end
   message.steps = 2
 end

@@ -48,11 +48,11 @@ function causes.members(queue, fingerprint)
   return key.failure .. queue .. " " .. fingerprint
 end
 
-function causes.join(task)
+function causes.join(task, at)
   local fingerprint = causes.fingerprint(causes.pattern_of(task.cause))
   redis.call("HSET", task.hash, "group", fingerprint)
-  redis.call("ZADD", causes.members(task.queue, fingerprint), NOW, task.entry)
-  redis.call("ZADD", key.failures .. task.queue, NOW, fingerprint)
+  redis.call("ZADD", causes.members(task.queue, fingerprint), at or NOW, task.entry)
+  redis.call("ZADD", key.failures .. task.queue, at or NOW, fingerprint)
 end
 
 function causes.leave(task)

@@ -37,7 +37,10 @@ end
 function groups.holder_of_unique(group, spec, id)
   if not spec.group_unique then return nil end
   local unique = records.unique_field(spec.queue, spec.key, spec.group_unique)
-  return redis.call("HSETNX", key.seen .. group.id, unique, id) == 0 and redis.call("HGET", key.seen .. group.id, unique)
+  local copied = redis.sha1hex(spec.queue .. "\0" .. (spec.key or "") .. "\0" .. spec.group_unique) -- a copy has only that
+  local holders = redis.call("HMGET", key.seen .. group.id, unique, copied)
+  if holders[1] or holders[2] then return holders[1] or holders[2] end
+  redis.call("HSET", key.seen .. group.id, unique, id)
 end
 
 -- Returns false if the task is among its unfinished members already.
@@ -120,6 +123,12 @@ function MESSAGES.members_ended(message)
   if count == 0 then return end
   redis.call("HINCRBY", group.hash, message.status and "n " .. message.status or "members", message.status and count or -count)
   end_if_done(group)
+end
+
+-- A copy has brought it. Its group may have been cancelled, and still waits for it.
+function MESSAGES.member_arrives(message)
+  local group = groups.load(message.group)
+  if group and not tasks.ENDED[group.status] then groups.count_in(group, message, message.id) end
 end
 
 -- A member that had failed is retried.

@@ -20,9 +20,22 @@ function deferred.send(target, message)
   if redis.call("SADD", key.outboxes, target) == 1 then wake.upkeep() end
 end
 
--- The ids of groups and of children are always generated.
+local function count_shards()
+  return tag and tonumber(redis.call("HGET", key.meta, "shards") or 256) or 1
+end
+
+-- The ids of groups and of children are always generated. As `likely_shard` in locating.py.
 function deferred.shard_in(id)
-  return string.format("%d", tonumber(id:sub(1, 2), 16))
+  return string.format("%d", tonumber(id:sub(1, 2), 16) % count_shards())
+end
+
+-- For a message whose task is not here. A child that a copy has brought is in its key's shard,
+-- whichever its id names, so the message goes round them all. Returns whether it goes on.
+function deferred.pass_on(message)
+  message.visits = (message.visits or 0) + 1
+  if message.visits >= count_shards() or redis.call("HEXISTS", key.meta, "stamp") == 0 then return false end
+  deferred.send(string.format("%d", (shard + 1) % count_shards()), message)
+  return true
 end
 
 -- `place` is "SHARD ID".
