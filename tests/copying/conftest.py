@@ -62,10 +62,12 @@ def run_all(worker, result=None):
 def sides(request):
     kinds = request.param.split("-")
     source, target = (request.getfixturevalue(_FIXTURES[kind]).url for kind in kinds)
-    if source == target:  # to fewer shards than its ids name
-        return Side(source, SHARDS=5), Side(target, PREFIX="other", SHARDS=3)
-    shards = [{"SHARDS": 4} if kind == "cluster" else {} for kind in kinds]
-    return Side(source, **shards[0]), Side(target, **shards[1])
+    settings = [{"SHARDS": 4} if kind == "cluster" else {} for kind in kinds]
+    if source == target:
+        settings[1] = {"PREFIX": "other", "SHARDS": 3}
+    yield (sides := (Side(source, **settings[0]), Side(target, **settings[1])))
+    for side in sides:
+        side.store.close()
 
 
 @pytest.fixture

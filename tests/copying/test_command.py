@@ -74,6 +74,7 @@ def test_real_workers_carry_on_from_store_to_store(cli, project, file, server, c
     project.configure(SHARDS=2)
     assert "charging the card" not in work(last)
     assert last.task(task).result(timeout=0) == 42
+    last.store.close()
 
 
 def test_it_refuses_one_store_by_two_names_and_a_missing_file(cli, file, server, tmp_path):

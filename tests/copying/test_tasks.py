@@ -6,11 +6,12 @@ from msgspec.structs import replace
 from conqueue.lib.codec import dump
 from conqueue.lib.options import read_options
 from conqueue.lib.payloads import DATA
+from conqueue.lib.schedules import read_schedule
 from conqueue.lib.steps import Step, Wait
 from conqueue.store import copying
 from conqueue.store.contract import Arrival
 from tests.copying.conftest import run_all, settle, to_fewer_shards_too
-from tests.store.driver import Hooked, ids, payloads, spawn
+from tests.store.driver import DEATH, Hooked, ids, payloads, spawn
 
 
 def assert_alike(source, target, *tasks):
@@ -76,6 +77,36 @@ def test_a_dead_workers_tasks_are_first_in_line_unless_cancelled(source, target,
     stats = target.store.count_group(group.id)
     assert (stats.status, stats.added, stats.succeeded, stats.cancelled) == ("failed", 4, 3, 1)
     assert tasks[0].status() == "running"
+
+
+def test_a_task_that_has_crashed_stays_a_suspect(source, target, copy):
+    task, behind = source.client.add_task("jobs", key="k"), source.client.add_task("jobs", key="k")
+    with source.worker() as worker:
+        worker.settle(worker.claim(), "crash", body=DEATH)
+
+    copy()
+
+    assert_alike(source, target, task)
+    with target.worker(limits={"jobs": {"max_running_per_key": 1}}) as worker:
+        details = (batch := worker.claim(9)).details[0]
+        assert (ids(batch), details.crashes, details.company) == ([task.id], 1, 1)
+        assert worker.claim() is None
+        worker.succeed(batch)
+        assert run_all(worker) == [behind.id]
+
+
+def test_a_schedule_from_code_keeps_its_tick_and_waits_for_its_worker(source, target, copy):
+    schedules = [read_schedule("digest", {"queue": "jobs", "every": 3600}, 1000)]
+
+    def listed(side):
+        with side.worker(schedules=schedules) as worker:
+            worker.upkeep.beat()
+            return side.client.schedules()
+
+    [before] = listed(source)
+    assert copy().copied == {"schedules": 1}
+    assert target.client.schedules() == []
+    assert listed(target) == [before]
 
 
 def test_keys_stay_held_and_in_order(source, target, copy):
