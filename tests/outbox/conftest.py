@@ -6,12 +6,14 @@ import sqlalchemy as sa
 from conqueue import Conqueue
 from conqueue.outbox import metadata
 from conqueue.outbox.relaying import Mover
-from tests.store.driver import store_of
+from conqueue.testing.contract.driver import store_of
 from tests.support.settings import configuration
 
 only_postgres = pytest.mark.parametrize("outbox_url", ["postgresql"], indirect=True)
 only_sqlite = pytest.mark.parametrize("outbox_url", ["sqlite"], indirect=True)
-on_a_cluster_too = pytest.mark.parametrize("store_url", ["redis_server", "cluster"], indirect=True)
+on_every_store = pytest.mark.parametrize(
+    "store_url", ["redis_server", "cluster", "sqlite_file"], indirect=True
+)
 
 
 @pytest.fixture(params=["postgresql", "sqlite"])

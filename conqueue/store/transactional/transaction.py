@@ -53,7 +53,7 @@ class Transaction(ABC):
 
     @abstractmethod
     def alarms(self, alarm: Alarm, limit: int) -> list[tuple[int, str]]:
-        """The `alarm_ms` and the id of the tasks with that alarm, the soonest first."""
+        """The `alarm_ms` and the id of the tasks with that alarm, by that time and then place."""
 
     @abstractmethod
     def get(self, name: str) -> bytes | None:
@@ -78,6 +78,10 @@ class Transaction(ABC):
         raise Unsupported(f"To be copied from, {type(self).__name__} must define kept().")
 
     # The rest only save time. records.py says which tasks are *plain*.
+
+    def peek(self, task_id: str, payload_bytes: int) -> TaskRecord | None:
+        """As `load`, for a caller that needs only that much of the payload, and saves nothing."""
+        return self.load(task_id)
 
     def save_new(self, first: TaskRecord, ids: Sequence[str], payloads: Sequence[bytes]) -> None:
         """Add plain tasks that are like `first`, in places that count up from its own."""

@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def store_url(sqlite_file):
+    return sqlite_file.url
