@@ -7,7 +7,7 @@ import pytest
 
 from conqueue import Conqueue
 from conqueue.store import copying
-from tests.store.driver import Driver, ids, store_of
+from conqueue.testing.contract.driver import Driver, ids, store_of
 from tests.support.settings import configuration
 
 _FIXTURES = {"sqlite": "sqlite_file", "redis": "redis_server", "cluster": "cluster"}

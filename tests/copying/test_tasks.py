@@ -10,8 +10,8 @@ from conqueue.lib.schedules import read_schedule
 from conqueue.lib.steps import Step, Wait
 from conqueue.store import copying
 from conqueue.store.contract import Arrival
+from conqueue.testing.contract.driver import DEATH, Hooked, ids, payloads, spawn
 from tests.copying.conftest import run_all, settle, to_fewer_shards_too
-from tests.store.driver import DEATH, Hooked, ids, payloads, spawn
 
 
 def assert_alike(source, target, *tasks):

@@ -168,7 +168,7 @@ def _restore(work: Work, item: Item) -> bool:
             return _restore_queue(work, item)
         case SavedSchedule(name):
             note = f"schedule {name}"
-            if not _is_first(work, note) or work.get(note, schedules.Stored):
+            if not _is_first(work, note) or work.transaction.get(note):
                 return False
             schedules.save(work, schedules.Stored(item))
         case GroupString(group_id, name, member_id) if not groups.refusal(work.task(group_id)):
