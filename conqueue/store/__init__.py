@@ -5,6 +5,7 @@ These names are for writing a store of your own.
 
 from typing import TYPE_CHECKING
 
+from conqueue.lib.settings import Settings
 from conqueue.store.contract import Full, LostReply, Refusal, Store
 from conqueue.store.parts import PARTS, Part
 from conqueue.store.records import TaskRecord
@@ -30,6 +31,7 @@ __all__ = [
     "LostReply",
     "Part",
     "Refusal",
+    "Settings",
     "Store",
     "TaskRecord",
     "Transaction",

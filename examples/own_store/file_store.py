@@ -7,13 +7,21 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.msgpack import decode, encode
 
 from conqueue import ConfigError, StoreError
-from conqueue.store import Entry, Full, LostReply, TaskRecord, Transaction, TransactionalStore
+from conqueue.store import (
+    Entry,
+    Full,
+    LostReply,
+    Settings,
+    TaskRecord,
+    Transaction,
+    TransactionalStore,
+)
 
 T = TypeVar("T")
 
@@ -97,7 +105,7 @@ class FileStore(TransactionalStore):
     # Every part would work. It has only two, to show a store that lacks some.
     parts = frozenset({"priority", "unique"})
 
-    def __init__(self, settings: Any) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         if not (folder := os.environ.get("FILE_STORE_FOLDER")):
             raise ConfigError("Set FILE_STORE_FOLDER to the folder in which to keep tasks.")

@@ -4,6 +4,7 @@ import os
 import resource
 import signal
 import sqlite3
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -197,3 +198,9 @@ def test_the_file_and_its_log_stop_growing_under_a_steady_load(project, sqlite_f
         wait_until(lambda: sql(sqlite_file, "SELECT count(*) < 4000 FROM tasks")[0][0])
         sizes.append(max(sqlite_file.path.stat().st_size, log.stat().st_size))
     assert median(sizes[25:]) < 40_000_000  # of 100 MB of payloads, each written twice
+
+
+def test_busy_threads_give_way_only_during_a_transaction(client):
+    usual, store = sys.getswitchinterval(), client._backend.store
+    during = store.transact(lambda _: sys.getswitchinterval(), writes=True, patience=1)
+    assert (during < usual / 50, sys.getswitchinterval()) == (True, usual)

@@ -47,7 +47,7 @@ def _tasks_in(path: str, prefix: str) -> Iterator[str]:
         yield (
             f"This run does not use {path}, which holds {counted(count, 'task')}, unfinished or "
             f"failed. To reach them, give `conqueue info` or `conqueue worker` "
-            f"--url {shlex.quote(SQLITE + path)}"
+            f"--url {shlex.quote(SQLITE + path)}. `conqueue copy` takes them to another store."
         )
 
 

@@ -4,6 +4,7 @@ SQLite's locks belong to a process, and a child that inherited a connection woul
 held its parent's. So every connection is closed before a fork, and opened again when it is needed.
 """
 
+import math
 import os
 import random
 import sqlite3
@@ -232,7 +233,7 @@ class _Haste:
         self._usual = sys.getswitchinterval()
 
     def __enter__(self) -> None:
-        if (seconds := sys.getswitchinterval()) > 2 * _HASTY_SECONDS:
+        if not math.isclose(seconds := sys.getswitchinterval(), _HASTY_SECONDS, rel_tol=0.05):
             self._usual = seconds
             sys.setswitchinterval(_HASTY_SECONDS)
 
