@@ -4,6 +4,7 @@ SQLite's locks belong to a process, and a child that inherited a connection woul
 held its parent's. So every connection is closed before a fork, and opened again when it is needed.
 """
 
+import math
 import os
 import random
 import sqlite3
@@ -26,8 +27,8 @@ _PRAGMAS = (
     "synchronous = FULL",  # a commit survives a power cut
     "fullfsync = ON",  # also on macOS
     "secure_delete = FAST",  # some builds would write every freed page again
-    f"journal_size_limit = {16 * 1024 * 1024}",  # to which the log shrinks, if it has had to grow
 )
+_LOG_BYTES, _TRIM_SECONDS = 16 * 1024 * 1024, 0.02
 _HASTY_SECONDS = 0.00005
 _FORBIDDEN = (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL)
@@ -41,13 +42,15 @@ class _Open(NamedTuple):
 
 
 class Database:
-    def __init__(self, path: str, prefix: str, title: str) -> None:
+    def __init__(self, path: str, prefix: str, title: str, pool_size: int) -> None:
         self._path, self._prefix, self._title = path, prefix, title
         self._lock = threading.Lock()
         self._open: _Open | None = None
         self._is_cut_off = False
+        self._pool_size = pool_size
         self._refused_since = 0.0  # if this process has not written since
         self._pausing: set[int] = set()  # threads
+        self._trim_at, self._trim_misses = 0.0, 0
         _forks.watch(self)
 
     def run(self, work: Callable[[Tables], T], begin: str | None, patience: float) -> T:
@@ -101,16 +104,16 @@ class Database:
     def _pause(self, patience: float) -> None:
         """Between two tries for the lock. Each try takes CPU from the process that holds it.
 
-        Callers with little patience are children, which come back by themselves. They are many, so
-        they soon give way, or they would starve the holder and the renewals of leases. And all the
-        threads of a process together try only as often as one would.
+        Callers with little patience are children, which come back by themselves. So that they
+        starve neither the holder nor the renewals of leases, all of a pool's together try about as
+        often as one would. So do all the threads of a process.
         """
         self._refused_since = since = self._refused_since or time.monotonic()
         waited = time.monotonic() - since
         self._pausing.add(thread := threading.get_ident())
         try:
             if patience < 1:
-                seconds = min(0.0005 + 2 * waited, 0.2)
+                seconds = min(0.0005 + 2 * waited, 0.006 * self._pool_size, 0.2)
             else:
                 seconds = min(min(0.0005 + waited / 20, 0.01) * len(self._pausing), 1)
             time.sleep(random.uniform(0.3, 1) * seconds)
@@ -119,6 +122,8 @@ class Database:
 
     def _try(self, work: Callable[[Tables], T], begin: str | None) -> T:
         connection = self._connect()
+        if begin != "BEGIN" and time.monotonic() >= self._trim_at:
+            self._trim_log(connection)
         if not begin:
             return work(Tables(connection, self._prefix))
         try:
@@ -130,6 +135,23 @@ class Database:
         finally:
             if connection.in_transaction:
                 connection.rollback()
+
+    def _trim_log(self, connection: sqlite3.Connection) -> None:
+        """SQLite starts its log afresh only at a quiet moment, and under load there is none.
+
+        This makes one. A long read, such as a backup, defeats it, so then it tries less often.
+        """
+        started = time.monotonic()
+        with suppress(FileNotFoundError):
+            if excess := os.stat(f"{self._path}-wal").st_size // _LOG_BYTES:
+                try:
+                    connection.execute(f"PRAGMA busy_timeout = {min(250 * excess, 1000)}")
+                    [(is_busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                finally:
+                    connection.execute("PRAGMA busy_timeout = 0")
+                self._trim_misses = min(self._trim_misses + 1, 100) if is_busy else 0
+        now = time.monotonic()
+        self._trim_at = now + _TRIM_SECONDS + (now - started) * self._trim_misses
 
     def _connect(self) -> sqlite3.Connection:
         if self.is_cut_off:
@@ -235,7 +257,7 @@ class _Haste:
         self._usual = sys.getswitchinterval()
 
     def __enter__(self) -> None:
-        if (seconds := sys.getswitchinterval()) > 2 * _HASTY_SECONDS:
+        if not math.isclose(seconds := sys.getswitchinterval(), _HASTY_SECONDS, rel_tol=0.05):
             self._usual = seconds
             sys.setswitchinterval(_HASTY_SECONDS)
 

@@ -28,9 +28,10 @@ class SqliteStore(TransactionalStore):
         super().__init__(settings)
         self._path = path = _read_path(settings)
         _refuse_redis_settings(settings)
-        self.title = f"The SQLite file {path}"
+        self.title = f"SQLite file {path}"
         self.bells = Pipes(f"{path}-bells") if hasattr(os, "O_NONBLOCK") else None
-        self._database = Database(path, settings.prefix, self.title)
+        pool_size = settings.pool_size or os.cpu_count() or 1
+        self._database = Database(path, settings.prefix, self.title, pool_size)
 
     def transact(self, work: Callable[[Transaction], T], *, writes: bool, patience: float) -> T:
         return self._database.run(work, "BEGIN IMMEDIATE" if writes else "BEGIN", patience)
