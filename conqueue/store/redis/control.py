@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import product
 from typing import Literal
 
@@ -13,6 +14,7 @@ from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.locating import places_of
 from conqueue.store.redis.queries import places
 
+_SWEPT_AT_ONCE = 250  # as in sweep.lua
 _CANCEL_STEPS = 5000  # that the caller does itself, for children and members
 
 
@@ -47,7 +49,12 @@ def retry_failed(links: Links, queue: str, error: str | None, error_id: str | No
     """Dependents come second, or they would meet a parent that is still failed."""
     matching = {"error": error, "group": error_id}
     first = _sweep(links, queue, "retry", ["failed"], parents_first=True, **matching)
-    return first + _sweep(links, queue, "retry", ["failed"], only_dependents=True, **matching)
+    sweep = partial(_sweep, links, queue, "retry", ["failed"], only_dependents=True, **matching)
+    left = dependents = sweep()
+    # One whose parent came in a later script has failed again. Go round while that helps.
+    while dependents > _SWEPT_AT_ONCE and 0 < (again := sweep()) < left:
+        left = again
+    return first + dependents
 
 
 def purge(

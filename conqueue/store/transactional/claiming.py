@@ -47,12 +47,13 @@ class Answer(Struct, frozen=True):
 
 
 def exchange(work: Work, ask: Ask) -> Answer:
+    work.caller = worker_of(ask.lease)
     outcomes.settle(work, ask.reports)
     if ask.holding is not None:
         outcomes.hand_back_strays(work, ask.lease, ask.holding)
     if not ask.wants:
         return Answer("empty")
-    worker = work.get(f"worker {worker_of(ask.lease)}", Worker)
+    worker = work.get(f"worker {work.caller}", Worker)
     if not worker or ask.lease not in worker.leases:
         return Answer("unleased")
     chores.do_some(work)  # an outcome may have freed its dependents

@@ -97,10 +97,13 @@ def sweep(
     last_place = work.transaction.places()[1] if last_place is None else last_place
     entries = work.transaction.listed(asked.queue, asked.status, after, _AT_ONCE)
     for entry in entries:
-        task = work.task(entry.id) if entry.place <= last_place else None
-        if task and task.status == asked.status and _matches(task, asked):
-            done += 1
-            retry(work, task.id) if asked.action == "retry" else purge(work, task)
+        task = work.task(entry.id)
+        if task and _matches(task, asked, last_place):
+            if asked.action == "retry":
+                done += _retry_with_its_parents(work, task, asked, last_place)
+            else:
+                done += 1
+                purge(work, task)
     return done, entries[-1][:2] if len(entries) == _AT_ONCE else None, last_place
 
 
@@ -204,12 +207,28 @@ def _forget_from(history: Saved, name: str) -> None:
     history.write()
 
 
+def _retry_with_its_parents(work: Work, task: TaskRecord, asked: Sweep, last_place: int) -> int:
+    """Those that the sweep would come to go first, or it would fail again for their sake."""
+    path, seen, done = [(task, iter(dependencies.parents_of(work, task)))], {task.id}, 0
+    while path:
+        task, parents = path[-1]
+        if (parent_id := next(parents, None)) is None:
+            done += retry(work, path.pop()[0].id)
+        elif parent_id not in seen and (parent := _failed(work, parent_id)):
+            seen.add(parent_id)
+            if _matches(parent, asked, last_place):
+                path.append((parent, iter(dependencies.parents_of(work, parent))))
+    return done
+
+
 def _failed(work: Work, task_id: str) -> TaskRecord | None:
     task = work.find(task_id)
     return task if task and task.status == "failed" and not task.group else None
 
 
-def _matches(task: TaskRecord, asked: Sweep) -> bool:
+def _matches(task: TaskRecord, asked: Sweep, last_place: int) -> bool:
+    if (task.queue, task.status) != (asked.queue, asked.status) or task.place > last_place:
+        return False
     if task.status != "failed":
         return True
     return (

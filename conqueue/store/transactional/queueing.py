@@ -2,7 +2,7 @@
 
 from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.store.records import TaskRecord
-from conqueue.store.transactional import lanes
+from conqueue.store.transactional import lanes, rates
 from conqueue.store.transactional.work import ALL, FRESH, KEYED, Work
 
 
@@ -78,8 +78,16 @@ def wake_children(work: Work) -> None:
         if not has_ready(work, queue):
             continue
         count = count if (free := free_slots(work, queue)) is None else min(count, free)
+        if rate := work.rules(queue).limits.rate:
+            rates.follow_the_clock(work, queue)
+            room, opens_ms = rates.room(work, queue, rate)
+            count = min(count, room)
+            if room <= 0:
+                work.set_clock("timer", opens_ms, "wake", queue)
         rules = work.rules(queue.removesuffix(ENDINGS_SUFFIX))
-        for worker in rules.hooked_by if queue.endswith(ENDINGS_SUFFIX) else rules.workers:
+        workers = rules.hooked_by if queue.endswith(ENDINGS_SUFFIX) else rules.workers
+        # The latest to start is the least likely to have died, and not been reaped yet.
+        for worker in sorted(workers[::-1], key=work.caller.__ne__):
             for number, _ in work.scan(f"asleep {worker}.", bool) if count > 0 else ():
                 if count > 0 and (lease := f"{worker}.{number}") != work.idle_lease:
                     work.put(f"asleep {lease}", None)

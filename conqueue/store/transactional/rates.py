@@ -1,6 +1,6 @@
 """A rate's log has the time of each claim in the last window, so that no window can hold more.
 
-Its subject is a queue, or a queue and a key. Times are rounded down, hence the extra millisecond.
+Its subject is a queue, or "QUEUE@KEY". Times are rounded down, hence the extra millisecond.
 """
 
 from typing import NamedTuple
@@ -26,7 +26,7 @@ def log(work: Work, subject: str, rate: Rate, count: int) -> None:
     name = f"rate {subject} {ordered(work.now)}"
     work.put(name, (work.now, count + (work.get(name, _Claims) or (0, 0))[1]))
     if work.get(f"used {subject}", int) is None:
-        work.set_clock("review", work.now + rate[1] + 1, "rate", subject, str(rate[1]))
+        work.set_clock("review", work.now + rate[1] + 1, "rate", subject)
     work.put(f"used {subject}", used + count)
 
 
@@ -40,12 +40,15 @@ def follow_the_clock(work: Work, subject: str) -> None:
             work.put(start + ordered(at_ms - step_ms), (at_ms - step_ms, count))
 
 
-def review(work: Work, subject: str, window_ms: int) -> None:
-    """A log that is no longer used leaves nothing behind."""
+def review(work: Work, subject: str) -> None:
+    """A log that is no longer used leaves nothing behind. Its window may have changed."""
+    queue, _, key = subject.partition("@")
+    limits = work.rules(queue).limits
+    _, window_ms = (limits.rate_per_key if key else limits.rate) or (0, 0)
     used = _trim(work, subject, window_ms)
     work.put(f"used {subject}", used or None)
     if used:
-        work.set_clock("review", work.now + window_ms + 1, "rate", subject, str(window_ms))
+        work.set_clock("review", work.now + window_ms + 1, "rate", subject)
 
 
 def _trim(work: Work, subject: str, window_ms: int) -> int:

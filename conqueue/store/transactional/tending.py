@@ -93,7 +93,7 @@ def run_errands(work: Work, reports: Sequence[Report], releases: Sequence[Releas
 
 
 def tend(work: Work, beat: Beat) -> Findings:
-    spec, found = beat.spec, Findings()
+    spec, found, work.caller = beat.spec, Findings(), beat.worker
     may_reap = renew(work, beat.worker, beat.leases, lease_ms := milliseconds(spec.lease_seconds))
     _grant(work, beat, found, lease_ms)
     has_dead, more_to_reap = _reap(work, may_reap)
@@ -205,12 +205,14 @@ def _fire_clock(work: Work, clock: Clock, limit_ms: int) -> int:
         work.put(f"{clock} {name}", None)
         match kind:
             case "wake":
+                if not work.listed(queue, "queued", 1):  # what a batch waited with has gone
+                    work.put(f"gathering {queue}", None)
                 lanes.unthrottle(work, queue)
                 work.stirred[queue] += ALL
             case "resume":
                 lanes.resume(work, queue, subject, limit_ms)
             case "rate":
-                rates.review(work, queue, int(subject))
+                rates.review(work, queue)
             case "hooks":
                 declaring.review_hooks(work, queue)
             case "schedule":

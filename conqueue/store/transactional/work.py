@@ -69,6 +69,7 @@ class Work:
         self.tallies: dict[str, Counter[str]] = defaultdict(Counter)
         self.stirred: Counter[str] = Counter()  # by queue: how many children to wake
         self.rings: set[str] = set()  # the leases of whom to wake, once it has committed
+        self.caller = ""  # a worker that is known to live, whose children are woken first
         self.idle_lease: str | None = None  # it has just found nothing, and needs no waking
         self.steps_left = _CHORE_STEPS
         self.ended_leases: list[str] = []

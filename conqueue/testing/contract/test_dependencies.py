@@ -83,3 +83,17 @@ def test_retrying_all_lets_a_dependent_wait_for_many_failed_parents(client, chil
     assert client.queue("jobs").retry_failed() == 301
     child.finish_chores()
     assert dependent.status() == "waiting"
+
+
+@pytest.mark.usefixtures("quick_store")
+@pytest.mark.parametrize("length", [3, 260])
+def test_one_retry_of_all_reaches_a_dependent_that_failed_before_its_parent(client, child, length):
+    chain = [client.add_task("jobs")]
+    for _ in range(length):
+        chain.append(client.add_task("jobs", depends_on=chain[-1]))
+    last = client.add_task("jobs", depends_on=[chain[0], chain[-1]])
+    child.settle(child.claim(), "fail")
+    child.finish_chores()
+    assert client.queue("jobs").retry_failed() == length + 2
+    child.finish_chores()
+    assert (last.status(), client.queue("jobs").stats().failed) == ("waiting", 0)

@@ -1,5 +1,7 @@
 """A claim for a batch handler is one call."""
 
+import time
+
 import pytest
 
 from conqueue.lib.batching import Batching
@@ -70,3 +72,13 @@ def test_crashes_narrow_a_call_by_halves_and_suspects_do_not_wait(app, client):
         child.replace_child(DEATH)
     assert sizes == [8, 8, 4, 2, 1]
     assert sum(len(task.info().errors) for task in tasks) == 1
+
+
+def test_an_item_that_was_cancelled_does_not_shorten_the_next_ones_wait(app, client):
+    child, first = batched(app, 5, 300), client.add_task("jobs")
+    assert (child.claim(), first.cancel()) == (None, True)
+    wait_until(lambda: child.catch_up().next_timer_ms is None)
+    began = time.monotonic()
+    client.add_task("jobs")
+    wait_until(child.claim)
+    assert time.monotonic() - began > 0.29

@@ -1,4 +1,5 @@
 import logging
+import time
 
 import pytest
 
@@ -226,3 +227,17 @@ def test_limits_outlast_the_restart_of_their_only_owner_beside_an_older_worker(
     child.leave()
     older.catch_up()
     assert payloads(older.claim(9)) == ["a1"]
+
+
+@pytest.mark.parametrize("name", ["rate", "rate_per_key"])
+def test_a_rate_whose_window_has_grown_keeps_to_the_new_one(child, add, name):
+    child.limit(**{name: (100, 200)})
+    add("a1", "a2", "a3", "a4")
+    child.succeed(child.claim())
+    child.limit(**{name: (2, HOUR_MS)})
+    claimed, until = 0, time.monotonic() + 0.6
+    while time.monotonic() < until:
+        child.catch_up()
+        claimed += bool(child.claim())
+        time.sleep(0.02)
+    assert 1 <= claimed <= 2  # the first claim may have left the old window before the change

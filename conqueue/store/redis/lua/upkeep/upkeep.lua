@@ -53,10 +53,10 @@ local function wake_for(queue)
   return count
 end
 
--- A rate has opened.
+-- A rate has opened, or a batch has waited long enough.
 function TIMERS.wake(queue)
   lanes.unthrottle(queue)
-  wake_for(queue)
+  if wake_for(queue) == 0 then redis.call("HDEL", key.queue .. queue, "gather_until") end -- its items have gone
   local closed_until = number(redis.call("HGET", key.queue .. queue, "closed_until"))
   if closed_until > now then timers.set("wake " .. queue, closed_until) end
   local later = redis.call("ZRANGE", key.throttled .. queue, 0, 0, "WITHSCORES")[2]
