@@ -23,12 +23,17 @@ def test_a_child_of_a_small_pool_tries_more_often(tmp_path):
     assert count_tries(tmp_path, threads=1, patience=0.9, pool=1) > 30
 
 
+def test_a_child_that_has_waited_for_long_tries_more_often(tmp_path):
+    """Some of a large pool kept their outcomes for 8 s, while the rest drained a backlog."""
+    assert count_tries(tmp_path, threads=1, patience=0.9, calls=2) > 30
+
+
 def test_many_threads_that_wait_for_the_lock_take_little_more_cpu_than_one(tmp_path):
     """Such as the durable tasks of a concurrent child. They used to try 600 times each."""
     assert 50 <= count_tries(tmp_path, threads=50, patience=1) <= 1500
 
 
-def count_tries(folder, threads, patience, pool=32):
+def count_tries(folder, threads, patience, pool=32, calls=1):
     store = store_of(Conqueue(STORE=f"sqlite:///{folder}/tasks.db", POOLSIZE_PER_WORKER=pool))
     store.queue_names()
 
@@ -42,5 +47,5 @@ def count_tries(folder, threads, patience, pool=32):
         ThreadPoolExecutor(threads) as executor,
     ):
         holder.execute("BEGIN IMMEDIATE")
-        list(executor.map(write, range(threads)))
+        list(executor.map(write, range(threads * calls)))
     return tries.call_count

@@ -113,7 +113,8 @@ class Database:
         self._pausing.add(thread := threading.get_ident())
         try:
             if patience < 1:
-                seconds = min(0.0005 + 2 * waited, 0.006 * self._pool_size, 0.2)
+                longest = 0.2 if waited < 1 else 0.03  # it may hold outcomes, and has had bad luck
+                seconds = min(0.0005 + 2 * waited, 0.006 * self._pool_size, longest)
             else:
                 seconds = min(min(0.0005 + waited / 20, 0.01) * len(self._pausing), 1)
             time.sleep(random.uniform(0.3, 1) * seconds)
