@@ -80,8 +80,8 @@ class SqliteHarness(TransactionalHarness):
             assert sorted(keyed) == sorted(one for _, one in work.scan("lane jobs ", str))
             return dict(found)
 
-        return self._store.read(read)
+        return self._store.read_by(read)
 
     def slots(self):
-        states = {key: self._store.read(lanes.state_of, "jobs", digest(key)) for key in "ab"}
+        states = {key: self._store.read_by(lanes.state_of, "jobs", digest(key)) for key in "ab"}
         return {key: state.slots for key, state in states.items()}

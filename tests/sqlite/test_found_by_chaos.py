@@ -39,7 +39,7 @@ def count_tries(folder, threads, patience, pool=32, calls=1):
 
     def write(_):
         with pytest.raises(StoreError, match="locked"):
-            store.run(lambda work: None, patience=patience)
+            store.run_rule(lambda work: None, patience=patience)
 
     with (
         closing(sqlite3.connect(folder / "tasks.db")) as holder,

@@ -38,4 +38,6 @@ def main() -> None:
     from conqueue.store.sqlite.store import SqliteStore
 
     keywords, reports = pickle.load(sys.stdin.buffer)
-    SqliteStore(read_settings(with_keywords(BaseConfig, keywords))).change(outcomes.settle, reports)
+    SqliteStore(read_settings(with_keywords(BaseConfig, keywords))).change_by(
+        outcomes.settle, reports
+    )

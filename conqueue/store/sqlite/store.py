@@ -61,9 +61,9 @@ class SqliteStore(TransactionalStore):
     def close(self) -> None:
         self._database.close()
 
-    def exchange(self, ask: Ask, patience: float) -> Answer:
+    def run_exchange(self, ask: Ask, patience: float) -> Answer:
         if not self._database.is_cut_off:
-            return super().exchange(ask, patience)
+            return super().run_exchange(ask, patience)
         rescue.deliver(self._path, self.settings, ask.reports)
         return Answer("empty")
 

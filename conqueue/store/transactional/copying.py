@@ -56,11 +56,11 @@ class _Ties(NamedTuple):
 
 
 def export(store: "TransactionalStore") -> Iterator[Item]:
-    yield Stamp(store.read(Work.get, "stamp", str) or "")
+    yield Stamp(store.read_by(Work.get, "stamp", str) or "")
     _finish_chores(store)
     yield from (rows for _, rows in _notes(store, "relay_log ", RelayedRows))
-    queues = [name for name in store.read(looking.queue_names) if not holds_endings(name)]
-    yield from (store.read(_read_queue, queue) for queue in queues)
+    queues = [name for name in store.read_by(looking.queue_names) if not holds_endings(name)]
+    yield from (store.read_by(_read_queue, queue) for queue in queues)
     yield from (one.saved for _, one in _notes(store, "schedule ", schedules.Stored))
     for kept in _snapshots(store, lambda work, after: work.transaction.kept(after[1], _AT_ONCE)):
         yield kept
@@ -75,17 +75,17 @@ def export(store: "TransactionalStore") -> Iterator[Item]:
 
 
 def restore(store: "TransactionalStore", items: Sequence[Item]) -> list[bool]:
-    are_new = store.change(lambda work: [_restore(work, item) for item in items])
+    are_new = store.change_by(lambda work: [_restore(work, item) for item in items])
     _finish_chores(store)
     for step in (_tie_some, _release_some) if isinstance(items[-1], End) else ():
-        while store.change(step):
+        while store.change_by(step):
             _finish_chores(store)
     return are_new
 
 
 def _finish_chores(store: "TransactionalStore") -> None:
-    while store.read(Work.scan, "chore ", object, 1):
-        store.change(chores.take_up)
+    while store.read_by(Work.scan, "chore ", object, 1):
+        store.change_by(chores.take_up)
 
 
 # Reading
@@ -96,7 +96,7 @@ def _notes(store: "TransactionalStore", start: str, kind: type[T]) -> Iterator[t
         return work.scan(start, kind, _AT_ONCE, after=after)
 
     after = ""
-    while found := store.read(read, after):
+    while found := store.read_by(read, after):
         yield from found
         after = found[-1][0]
 
@@ -116,10 +116,10 @@ def _snapshots(
                 size, after = size + found[-1].size, entry[:2]
         return found, after
 
-    found, after = store.read(read, (-ALL, -ALL))
+    found, after = store.read_by(read, (-ALL, -ALL))
     while found:
         yield from found
-        found, after = store.read(read, after)
+        found, after = store.read_by(read, after)
 
 
 def _read_queue(work: Work, queue: str) -> QueueState:

@@ -87,7 +87,8 @@ def wake_children(work: Work) -> None:
         rules = work.rules(queue.removesuffix(ENDINGS_SUFFIX))
         workers = rules.hooked_by if queue.endswith(ENDINGS_SUFFIX) else rules.workers
         # The latest to start is the least likely to have died, and not been reaped yet.
-        for worker in sorted(workers[::-1], key=work.caller.__ne__):
+        latest_first = workers[::-1]
+        for worker in sorted(latest_first, key=work.caller.__ne__):
             for number, _ in work.scan(f"asleep {worker}.", bool) if count > 0 else ():
                 if count > 0 and (lease := f"{worker}.{number}") != work.idle_lease:
                     work.put(f"asleep {lease}", None)

@@ -35,12 +35,14 @@ class TransactionalRelay(Relay):
                 work.put(name, (self._name, work.now + ms) if ms else None)
             return is_ours
 
-        return self._store.change(lead)
+        return self._store.change_by(lead)
 
     def add(self, arrivals: Sequence[Arrival]) -> dict[str, str] | None:
         reasons: dict[str, str] = {}
         for start in range(0, len(arrivals), _ROWS_AT_ONCE):
-            epoch, refused = self._store.change(self._add, arrivals[start : start + _ROWS_AT_ONCE])
+            epoch, refused = self._store.change_by(
+                self._add, arrivals[start : start + _ROWS_AT_ONCE]
+            )
             if epoch != self._epoch:
                 self._epoch = epoch
                 return None
@@ -65,11 +67,11 @@ class TransactionalRelay(Relay):
                 for token in rows.tokens:
                     work.put(f"relayed {token}", None)
 
-        while old := self._store.read(read_old):
+        while old := self._store.read_by(read_old):
             gone = [(n, r) for n, r in old if set(r.tokens).isdisjoint(tokens_in(r.first, r.last))]
             after = old[-1][0]
             if gone:
-                self._store.change(forget, epoch := new_tag())
+                self._store.change_by(forget, epoch := new_tag())
                 self._epoch = epoch
                 return len(old) == _LOGS_AT_ONCE
         return False

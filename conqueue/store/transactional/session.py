@@ -129,7 +129,7 @@ class TransactionalSession(Session):
             is_crowded_out=started < self._crowded_until,
         )
         try:
-            answer = self._store.exchange(ask, _PATIENCE_SECONDS)
+            answer = self._store.run_exchange(ask, _PATIENCE_SECONDS)
         except StoreError as error:
             self._note_failure(error, started)
             return None

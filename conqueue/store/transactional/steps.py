@@ -40,12 +40,15 @@ class TransactionalSteps(Steps):
             seed = f"{task.added_ms} {counts.epoch}"
             return counts, History(steps, seed, counts.round, counts.respawns, history.all_emits())
 
-        self._loaded, history = self._store.change(load)
+        self._loaded, history = self._store.change_by(load)
         self._calls = self._loaded.calls
         return history
 
     def confirm(self) -> None:
-        if self._store.read(lambda work: Saved(work, self._held(work)).counts.calls) < self._calls:
+        if (
+            self._store.read_by(lambda work: Saved(work, self._held(work)).counts.calls)
+            < self._calls
+        ):
             raise ClaimLost(is_cancelled=False)
 
     def save(self, step: Step, took_ms: int, is_progress: bool = True) -> None:
@@ -164,7 +167,7 @@ class TransactionalSteps(Steps):
                 history.write()
             return history.step(step_id) if step_id else None
 
-        saved = self._store.change(write)
+        saved = self._store.change_by(write)
         self._calls += 1
         return saved
 

@@ -75,19 +75,19 @@ class TransactionalStore(Store):
     def close(self) -> None:
         """By default there is nothing to close."""
 
-    def exchange(self, ask: claiming.Ask, patience: float) -> claiming.Answer:
-        return self.run(claiming.exchange, ask, patience=patience)
+    def run_exchange(self, ask: claiming.Ask, patience: float) -> claiming.Answer:
+        return self.run_rule(claiming.exchange, ask, patience=patience)
 
-    def read(self, rule: Callable[..., T], *arguments: object) -> T:
+    def read_by(self, rule: Callable[..., T], *arguments: object) -> T:
         def work(transaction: Transaction) -> T:
             return rule(Work(transaction, self.settings), *arguments)
 
         return self.transact(work, writes=False, patience=PATIENCE_SECONDS)
 
-    def change(self, rule: Callable[..., T], *arguments: object) -> T:
-        return self.run(rule, *arguments, patience=PATIENCE_SECONDS)
+    def change_by(self, rule: Callable[..., T], *arguments: object) -> T:
+        return self.run_rule(rule, *arguments, patience=PATIENCE_SECONDS)
 
-    def run(self, rule: Callable[..., T], *arguments: object, patience: float) -> T:
+    def run_rule(self, rule: Callable[..., T], *arguments: object, patience: float) -> T:
         def work(transaction: Transaction) -> tuple[T, Work]:
             value = rule(done := Work(transaction, self.settings), *arguments)
             chores.finish(done)
@@ -128,7 +128,7 @@ class TransactionalStore(Store):
                 time.sleep(_GAP_SECONDS)
             some = range(start, stop), ids[start:stop], payloads[start:stop]
             try:
-                done[start] = self.change(adding.add_some, queue, kind, options, *some)
+                done[start] = self.change_by(adding.add_some, queue, kind, options, *some)
             except StoreError as error:
                 added = [one for at in sorted(done) for one in done[at][0]]
                 unsure = some[1] if isinstance(error, LostReply) else ()
@@ -143,10 +143,10 @@ class TransactionalStore(Store):
     def get(
         self, task_id: str, *, skip: Collection[str] = (), waiting: bool = False
     ) -> TaskInfo | None:
-        return self.read(looking.get, task_id, skip)
+        return self.read_by(looking.get, task_id, skip)
 
     def parents(self, task_id: str) -> list[str]:
-        return self.read(looking.parents, task_id)
+        return self.read_by(looking.parents, task_id)
 
     def cancel(self, task_id: str, function_ttls_ms: Mapping[str, int], *, hooked: bool) -> bool:
         def cancel(work: Work) -> tuple[bool, bool]:
@@ -155,20 +155,20 @@ class TransactionalStore(Store):
             chores.do_some(work)
             return is_done, bool(work.chores)
 
-        is_done, has_more = self.change(cancel)
+        is_done, has_more = self.change_by(cancel)
         with suppress(StoreError):  # any worker can do the rest
             for _ in range(_CANCEL_ROUNDS):
-                has_more = has_more and self.change(chores.take_up)
+                has_more = has_more and self.change_by(chores.take_up)
         return is_done
 
     def retry(self, task_id: str, from_step: str | None = None) -> bool:
-        return self.change(control.retry, task_id, from_step)
+        return self.change_by(control.retry, task_id, from_step)
 
     def delete(self, task_id: str) -> bool:
-        return self.change(control.delete, task_id)
+        return self.change_by(control.delete, task_id)
 
     def save(self, claim: str, task_id: str, field: str, value: bytes) -> bool:
-        return self.run(control.save_field, claim, task_id, field, value, patience=1)
+        return self.run_rule(control.save_field, claim, task_id, field, value, patience=1)
 
     def read_ending(self, data: Any) -> TaskInfo:
         return describe(msgspec.convert(data, TaskRecord), self.settings.max_payload_bytes)
@@ -177,50 +177,50 @@ class TransactionalStore(Store):
         return TransactionalSteps(self, claim, task_id)
 
     def send(self, task_id: str, name: str, value: bytes, message_id: str | None) -> Sent:
-        return self.change(control.send, task_id, name, value, message_id)
+        return self.change_by(control.send, task_id, name, value, message_id)
 
     def read_stream(self, task_id: str, after: int) -> tuple[list[records.Event], bool] | None:
-        return self.read(looking.read_stream, task_id, after)
+        return self.read_by(looking.read_stream, task_id, after)
 
     def open_group(self, open_ms: int, ttl_ms: int) -> str:
         [group_id] = _new_ids(1)
-        self.change(groups.create, group_id, open_ms, ttl_ms)
+        self.change_by(groups.create, group_id, open_ms, ttl_ms)
         return group_id
 
     def close_group(self, group_id: str) -> bool:
-        return self.change(groups.close, group_id)
+        return self.change_by(groups.close, group_id)
 
     def count_group(self, group_id: str) -> records.GroupStats | None:
-        return self.read(looking.count_group, group_id)
+        return self.read_by(looking.count_group, group_id)
 
     def count(self, queues: list[str] | None) -> list[records.QueueStats]:
-        return self.read(looking.count, queues)
+        return self.read_by(looking.count, queues)
 
     def queue_names(self) -> list[str]:
-        return self.read(looking.queue_names)
+        return self.read_by(looking.queue_names)
 
     def task_ids(self, queue: str, status: Status) -> Iterator[str]:
         def listed(work: Work, after: tuple[int, int]) -> list[Entry]:
             return work.transaction.listed(queue, status, after, _PLAIN_CHUNK)
 
         after = (-ALL, ALL)
-        while entries := self.read(listed, after):
+        while entries := self.read_by(listed, after):
             yield from (entry.id for entry in entries)
             after = entries[-1][:2]
 
     def page(
         self, queue: str, status: Status, error_id: str | None, offset: int, count: int
     ) -> list[TaskInfo]:
-        return self.read(looking.page, queue, status, error_id, offset, count)
+        return self.read_by(looking.page, queue, status, error_id, offset, count)
 
     def errors(self, queue: str, limit: int, *, retried: bool) -> list[records.FailureGroup]:
-        return self.read(causes.listing, queue, limit, retried)
+        return self.read_by(causes.listing, queue, limit, retried)
 
     def activity(self, queue: str) -> Activity:
-        return self.read(tally.activity, queue)
+        return self.read_by(tally.activity, queue)
 
     def set_paused(self, queue: str, paused: bool) -> None:
-        self.change(control.set_paused, queue, paused)
+        self.change_by(control.set_paused, queue, paused)
 
     def retry_failed(self, queue: str, error: str | None, error_id: str | None) -> int:
         """Dependents come second, or they would meet a parent that is still failed."""
@@ -234,22 +234,22 @@ class TransactionalStore(Store):
         return sum(map(self._sweep, sweeps))
 
     def put_schedule(self, schedule: Schedule) -> None:
-        self.change(schedules.put, schedule)
+        self.change_by(schedules.put, schedule)
 
     def schedules(self, limit: int | None) -> list[records.ScheduleInfo]:
-        return self.read(schedules.listing, limit)
+        return self.read_by(schedules.listing, limit)
 
     def run_schedule(self, name: str) -> str | None:
-        return self.change(schedules.run_now, name)
+        return self.change_by(schedules.run_now, name)
 
     def remove_schedule(self, name: str) -> bool:
-        return self.change(schedules.remove, name)
+        return self.change_by(schedules.remove, name)
 
     def workers(self) -> list[records.WorkerInfo]:
-        return self.read(looking.workers)
+        return self.read_by(looking.workers)
 
     def has_had_an_http_worker(self) -> bool:
-        return bool(self.read(Work.get, "http", bool))
+        return bool(self.read_by(Work.get, "http", bool))
 
     def session(self, worker: WorkerSpec, child: ChildSpec) -> TransactionalSession:
         return TransactionalSession(self, worker, child)
@@ -268,10 +268,10 @@ class TransactionalStore(Store):
 
     def _sweep(self, asked: Sweep) -> int:
         """Act on the tasks that are there when it starts, a few at a time. Returns how many."""
-        done, after, last_place = self.change(control.sweep, asked, (-ALL, ALL), None)
+        done, after, last_place = self.change_by(control.sweep, asked, (-ALL, ALL), None)
         while after:
             time.sleep(_GAP_SECONDS)
-            count, after, _ = self.change(control.sweep, asked, after, last_place)
+            count, after, _ = self.change_by(control.sweep, asked, after, last_place)
             done += count
         return done
 

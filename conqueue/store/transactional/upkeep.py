@@ -161,7 +161,7 @@ class TransactionalUpkeep(Upkeep):
         return max(self._not_before, 0 if self._is_wanted else self._due_at)
 
     def _run(self, rule: Callable[..., T], *arguments: object) -> T:
-        return self._store.run(rule, *arguments, patience=_PATIENCE_SECONDS)
+        return self._store.run_rule(rule, *arguments, patience=_PATIENCE_SECONDS)
 
     def _run_errands(self) -> None:
         with self._lock:

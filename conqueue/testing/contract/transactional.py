@@ -41,7 +41,7 @@ class TransactionalHarness(Harness):
             work.put(name, own)
             work.put("pulse", (work.now, 0))
 
-        self._store.change(expire)
+        self._store.change_by(expire)
 
     @contextmanager
     def started_ago(self, seconds: float) -> Iterator[None]:
@@ -60,7 +60,7 @@ class TransactionalHarness(Harness):
             setattr(record, f"{moment}_ms", getattr(record, f"{moment}_ms") - ms)
             work.save(record)
 
-        self._store.change(backdate)
+        self._store.change_by(backdate)
 
     def kept_for_ms(self, task: Task[Any]) -> int | None:
         return self.lifetimes_ms(task.id)[0]
@@ -70,7 +70,7 @@ class TransactionalHarness(Harness):
             task = work.stored_task(task_id)
             return [] if not task else [task.alarm_ms - work.now if task.alarm == "drop" else None]
 
-        return self._store.read(read)
+        return self._store.read_by(read)
 
     def leftovers(self) -> list[str]:
         def read(work: Work, task_ids: list[str]) -> list[str]:
@@ -80,7 +80,7 @@ class TransactionalHarness(Harness):
             kept = [n for n in notes if n.split()[0] not in _LASTING and not n.startswith(own)]
             return [task.id for task in tasks if task.alarm != "drop"] + kept
 
-        return self._store.read(read, self.task_ids())
+        return self._store.read_by(read, self.task_ids())
 
     def task_ids(self) -> list[str]:
         """It cannot find a task that has neither a rank nor an alarm. An override can."""
@@ -92,7 +92,7 @@ class TransactionalHarness(Harness):
                     found.update(entry.id for entry in work.listed(queue, status, ALL))
             return sorted(found)
 
-        return self._store.read(read)
+        return self._store.read_by(read)
 
     def push_raw(self, queue: str, *items: str | bytes) -> NoReturn:
         pytest.skip("Raw pushes are a feature of Redis's lists.")
