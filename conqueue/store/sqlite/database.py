@@ -27,6 +27,7 @@ _PRAGMAS = (
     "synchronous = FULL",  # a commit survives a power cut
     "fullfsync = ON",  # also on macOS
     "secure_delete = FAST",  # some builds would write every freed page again
+    "wal_autocheckpoint = 3000",  # pages, and so 6 MB
 )
 _LOG_BYTES, _TRIM_SECONDS = 16 * 1024 * 1024, 0.02
 _HASTY_SECONDS = 0.00005

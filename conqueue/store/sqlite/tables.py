@@ -54,6 +54,11 @@ _COLUMNS = ", ".join(_FIELDS)
 _SAVE = f"REPLACE INTO {{tasks}} (rest, {_COLUMNS}) VALUES (?{', ?' * len(_FIELDS)})"
 _WITHOUT_COLUMNS = {name: getattr(TaskRecord(), name) for name in _FIELDS}
 _NEW_COLUMNS = "queue, status, rank, kind, priority, added_ms, ready_ms, options, meta"
+_ADD_ONE = (
+    f"INSERT INTO {{tasks}} (id, payload, {_NEW_COLUMNS}) SELECT ?{', ?' * 10}"
+    " FROM {notes} WHERE name = 'queue ' || ?3 AND NOT EXISTS"
+    " (SELECT 1 FROM {notes} WHERE name >= 'asleep ' AND name < 'asleep!')"
+)
 _columns_of, _new_columns_of = attrgetter(*_FIELDS), attrgetter(*_NEW_COLUMNS.split(", "))
 _read_rest = msgspec.json.Decoder(TaskRecord).decode
 SMALL_BYTES = 4096
@@ -166,16 +171,7 @@ class Tables(Transaction):
 
     def add_unless_awaited(self, task: TaskRecord) -> bool:
         """A small plain task, in one statement, if its queue is known and no child needs waking."""
-        return bool(
-            self._run(
-                f"INSERT INTO {{tasks}} (id, payload, {_NEW_COLUMNS}) SELECT ?{', ?' * 10} "
-                "FROM {notes} WHERE name = 'queue ' || ?3 AND NOT EXISTS "
-                "(SELECT 1 FROM {notes} WHERE name >= 'asleep ' AND name < 'asleep!')",
-                task.id,
-                task.payload,
-                *_new_columns_of(task),
-            ).rowcount
-        )
+        return bool(self._run(_ADD_ONE, task.id, task.payload, *_new_columns_of(task)).rowcount)
 
     def with_queued(self, queues: Sequence[str]) -> Iterable[str]:
         return queues if len(queues) <= _FEW_QUEUES else self._sift(queues)
