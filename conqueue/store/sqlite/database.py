@@ -27,7 +27,7 @@ _PRAGMAS = (
     "synchronous = FULL",  # a commit survives a power cut
     "fullfsync = ON",  # also on macOS
     "secure_delete = FAST",  # some builds would write every freed page again
-    "wal_autocheckpoint = 3000",  # pages, and so 6 MB
+    "wal_autocheckpoint = 2000",  # pages
 )
 _LOG_BYTES, _TRIM_SECONDS = 16 * 1024 * 1024, 0.02
 _HASTY_SECONDS = 0.00005
@@ -182,7 +182,7 @@ class Database:
         """It changes nothing in a file that is not ours."""
         has_tables = self._check(connection)
         if not has_tables:
-            connection.execute("PRAGMA page_size = 2048")  # a commit writes whole pages
+            connection.execute("PRAGMA page_size = 1024")  # a commit writes whole pages
         if connection.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
             raise Refusal(f"{self._title} cannot keep a write-ahead log. Put it on a local disk.")
         for pragma in _PRAGMAS:

@@ -202,11 +202,16 @@ class Tables(Transaction):
         statement = (
             "UPDATE {tasks} SET status = 'succeeded', rank = NULL, payload = NULL, attempts = 1,"
             " alarm = 'drop', alarm_ms = ?, ended_ms = ?, result = ?"
-            " WHERE place = ? AND claim = ? AND status = 'running' AND rest IS NULL"
-            " AND payload != x''"
+            " WHERE claim = ? AND status = 'running' AND rest IS NULL AND payload != x'' AND place"
         )
-        rows = [(drop_ms, now_ms, result, int(place), claim) for place, result in results]
-        return self._connection.executemany(for_prefix(statement, self._prefix), rows).rowcount
+        places, values = zip(*results, strict=True)
+        if len(set(values)) == 1:  # as when handlers return nothing
+            listed = f"[{b','.join(places).decode()}]"
+            statement += " IN (SELECT value FROM json_each(?))"
+            return self._run(statement, drop_ms, now_ms, values[0], claim, listed).rowcount
+        rows = zip(repeat(drop_ms), repeat(now_ms), values, repeat(claim), map(int, places))
+        statement = for_prefix(f"{statement} = ?", self._prefix)
+        return self._connection.executemany(statement, rows).rowcount
 
     def drop_plain(self, now_ms: int, limit: int) -> int:
         return self._run(
