@@ -114,6 +114,7 @@ def test_the_last_line_before_a_segfault_arrives(project, client):
 
 
 @pytest.mark.not_on_a_cluster("it is about forks, and each child would greet 16 shards")
+@pytest.mark.not_on_sqlite("It is about logging's locks. tests/sqlite forks with the file open.")
 def test_no_child_hangs_on_a_lock_that_a_logging_thread_held(project, client, ledger):
     client.add_tasks("jobs", [step(say, name) for name in fast(1000)])
     before = LOG_CONSTANTLY_IN_A_THREAD + "import tests.acceptance.actions"

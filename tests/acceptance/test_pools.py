@@ -75,7 +75,8 @@ def test_one_task_is_stopped_and_the_others_run_once(
 def test_a_task_that_blocks_past_its_timeout_costs_the_others_no_retry(
     project, client, ledger, handlers, action
 ):
-    others = client.add_tasks("jobs", many(99, 0.0 if action == "keep the GIL" else 0.3))
+    # Where all are stuck, each halving of the suspects takes a timeout.
+    others = client.add_tasks("jobs", many(7, 0.0) if action == "keep the GIL" else many(99, 0.3))
     blocker = client.add_task("jobs", ["blocker", action])
     project.start_worker(handlers, options={"timeout": 1.5, "retries": 0}, CRASH_RETRIES=0)
     with pytest.raises(TaskFailed, match="TaskTimeout"):

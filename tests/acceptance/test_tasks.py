@@ -203,6 +203,7 @@ def test_a_task_that_is_cancelled_behind_a_slow_one_never_starts(project, client
     project.start_worker(POOLSIZE_PER_WORKER=1)
     ledger.wait_for("holding", "slow")
     assert tasks[-2].cancel()
+    wait_until(lambda: tasks[-1].status() == "queued")  # it counts as slow once its batch overruns
     ledger.open_gate("slow")
     tasks[-1].result(timeout=20)
     assert ledger.entries("start", "victim") == []

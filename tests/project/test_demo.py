@@ -64,7 +64,7 @@ def test_totals_match_on_a_file_when_no_server_is_on_path(start_demo, folder, tm
 
     assert "tasks are kept in the SQLite file" in output
     assert totals_in(output) == plain_loop(folder)
-    assert "SyntaxError" in output.rpartition("conqueue-admin.py")[2]
+    assert "conqueue:parse:failed 2\n" in output
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

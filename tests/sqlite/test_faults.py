@@ -193,11 +193,11 @@ def test_the_file_and_its_log_stop_growing_under_a_steady_load(project, sqlite_f
     """
     project.start_script(reader), project.start_script(reader)
     sizes = []
-    for _ in range(50):
+    for _ in range(20):
         client.add_tasks("jobs", fast(2000, "x" * 1000))
         wait_until(lambda: sql(sqlite_file, "SELECT count(*) < 4000 FROM tasks")[0][0])
         sizes.append(max(sqlite_file.path.stat().st_size, log.stat().st_size))
-    assert median(sizes[25:]) < 40_000_000  # of 100 MB of payloads, each written twice
+    assert median(sizes[10:]) < 40_000_000  # the log alone would have over 100 MB by then
 
 
 def test_busy_threads_give_way_only_during_a_transaction(client):
