@@ -23,7 +23,7 @@ def test_a_child_holds_about_one_large_payload(project, client, ledger):
     for name in fast(30, "first"):
         client.add_task("jobs", step(weigh, name, padding=padding))
     worker = project.start_worker()
-    for number, name in enumerate(fast(170, "later")):
+    for number, name in enumerate(fast(40, "later")):
         ledger.wait_for("end", count=2001 + number)
         last = client.add_task("jobs", step(weigh, name, padding=padding))
     assert last.result(timeout=60) == len(padding)

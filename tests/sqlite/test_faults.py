@@ -162,6 +162,19 @@ def test_all_move_on_together_from_a_file_that_is_deleted(project, client, sqlit
     worker.wait_for_output("lost its lease")
 
 
+def test_a_connection_that_another_thread_closes_is_not_taken_for_cut_off(client, monkeypatch):
+    client.add_task("jobs")
+
+    def close_first(descriptor):
+        monkeypatch.undo()
+        client.close()  # as a fork does
+        return os.fstat(descriptor)
+
+    monkeypatch.setattr(os, "fstat", close_first)
+    assert not client._backend.store._database.is_cut_off
+    assert len(client.queue("jobs")) == 1
+
+
 def test_a_producer_that_forks_shares_no_connection(project, client, sqlite_file):
     source = """
         import os, threading

@@ -97,8 +97,10 @@ class Database:
         """
         if (opened := self._open) and not self._is_cut_off:
             try:
-                self._is_cut_off = not os.path.samestat(os.fstat(opened.witness), opened.witnessed)
+                is_gone = not os.path.samestat(os.fstat(opened.witness), opened.witnessed)
             except OSError:
+                is_gone = True
+            if is_gone and self._open is opened:  # or else another thread has closed it, to fork
                 self._is_cut_off = True
         return self._is_cut_off
 

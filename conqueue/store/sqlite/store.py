@@ -62,7 +62,7 @@ class SqliteStore(TransactionalStore):
         self._database.close()
 
     def run_exchange(self, ask: Ask, patience: float) -> Answer:
-        if not self._database.is_cut_off:
+        if not (ask.reports and self._database.is_cut_off):
             return super().run_exchange(ask, patience)
         rescue.deliver(self._path, self.settings, ask.reports)
         return Answer("empty")
