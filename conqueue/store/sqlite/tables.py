@@ -233,4 +233,4 @@ class Tables(Transaction):
         return self._connection.execute(for_prefix(statement, self._prefix), values)
 
     def _rows(self, statement: str, *values: object) -> list[Any]:
-        return self._connection.execute(for_prefix(statement, self._prefix), values).fetchall()
+        return self._run(statement, *values).fetchall()

@@ -164,9 +164,7 @@ def forget_exceptions(work: Work, task: TaskRecord) -> None:
 def rejoin(work: Work, child_id: str, parent_id: str, step_id: str) -> int:
     """A chore: run a failed child again, for its parent has been retried."""
     if not retry(work, child_id):
-        child = work.task(child_id) or TaskRecord(id=child_id, status="cancelled")
-        if child.status in ENDED:
-            histories.tell_parent(work, (parent_id, step_id), child)
+        histories.tell_again(work, (parent_id, step_id), child_id)
     return 1
 
 

@@ -10,7 +10,7 @@ from typing import cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from conqueue.lib.records import StepStatus
+from conqueue.lib.records import ENDED, StepStatus
 from conqueue.lib.steps import (
     MAX_EVENTS,
     MAX_STEPS_BYTES,
@@ -194,6 +194,13 @@ def tell_parent(work: Work, spawned_by: tuple[str, str], child: TaskRecord) -> N
         history.put_step(replace(saved, later=outcome), saved)
     history.write()
     history.look_again()
+
+
+def tell_again(work: Work, spawned_by: tuple[str, str], child_id: str) -> None:
+    """Of a child that will not run anew. One that is not there counts as cancelled."""
+    child = work.task(child_id) or TaskRecord(id=child_id, status="cancelled")
+    if child.status in ENDED:
+        tell_parent(work, spawned_by, child)
 
 
 def _outcome_of(history: Saved, step: Step, child: TaskRecord) -> Step:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from conqueue.lib import codec
 from conqueue.lib.options import Options
-from conqueue.lib.records import ENDED
 from conqueue.lib.steps import History, Step, Wait, awaited
 from conqueue.store.contract import ClaimLost, Steps, TooLarge
 from conqueue.store.records import SavedEvent, SavedMessage, SavedStep, TaskRecord
@@ -181,6 +180,4 @@ def _add_child(work: Work, child: TaskRecord, fields: adding.Fields, parents: li
     group_id, spawned_by = fields.get("member_of"), child.spawned_by or ("", "")
     is_refused = group_id and groups.refusal(work.task(group_id))
     if is_refused or not adding.store(work, child, {**fields, "own_id": True}, parents)[1]:
-        known = work.task(child.id) or TaskRecord(id=child.id, status="cancelled")
-        if known.status in ENDED:
-            histories.tell_parent(work, spawned_by, known)
+        histories.tell_again(work, spawned_by, child.id)

@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.lib.records import ENDED, Status
 from conqueue.lib.settings import Settings
 from conqueue.lib.steps import kind_in
@@ -170,7 +171,7 @@ class Work:
 
     def ring_supervisors(self, queue: str | None = None) -> None:
         if queue:
-            self.rings.update(self.rules(queue.partition("#")[0]).workers)
+            self.rings.update(self.rules(queue.removesuffix(ENDINGS_SUFFIX)).workers)
         else:
             self.rings.update(name for name, _ in self.scan("worker ", object))
 
