@@ -9,7 +9,7 @@ APP = """
 
     def work(name):
         ledger.note("start", name)
-        time.sleep(0.01)
+        time.sleep({seconds})
 
     worker = app.worker()
     for queue in {queues}:
@@ -22,11 +22,11 @@ IDLE = [f"idle{number}" for number in range(20)]
 FEW_AND_MANY = pytest.mark.parametrize("idle", [[], IDLE], ids=["few", "many"])
 
 
-def prepare(project, client, queues):
+def prepare(project, client, queues, count=30, seconds=0.01):
     project.configure(POOLSIZE_PER_WORKER=1)
-    project.write_module("myapp", APP.format(queues=queues))
+    project.write_module("myapp", APP.format(queues=queues, seconds=seconds))
     for queue in queues:
-        for _ in range(0 if queue in IDLE else 30):
+        for _ in range(0 if queue in IDLE else count):
             if queue.startswith("registered"):
                 client.add_task(queue, queue)
             else:
@@ -84,6 +84,7 @@ def test_it_does_so_far_down_a_roster(project, client):
 
 
 def test_weights_keep_their_meaning(project, client):
-    prepare(project, client, ["bulk", "mail"])
+    """Shares are as fine as claims, and a claim of tasks this slow is of one, on any machine."""
+    prepare(project, client, ["bulk", "mail"], count=12, seconds=0.06)
     started = burst(project, QUEUES={"mail": {"weight": 5}})
-    assert 4 <= started[:30].count("bulk") <= 6
+    assert started[:12].count("bulk") == 2, started
