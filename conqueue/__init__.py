@@ -7,6 +7,7 @@ from conqueue.client.client import Client
 from conqueue.client.function import BatchFunction, TaskFunction
 from conqueue.client.group import Group
 from conqueue.client.queue import Queue
+from conqueue.client.search import Search
 from conqueue.client.task import Task
 from conqueue.conqueue import Conqueue
 from conqueue.lib.config import BaseConfig
@@ -36,7 +37,7 @@ from conqueue.lib.exceptions import (
     Unsupported,
     WorkerError,
 )
-from conqueue.lib.history import Activity, Histogram, Period
+from conqueue.lib.history import Activity, FunctionStats, Histogram, Period
 from conqueue.lib.http_tasks import retry_after_seconds
 from conqueue.lib.payloads import Job
 from conqueue.lib.records import (
@@ -82,6 +83,7 @@ __all__ = [
     "DependencyFailed",
     "Event",
     "FailureGroup",
+    "FunctionStats",
     "GiveUp",
     "Group",
     "GroupEnded",
@@ -104,6 +106,7 @@ __all__ = [
     "RetryIn",
     "ScheduleInfo",
     "ScheduleNotFound",
+    "Search",
     "Status",
     "StepError",
     "StepInfo",

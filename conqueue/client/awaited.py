@@ -14,6 +14,7 @@ from weakref import WeakKeyDictionary
 from conqueue.client.client import Client
 from conqueue.client.group import OPEN_FOR_SECONDS, Group, GroupWait
 from conqueue.client.queue import Queue
+from conqueue.client.search import Search
 from conqueue.client.stream import Reader
 from conqueue.client.task import Task, Wait
 from conqueue.lib import advice, loops
@@ -80,6 +81,13 @@ async def _in_pages(items: Iterator[Any]) -> AsyncIterator[Any]:
             yield item
 
 
+async def _as_found(begin: Callable[[], Search]) -> AsyncIterator["AsyncTask[Any]"]:
+    search = await asyncio.to_thread(begin)
+    while search.next:
+        for found in await asyncio.to_thread(search.step):
+            yield AsyncTask(Task(found.id, search._backend))
+
+
 class _Alarm:
     """Another thread rings it."""
 
@@ -138,6 +146,7 @@ class AsyncTask(Generic[R_co]):
     send = _awaited(Task.send)
     cancel = _awaited(Task.cancel)
     retry = _awaited(Task.retry)
+    run_now = _awaited(Task.run_now)
     delete = _awaited(Task.delete)
 
     def __eq__(self, other: object) -> bool:
@@ -160,6 +169,11 @@ class AsyncQueue:
 
     def tasks(self, status: Status = "queued") -> AsyncIterator[AsyncTask[Any]]:
         return _in_pages(self.sync.tasks(status))
+
+    def search(
+        self, text: str, *, status: Status | None = None, type: str | None = None
+    ) -> AsyncIterator[AsyncTask[Any]]:
+        return _as_found(lambda: self.sync.search(text, status=status, type=type))
 
     length = _awaited(Queue.__len__)
     stats = _awaited(Queue.stats)
@@ -227,6 +241,12 @@ class AsyncClient:
     def group(self, *, open_for: float | timedelta = OPEN_FOR_SECONDS) -> _OpeningGroup:
         return _OpeningGroup(lambda: self.sync.group(open_for=open_for))
 
+    def search(
+        self, text: str, *, status: Status | None = None, type: str | None = None
+    ) -> AsyncIterator[AsyncTask[Any]]:
+        return _as_found(lambda: self.sync.search(text, status=status, type=type))
+
+    change_tasks = _awaited(Client.change_tasks)
     add_task = _awaited_as(AsyncTask[Any], Client.add_task)
     add_tasks = _awaited_as(list[AsyncTask[Any]], Client.add_tasks)
     _add_calls_of = _awaited_as(list[AsyncTask[Any]], Client._add_calls_of)

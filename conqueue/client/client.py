@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 from itertools import repeat
-from typing import Any, Unpack
+from typing import Any, Unpack, get_args
 
 import msgspec
 
 from conqueue.client import calls
 from conqueue.client.group import OPEN_FOR_SECONDS, Group, open_group
 from conqueue.client.queue import Queue
+from conqueue.client.search import Search
 from conqueue.client.task import AddFacts, Backend, Task
-from conqueue.lib import codec, http_tasks
+from conqueue.lib import codec, http_tasks, values
 from conqueue.lib.exceptions import ConfigError, ScheduleNotFound
 from conqueue.lib.names import DEFAULT_QUEUE, STARTING_CHILD, check_queue_name
 from conqueue.lib.options import (
@@ -38,9 +39,11 @@ from conqueue.lib.options import (
 from conqueue.lib.payloads import CALL, DATA, Job, read_call
 from conqueue.lib.records import (
     Addition,
+    Change,
     OutboxStats,
     QueueStats,
     ScheduleInfo,
+    Status,
     UnreadList,
     WorkerInfo,
 )
@@ -191,6 +194,28 @@ class Client:
     def queues(self) -> list[Queue]:
         """Every queue, sorted, even one that only raw pushes made."""
         return [self.queue(name) for name in self._store.queue_names()]
+
+    def search(
+        self,
+        text: str,
+        *,
+        status: Status | None = None,
+        type: str | None = None,
+        after: str | None = None,
+    ) -> Search:
+        """As `Queue.search`, in every queue."""
+        return Search(self._backend, self._store.queue_names(), text, status, type, after)
+
+    def change_tasks(self, change: Change, tasks: Iterable[Label | HasId]) -> int:
+        """Call "retry", "run_now", "cancel" or "delete" on each task, in few round trips.
+
+        Returns how many were in a state for that.
+        """
+        change = values.choice("change", change, *get_args(Change))
+        if isinstance(tasks, str | bytes):
+            values.refuse("tasks", tasks, "a list of tasks or ids")
+        ids, ttls_ms = [*dict.fromkeys(map(id_of, tasks))], self._registry.result_ttls_ms()
+        return self._store.change(change, ids, ttls_ms, hooked=self._backend.has_ended_hook)
 
     def stats(self, queues: Iterable[str] | None = None) -> list[QueueStats]:
         """Counts for those queues; by default, all that a client added to or a worker served."""

@@ -150,6 +150,10 @@ class Task(Generic[R_co]):
                 f"It has saved: {names or 'none':.500}."
             ) from None
 
+    def run_now(self) -> bool:
+        """Queue a task that is scheduled, or between retries, at once. False for any other."""
+        return self._backend.store.run_now(self.id)
+
     def delete(self) -> bool:
         """Remove a failed task for good. False if it is not failed."""
         return self._backend.store.delete(self.id)

@@ -33,8 +33,19 @@ class Histogram(Struct, frozen=True, kw_only=True):
     total_seconds: float
 
 
+class FunctionStats(Struct, frozen=True, kw_only=True):
+    """What became of the attempts of one function or job."""
+
+    type: str | None  # None stands for all those beyond the number that a queue tells apart
+    succeeded: int
+    retried: int
+    failed: int
+    attempts: int  # that were timed
+    run_seconds: float  # their sum
+
+
 class Activity(Struct, frozen=True, kw_only=True):
-    """`outcomes`, `wait` and `run` count from the queue's first task."""
+    """`outcomes`, `wait`, `run` and `functions` count from the queue's first task."""
 
     per_second: float  # attempts that ended, over up to the last minute
     hour: list[Period]  # by the minute
@@ -42,6 +53,7 @@ class Activity(Struct, frozen=True, kw_only=True):
     outcomes: Mapping[str, int]
     wait: Histogram
     run: Histogram
+    functions: list[FunctionStats] = []  # by name
 
 
 def read_activity(

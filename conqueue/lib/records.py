@@ -16,6 +16,9 @@ Status = Literal[
 ENDED: frozenset[Status] = frozenset({"succeeded", "failed", "cancelled", "expired"})
 # The statuses by which a queue's tasks can be counted and listed.
 LISTED: tuple[Status, ...] = ("queued", "running", "scheduled", "waiting", "failed")
+# The others. They are not counted, but can be listed for as long as their tasks are kept.
+FINISHED: tuple[Status, ...] = ("succeeded", "cancelled", "expired")
+Change = Literal["retry", "run_now", "cancel", "delete"]
 StepKind = Literal["step", "sleep", "receive", "spawn"]
 StepStatus = Literal["waiting", "succeeded", "failed", "timed_out", "cancelled", "expired"]
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -78,7 +81,7 @@ class GroupStats(Struct, frozen=True, kw_only=True):
 
 
 class TaskInfo(Struct, frozen=True, kw_only=True):
-    """A task at one moment. Once it has ended, `data` is gone unless it failed or is kept."""
+    """A task at one moment. Once it has succeeded, `data` is gone, but for `keep_payload`."""
 
     id: str
     queue: str
@@ -101,6 +104,9 @@ class TaskInfo(Struct, frozen=True, kw_only=True):
     worker: str | None
     group_id: str | None = None
     priority: int = 0
+    unique: str | None = None  # until it has ended
+    is_debounced: bool = False  # likewise
+    spawned_by: str | None = None  # the id of the durable task whose child it is, likewise
     steps: list[StepInfo] = []  # in the order in which they were saved; only `info()` reads them
 
 
@@ -114,7 +120,9 @@ class QueueStats(Struct, frozen=True, kw_only=True):
     waiting: int
     failed: int
     paused: bool
-    oldest_wait_seconds: float  # of the tasks that are next at each priority; 0 if there is none
+    # Of the tasks that are next at each priority, overdue, or without a worker that can run them.
+    oldest_wait_seconds: float
+    unhandled_id: str | None = None  # a task that waits because no worker could run it
 
 
 class Holding(Struct, frozen=True, kw_only=True):
@@ -138,6 +146,7 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     queues: list[str]
     started_at: datetime
     children: list[ChildInfo]
+    is_stopping: bool = False  # it takes no more tasks, and finishes those that it has
 
 
 class ScheduleInfo(Struct, frozen=True, kw_only=True):
@@ -150,18 +159,23 @@ class ScheduleInfo(Struct, frozen=True, kw_only=True):
     next_run_at: datetime
     last_run_at: datetime | None
     last_task_id: str | None
+    # How the latest of its tasks to end did so. These outlast that task.
+    last_status: Status | None = None
+    last_ended_at: datetime | None = None
+    last_error: str | None = None
 
 
 class FailureGroup(Struct, frozen=True, kw_only=True):
-    """A queue's failed tasks whose errors differ only in numbers, URLs and quoted text."""
+    """A queue's failed tasks whose errors have one type and one place in the code."""
 
     id: str
     queue: str
-    error: str
+    error: str  # of the latest, as "Type: message"
     count: int
     first_at: datetime
     last_at: datetime
     last_task_id: str
+    place: str | None = None  # such as "shop/tasks.py:31 in charge"
 
 
 class Addition:

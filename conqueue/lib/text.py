@@ -5,6 +5,12 @@ from datetime import UTC, datetime
 
 _UNITS = ((86400, "d", 3600, "h"), (3600, "h", 60, "min"), (60, "min", 1, "s"))
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_PASSWORD = re.compile(r"""(://[^/\s:@"]*:)[^/\s"]+@""")
+
+
+def without_passwords(text: str) -> str:
+    """Mask the password of each URL in it."""
+    return _PASSWORD.sub(r"\1***@", text)
 
 
 def printable(text: str) -> str:

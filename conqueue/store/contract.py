@@ -14,6 +14,7 @@ A method that raises NotImplementedError here belongs to an optional part: see p
 """
 
 import logging
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -27,7 +28,7 @@ from conqueue.lib.exceptions import StoreError
 from conqueue.lib.history import Activity
 from conqueue.lib.options import Options
 from conqueue.lib.outcomes import Report
-from conqueue.lib.records import Status, TaskInfo
+from conqueue.lib.records import Change, Status, TaskInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.settings import Settings
 from conqueue.lib.steps import History, Step, Wait
@@ -106,6 +107,25 @@ class Claimed(Struct, frozen=True):
     kinds: bytes
     payloads: list[bytes]
     details: Mapping[int, Details]  # by index, for the tasks that have any
+
+
+class Glance(NamedTuple):
+    """What a search reads of a task. What it lacks, or has no longer, is empty."""
+
+    id: str
+    kind: int
+    payload: bytes  # whole
+    type: str  # its function's name, if the payload that had it is gone
+    key: str
+    meta: str  # JSON
+    error: str  # its last, as "Type: message"
+
+
+class Scanned(NamedTuple):
+    """One step of a scan: up to 1,000 tasks, and fewer if they are large. There may be none."""
+
+    glances: Sequence[Glance]
+    cursor: str | None  # ASCII, for the next step. None after the last.
 
 
 class Room(NamedTuple):
@@ -474,6 +494,26 @@ class Store(Adder):
     def delete(self, task_id: str) -> bool:
         """Remove a failed task. False if it is not failed."""
 
+    def run_now(self, task_id: str) -> bool:
+        """Queue a scheduled task, as its timer would. False if it is not scheduled."""
+        raise NotImplementedError
+
+    def change(
+        self,
+        change: Change,
+        ids: Sequence[str],
+        function_ttls_ms: Mapping[str, int],
+        *,
+        hooked: bool,
+    ) -> int:
+        """What the method of that name does, for each id in order. Returns how many it changed.
+
+        A store that overrides it saves time, and does only a few in each of its calls.
+        """
+        if change == "cancel":
+            return sum(self.cancel(one, function_ttls_ms, hooked=hooked) for one in ids)
+        return sum(map(getattr(self, change), ids))
+
     @abstractmethod
     def save(self, claim: str, task_id: str, field: str, value: bytes) -> bool:
         """Set a task's "progress", "meta" or "hindrance", in one try. False: the claim is lost."""
@@ -522,6 +562,26 @@ class Store(Adder):
         self, queue: str, status: Status, error_id: str | None, offset: int, count: int
     ) -> list[TaskInfo]: ...
 
+    def previews(self, ids: Sequence[str]) -> list[TaskInfo]:
+        """As `page` has them, in order, for up to 250 tasks in any status. Some may have gone."""
+        raise NotImplementedError
+
+    def scan(self, queue: str, status: Status, cursor: str | None) -> Scanned:
+        """For a status in LISTED. A cursor holds in any process; a false one raises ValueError.
+
+        From no cursor to the last, it gives each task that has that status all the while, whatever
+        becomes of the others. It may give one twice. It ends however fast new ones come, and leaves
+        out what fails after its first step. Failed tasks come oldest first, within a shard.
+        """
+        raise NotImplementedError
+
+    def scan_ended(self, queue: str, status: Status, cursor: str | None, most: int) -> Scanned:
+        """As `scan`, for a status in FINISHED: those still kept, newest first, and each once.
+
+        A step need give no more than about `most`.
+        """
+        raise NotImplementedError
+
     def errors(self, queue: str, limit: int, *, retried: bool) -> list[records.FailureGroup]:
         raise NotImplementedError
 
@@ -532,12 +592,26 @@ class Store(Adder):
     def set_paused(self, queue: str, paused: bool) -> None: ...
 
     @abstractmethod
-    def retry_failed(self, queue: str, error: str | None, error_id: str | None) -> int: ...
+    def retry_failed(
+        self, queue: str, error: str | None, error_id: str | None, until_ms: int | None = None
+    ) -> int:
+        """With `until_ms`, only those that had failed by then."""
 
     @abstractmethod
     def purge(
-        self, queue: str, statuses: Iterable[Status], error_id: str | None, *, hooked: bool
-    ) -> int: ...
+        self,
+        queue: str,
+        statuses: Iterable[Status],
+        error_id: str | None,
+        until_ms: int | None = None,
+        *,
+        hooked: bool,
+    ) -> int:
+        """With `until_ms`, it leaves any that was added, fell due, started or failed after that."""
+
+    def now_ms(self) -> int:
+        """The store's clock."""
+        return time.time_ns() // 1_000_000
 
     def list_lengths(self) -> dict[str, int]:
         lengths = {}
@@ -580,6 +654,15 @@ class Store(Adder):
 
     def relay(self, outbox: str) -> Relay:
         """`outbox` tells it from others. Tokens are remembered for all of them together."""
+        raise NotImplementedError
+
+    # Memos: short texts that all of a fleet's dashboards share. They work in a store that is full.
+
+    def memo(self, name: str) -> str | None:
+        raise NotImplementedError
+
+    def swap_memo(self, name: str, old: str | None, new: str | None, ttl_ms: int) -> bool:
+        """Set it to `new`, for that long, if it is `old` or `new`. None stands for no memo."""
         raise NotImplementedError
 
     # `conqueue copy`. copying.py has the items, and what a target must do to make a repeat safe.

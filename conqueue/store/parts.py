@@ -29,6 +29,8 @@ Part = Literal[
     "endings",
     "outbox",
     "insight",
+    "looking",
+    "memos",
     "copying",
 ]
 
@@ -55,6 +57,10 @@ _NEEDS: dict[Part, _Needs] = {
     "endings": _Needs("task_ended hooks", (), ("read_ending",)),
     "outbox": _Needs("adds in a transaction", (), ("relay",)),
     "insight": _Needs("charts, metrics and errors by cause", (), ("errors", "activity")),
+    "looking": _Needs(
+        "searches, finished tasks and run_now()", (), ("previews", "scan", "scan_ended", "run_now")
+    ),
+    "memos": _Needs("logins that outlast a dashboard", (), ("memo", "swap_memo")),
     "copying": _Needs("conqueue copy", (), ("export", "restore")),
 }
 PARTS = frozenset(_NEEDS)

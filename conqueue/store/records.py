@@ -245,6 +245,9 @@ def describe(
         worker=worker,
         group_id=task.member_of,
         priority=task.priority,
+        unique=None if status in ENDED else task.unique,
+        is_debounced=task.is_debounced and status not in ENDED,
+        spawned_by=task.spawned_by[0] if task.spawned_by and status not in ENDED else None,
         steps=[*map(steps.describe, saved)],
     )
 
@@ -262,6 +265,7 @@ def describe_worker(about: bytes | str, running: Mapping[str, list[Holding]]) ->
             ChildInfo(pid=pid, memory_bytes=memory, running=running.get(lease, []))
             for lease, (pid, memory) in facts["children"].items()
         ],
+        is_stopping=facts.get("is_stopping", False),
     )
 
 

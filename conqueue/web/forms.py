@@ -4,9 +4,10 @@ from fastapi import APIRouter, Request, Response
 
 from conqueue.lib.text import counted
 from conqueue.web.actions import QueueAction, TaskAction, act_on_queue, act_on_task, add_from_fields
+from conqueue.web.cookies import go
 from conqueue.web.injected import Fields, TheClient
 from conqueue.web.inputs import read_json
-from conqueue.web.rendering import go, link
+from conqueue.web.rendering import link
 from conqueue.web.requests import root
 
 router = APIRouter(include_in_schema=False)

@@ -2,9 +2,10 @@
 
 from fastapi import APIRouter, Request, Response
 
+from conqueue.web.cookies import go, set_cookie
 from conqueue.web.guard import COOKIE, LOGIN_SECONDS
 from conqueue.web.injected import Fields
-from conqueue.web.rendering import go, render, set_cookie
+from conqueue.web.rendering import render
 
 router = APIRouter(include_in_schema=False)
 

@@ -1,28 +1,25 @@
 """Renders a template. Whatever it shows is escaped, and its control characters are spelt out."""
 
 import json
-import re
 from functools import cache, partial
 from typing import Any
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import urlencode
 
-from fastapi import Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi import Request
+from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from conqueue.lib.records import LISTED
 from conqueue.lib.text import duration, from_now, printable
+from conqueue.web.cookies import drop_notice, read_notice
 from conqueue.web.requests import own_address, root
 
-NOTICE_COOKIE = "conqueue_notice"
 _MAX_SHOWN_CHARACTERS = 20_000
 
 
 def render(request: Request, template: str, status: int = 200, /, **context: Any) -> HTMLResponse:
-    # A page's own refresh must not use up the notice that is meant for the next page.
-    refresh = "x-refresh" in request.headers
-    notice = "" if refresh else unquote(request.cookies.get(NOTICE_COOKIE, ""))
+    notice = read_notice(request)
     text = (
         _environment()
         .get_template(f"{template}.html")
@@ -37,7 +34,7 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
     )
     response = HTMLResponse(text.encode(errors="replace"), status)
     if notice:
-        response.delete_cookie(NOTICE_COOKIE, path=root(request) or "/")
+        drop_notice(request, response)
     return response
 
 
@@ -81,19 +78,3 @@ def _pretty(value: object) -> str:
     if len(text) > _MAX_SHOWN_CHARACTERS:
         return text[:_MAX_SHOWN_CHARACTERS] + "\n… The JSON API has the rest."
     return text
-
-
-def go(request: Request, path: object, notice: str = "") -> Response:
-    """Only to one of our own pages, whatever a form or link says."""
-    ours = isinstance(path, str) and re.fullmatch(r"/[a-z]*(\?[!-~]*)?", path)
-    response = RedirectResponse(root(request) + (str(path) if ours else "/"), 303)
-    if notice:
-        set_cookie(request, response, NOTICE_COOKIE, quote(notice[:300], safe=""), 30)
-    return response
-
-
-def set_cookie(request: Request, response: Response, name: str, value: str, seconds: int) -> None:
-    secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
-    response.set_cookie(
-        name, value, seconds, path=root(request) or "/", secure=secure, httponly=True
-    )

@@ -45,7 +45,9 @@ def set_paused(links: Links, queue: str, paused: bool) -> None:
         links.run(shard, "pause", queue=queue, paused=paused)
 
 
-def retry_failed(links: Links, queue: str, error: str | None, error_id: str | None) -> int:
+def retry_failed(
+    links: Links, queue: str, error: str | None, error_id: str | None, until_ms: int | None = None
+) -> int:
     """Dependents come second, or they would meet a parent that is still failed."""
     matching = {"error": error, "group": error_id}
     first = _sweep(links, queue, "retry", ["failed"], parents_first=True, **matching)
@@ -58,7 +60,13 @@ def retry_failed(links: Links, queue: str, error: str | None, error_id: str | No
 
 
 def purge(
-    links: Links, queue: str, statuses: Iterable[Status], error_id: str | None, *, hooked: bool
+    links: Links,
+    queue: str,
+    statuses: Iterable[Status],
+    error_id: str | None,
+    until_ms: int | None = None,
+    *,
+    hooked: bool,
 ) -> int:
     return _sweep(links, queue, "purge", statuses, group=error_id, hooked=hooked)
 

@@ -36,7 +36,7 @@ from conqueue.store.records import (
     SavedStep,
     read_error,
 )
-from conqueue.store.redis import keys, lists, messages, queries, reading
+from conqueue.store.redis import counting, keys, lists, messages, queries, reading
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.dependencies import read_parents
 from conqueue.store.redis.reading import REMEMBERED_IDS, SHARED_COUNTS
@@ -69,7 +69,7 @@ def export(links: Links) -> Iterator[Item]:
 
 def _in_use(links: Links, queues: list[str]) -> dict[Status, list[str]]:
     names = [name for queue in queues for name in (queue, queue + ENDINGS_SUFFIX)]
-    counts = [one for some in _pages(names) for one in queries.count(links, some)]
+    counts = [one for some in _pages(names) for one in counting.count(links, some)]
     return {status: [one.name for one in counts if getattr(one, status)] for status in STATUS_ORDER}
 
 

@@ -19,7 +19,7 @@ from conqueue.store.redis.connection.link import TIMEOUT_SECONDS
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.connection.servers import ask
 from conqueue.store.redis.connection.topology import Connection, Node, Topology
-from conqueue.store.redis.queries import count
+from conqueue.store.redis.counting import count
 
 _MAX_LISTS_PER_NODE = 100
 

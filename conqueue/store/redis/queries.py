@@ -1,24 +1,17 @@
-"""Reads tasks, queues and workers for a client, adding the shards up."""
+"""Reads tasks and workers for a client."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from msgspec.structs import replace
-
 from conqueue.lib import codec
-from conqueue.lib.history import Activity, read_activity
 from conqueue.lib.names import holds_endings
 from conqueue.lib.outcomes import MARK
 from conqueue.lib.records import (
-    LISTED,
-    FailureGroup,
     Holding,
-    QueueStats,
     Status,
     TaskInfo,
     WorkerInfo,
-    moment,
 )
 from conqueue.store.records import PREVIEW_BYTES, describe_worker
 from conqueue.store.redis import dependencies, keys, layout
@@ -121,22 +114,6 @@ def ids_in_shard(links: Links, shard: int, queue: str, status: Status) -> Iterat
             anchor = following[0].decode(errors="replace")
 
 
-def count(links: Links, queues: list[str] | None) -> list[QueueStats]:
-    by_queue: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for shard in links.shards:
-        for counts in map(codec.decode, links.run(shard, "count", queues=queues)):
-            by_queue[counts["name"]].append(counts)
-    return [
-        QueueStats(
-            name=name,
-            paused=any(part["paused"] for part in parts),
-            oldest_wait_seconds=max(0, *(part["oldest_wait_ms"] for part in parts)) / 1000,
-            **{str(status): sum(int(part[status]) for part in parts) for status in LISTED},
-        )
-        for name, parts in sorted(by_queue.items())
-    ]
-
-
 def workers(links: Links) -> list[WorkerInfo]:
     found: dict[str, bytes] = {}
     running: dict[str, list[Holding]] = defaultdict(list)
@@ -158,37 +135,6 @@ def has_had_an_http_worker(links: Links) -> bool:
     return bool(links.command(0, "HEXISTS", links.topology.bases[0] + keys.KEYS["meta"], "http"))
 
 
-def activity(links: Links, queue: str) -> Activity:
-    totals: dict[str, float] = defaultdict(float)
-    slots: list[tuple[str, str]] = []
-    for shard in links.shards:
-        now_ms, counts, history = links.run(shard, "activity", queue=queue)
-        for name, amount in _pairs(counts):
-            totals[name] += float(amount)
-        slots += _pairs(history)
-    return read_activity(now_ms, totals, slots)
-
-
-def errors(links: Links, queue: str, limit: int, *, retried: bool) -> list[FailureGroup]:
-    script = "retried" if retried else "failures"
-    groups: dict[bytes, FailureGroup] = {}
-    for shard in links.shards:
-        for name, pattern, count, first, last, task_id in links.run(
-            shard, script, queue=queue, limit=limit
-        ):
-            group = FailureGroup(
-                id=name.decode(),
-                queue=queue,
-                error=pattern.decode(errors="ignore"),  # it may be cut in mid-character
-                count=count,
-                first_at=moment(first),
-                last_at=moment(last),
-                last_task_id=task_id.decode(),
-            )
-            groups[name] = _merge(group, groups[name]) if name in groups else group
-    return sorted(groups.values(), key=lambda group: group.last_at, reverse=True)[:limit]
-
-
 def page(
     links: Links, queue: str, status: Status, error_id: str | None, offset: int, count: int
 ) -> list[TaskInfo]:
@@ -202,16 +148,3 @@ def page(
         offset, count = max(0, offset - size), count - min(count, max(0, size - offset))
     infos = (_look_up(links, i.decode(), ["result", "steps"], cut=PREVIEW_BYTES) for i in ids)
     return [info for info in infos if info]
-
-
-def _merge(one: FailureGroup, other: FailureGroup) -> FailureGroup:
-    latest = max(one, other, key=lambda group: group.last_at)
-    return replace(
-        latest, count=one.count + other.count, first_at=min(one.first_at, other.first_at)
-    )
-
-
-def _pairs(flat: list[bytes]) -> list[tuple[str, str]]:
-    return [
-        (name.decode(), value.decode()) for name, value in zip(flat[::2], flat[1::2], strict=True)
-    ]

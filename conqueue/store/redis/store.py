@@ -9,11 +9,15 @@ from conqueue.lib.settings import Settings
 from conqueue.store.contract import ChildSpec, Store, SupervisorSpec, WorkerSpec
 from conqueue.store.parts import PARTS
 from conqueue.store.redis import (
+    activity,
     adding,
     control,
+    counting,
     exporting,
+    finished,
     groups,
     lists,
+    memos,
     queries,
     reading,
     restoring,
@@ -41,11 +45,12 @@ class RedisStore(Links, Store):
 
     get = queries.get
     parents = queries.parents
-    count = queries.count
+    count = counting.count
     task_ids = queries.task_ids
     page = queries.page
-    errors = queries.errors
-    activity = queries.activity
+    scan_ended = finished.scan
+    errors = counting.errors
+    activity = activity.read
     workers = queries.workers
     has_had_an_http_worker = queries.has_had_an_http_worker
 
@@ -65,6 +70,9 @@ class RedisStore(Links, Store):
 
     queue_names = lists.queue_names
     unread_lists = lists.unread_lists
+
+    memo = memos.read
+    swap_memo = memos.swap
 
     export = exporting.export
     restore = restoring.restore

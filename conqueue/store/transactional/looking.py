@@ -1,4 +1,4 @@
-"""Reads tasks, queues and workers for a client. Nothing here writes."""
+"""Reads tasks and workers for a client. Nothing here writes."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -9,11 +9,9 @@ from conqueue.lib import codec
 from conqueue.lib.names import holds_endings
 from conqueue.lib.records import (
     ENDED,
-    LISTED,
     Event,
     GroupStats,
     Holding,
-    QueueStats,
     Status,
     TaskInfo,
     WorkerInfo,
@@ -60,22 +58,6 @@ def page(
         ids = [one.id for one in work.transaction.listed(queue, status, (-ALL, ALL), count, offset)]
     tasks = (work.transaction.peek(task_id, PREVIEW_BYTES) for task_id in ids)
     return [_preview(work, task) for task in tasks if task]
-
-
-def queue_names(work: Work) -> list[str]:
-    return [name for name, _ in work.scan("queue ", object)]
-
-
-def count(work: Work, queues: list[str] | None) -> list[QueueStats]:
-    return [
-        QueueStats(
-            name=queue,
-            paused=work.rules(queue).is_paused,
-            oldest_wait_seconds=(work.now - queueing.oldest_ms(work, queue)) / 1000,
-            **{str(status): work.transaction.count(queue, status) for status in LISTED},
-        )
-        for queue in (queue_names(work) if queues is None else sorted(set(queues)))
-    ]
 
 
 def count_group(work: Work, group_id: str) -> GroupStats | None:

@@ -18,6 +18,7 @@ from conqueue.store.contract import (
     Added,
     ChildSpec,
     LostReply,
+    Scanned,
     Sent,
     Store,
     SupervisorSpec,
@@ -33,8 +34,11 @@ from conqueue.store.transactional import (
     claiming,
     control,
     copying,
+    counting,
+    finished,
     groups,
     looking,
+    memos,
     queueing,
     schedules,
     tally,
@@ -194,10 +198,10 @@ class TransactionalStore(Store):
         return self.read_by(looking.count_group, group_id)
 
     def count(self, queues: list[str] | None) -> list[records.QueueStats]:
-        return self.read_by(looking.count, queues)
+        return self.read_by(counting.count, queues)
 
     def queue_names(self) -> list[str]:
-        return self.read_by(looking.queue_names)
+        return self.read_by(counting.queue_names)
 
     def task_ids(self, queue: str, status: Status) -> Iterator[str]:
         def listed(work: Work, after: tuple[int, int]) -> list[Entry]:
@@ -213,6 +217,9 @@ class TransactionalStore(Store):
     ) -> list[TaskInfo]:
         return self.read_by(looking.page, queue, status, error_id, offset, count)
 
+    def scan_ended(self, queue: str, status: Status, cursor: str | None, most: int) -> Scanned:
+        return self.read_by(finished.scan, queue, status, cursor, most)
+
     def errors(self, queue: str, limit: int, *, retried: bool) -> list[records.FailureGroup]:
         return self.read_by(causes.listing, queue, limit, retried)
 
@@ -222,13 +229,21 @@ class TransactionalStore(Store):
     def set_paused(self, queue: str, paused: bool) -> None:
         self.change_by(control.set_paused, queue, paused)
 
-    def retry_failed(self, queue: str, error: str | None, error_id: str | None) -> int:
+    def retry_failed(
+        self, queue: str, error: str | None, error_id: str | None, until_ms: int | None = None
+    ) -> int:
         """Dependents come second, or they would meet a parent that is still failed."""
         sweeps = (Sweep("retry", queue, "failed", error, error_id, each) for each in (False, True))
         return sum(map(self._sweep, sweeps))
 
     def purge(
-        self, queue: str, statuses: Iterable[Status], error_id: str | None, *, hooked: bool
+        self,
+        queue: str,
+        statuses: Iterable[Status],
+        error_id: str | None,
+        until_ms: int | None = None,
+        *,
+        hooked: bool,
     ) -> int:
         sweeps = (Sweep("purge", queue, one, None, error_id, hooked=hooked) for one in statuses)
         return sum(map(self._sweep, sweeps))
@@ -259,6 +274,12 @@ class TransactionalStore(Store):
 
     def relay(self, outbox: str) -> TransactionalRelay:
         return TransactionalRelay(self, outbox)
+
+    def memo(self, name: str) -> str | None:
+        return self.read_by(memos.read, name)
+
+    def swap_memo(self, name: str, old: str | None, new: str | None, ttl_ms: int) -> bool:
+        return self.change_by(memos.swap, name, old, new, ttl_ms)
 
     def export(self) -> Iterator[Item]:
         return copying.export(self)

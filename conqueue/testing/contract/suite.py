@@ -103,6 +103,9 @@ class StoreContract:
     TestSteps = _tests_of("steps")
     TestEndings = _tests_of("endings")
     TestInsight = _tests_of("insight")
+    TestSearching = _tests_of("searching")
+    TestFinished = _tests_of("finished")
+    TestMemos = _tests_of("memos")
 
 
 def _skip(store: Store, part: Part) -> NoReturn:

@@ -36,12 +36,13 @@ class Heartbeat:
         self._bell = Bell()
         self.fatal_error: Exception | None = None
         self.troubles = Troubles(log, store.title)
+        self.description = _Description(self._worker, spec, store.settings.concurrency)
         supervisor = SupervisorSpec(
             worker=self._worker,
             log=log,
             complain=self.troubles.note,
             ring=self._bell.ring,
-            describe=_Description(self._worker, spec, store.settings.concurrency),
+            describe=self.description,
             burst=burst,
         )
         self.upkeep = store.upkeep(spec, supervisor)
@@ -98,6 +99,9 @@ class _Description:
         self._described: Mapping[str, int] | None = None
         self._stale_at = 0.0
         self._json = ""
+
+    def note_stopping(self) -> None:
+        self._facts, self._stale_at = {**self._facts, "is_stopping": True}, 0.0
 
     def __call__(self, pids: Mapping[str, int]) -> str:
         if pids is not self._described or time.monotonic() > self._stale_at:

@@ -56,6 +56,7 @@ class Lifetime:
             yield is_at_rest and stack.enter_context(self.heartbeat.upkeep.forking(seconds))
 
     def announce_stop(self) -> None:
+        self.heartbeat.description.note_stopping()
         if self._relay:
             self._relay.stop()
         if self._signalled_at < math.inf:

@@ -1,0 +1,58 @@
+"""What it means for a search's text to be in a task."""
+
+import re
+from collections.abc import Iterator
+
+from conqueue.lib import values
+
+MAX_CHARACTERS = 500
+# Whatever may stand between a name and its value, in JSON, a call or a sentence.
+_GAP = r"""(?:\\[nrt]|[\s"':=,\\])+"""
+_QUOTES = "\"'"
+
+
+class Phrase:
+    """Words in order, in any letter case: "order 4711" is also in `order=4711`.
+
+    In quotes it matches only whole words. One that is empty matches everything.
+    """
+
+    def __init__(self, text: str) -> None:
+        if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
+            values.refuse("The text to search for", text, f"up to {MAX_CHARACTERS} characters")
+        self.text = text = text.strip().removeprefix("\ufeff")
+        words = [word for word in re.split(_GAP, text) if word]
+        pattern = _GAP.join(map(re.escape, words)) or re.escape(text)
+        if words and text[0] in _QUOTES and text[-1] in _QUOTES:
+            pattern = rf"(?<!\w){pattern}(?!\w)"
+        self._pattern = re.compile(pattern, re.IGNORECASE)
+        # A call shows JSON's null as None.
+        runs = re.findall(r"\w+", " ".join(words).casefold())
+        self._runs = sorted((run for run in runs if run not in "none"), key=len)
+
+    def may_be_in(self, stored: str) -> bool:
+        """A quick look at text that may still be JSON. It is never wrong to say no."""
+        stored = stored.casefold()
+        for run in self._runs:
+            if run not in stored and (run.isascii() or "\\u" not in stored):
+                return False
+        return True
+
+    def is_in(self, text: str) -> bool:
+        return self._pattern.search(text) is not None
+
+    def mark(self, text: str, width: int) -> list[tuple[str, bool]]:
+        """About that much of the text, with its start and first match, in pieces: True matches."""
+        first = self._pattern.search(text)
+        if first and first.end() > width and first.start() > width // 2:
+            text = f"{text[: width // 4]} … {text[first.start() - width // 4 :]}"
+            first = self._pattern.search(text)
+        width = max(width, min(first.end() if first else 0, 2 * MAX_CHARACTERS))
+        return [*self._pieces(text if len(text) <= width else text[:width] + "…")]
+
+    def _pieces(self, text: str) -> Iterator[tuple[str, bool]]:
+        start = 0
+        for found in self._pattern.finditer(text) if self.text else ():
+            yield from ((text[start : found.start()], False), (found[0], True))
+            start = found.end()
+        yield text[start:], False

@@ -1,0 +1,23 @@
+"""Reads what a queue has done, as tally.lua counts it, adding the shards up."""
+
+from collections import defaultdict
+
+from conqueue.lib.history import Activity, read_activity
+from conqueue.store.redis.connection.pool import Links
+
+
+def read(links: Links, queue: str) -> Activity:
+    totals: dict[str, float] = defaultdict(float)
+    slots: list[tuple[str, str]] = []
+    for shard in links.shards:
+        now_ms, counts, history = links.run(shard, "activity", queue=queue)
+        for name, amount in _pairs(counts):
+            totals[name] += float(amount)
+        slots += _pairs(history)
+    return read_activity(now_ms, totals, slots)
+
+
+def _pairs(flat: list[bytes]) -> list[tuple[str, str]]:
+    return [
+        (name.decode(), value.decode()) for name, value in zip(flat[::2], flat[1::2], strict=True)
+    ]

@@ -1,0 +1,9 @@
+"""Lists the tasks that have succeeded, been cancelled or expired."""
+
+from conqueue.lib.records import Status
+from conqueue.store.contract import Scanned
+from conqueue.store.redis.connection.pool import Links
+
+
+def scan(links: Links, queue: str, status: Status, cursor: str | None, most: int) -> Scanned:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Tasks that have succeeded, been cancelled or expired, and counts by function."""

@@ -1,0 +1,1 @@
+"""Scans, previews, and changes to many tasks."""
