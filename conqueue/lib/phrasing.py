@@ -14,8 +14,20 @@ from conqueue.lib.text import without_passwords
 _dump = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _CONSTANT = re.compile(f"{_STRING}|true|false|null")
+_TYPE = re.compile(rb'\{"type":(%b)' % _STRING.encode())  # a call starts with it
 _IN_PYTHON = {"true": "True", "false": "False", "null": "None"}
 _MAY_BE_A_PASSWORD = re.compile(r"""(://[^/\s:@"]*:)[^/\s"]+$""")
+
+
+def function_in(kind: int, payload: bytes) -> str | None:
+    """The name of a function or job. The start of a call is enough, but not that of a raw push."""
+    if kind == CALL and (found := _TYPE.match(payload)):
+        return str(codec.decode(found[1]))
+    if kind == RAW:
+        with suppress(PayloadError):
+            kind, data = read_raw(payload, len(payload))
+            return data["type"] if kind == CALL else None
+    return None
 
 
 def of_payload(kind: int, payload: bytes) -> str:

@@ -12,7 +12,7 @@ from conqueue.store.redis import layout, messages
 from conqueue.store.redis.connection.link import ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.locating import places_of
-from conqueue.store.redis.queries import places
+from conqueue.store.redis.queries import all_places
 
 _SWEPT_AT_ONCE = 250  # as in sweep.lua
 _CANCEL_STEPS = 5000  # that the caller does itself, for children and members
@@ -30,6 +30,10 @@ def retry(links: Links, task_id: str, from_step: str | None = None) -> bool:
 
 def delete(links: Links, task_id: str) -> bool:
     return _change(links, "change_failed", task_id)
+
+
+def run_now(links: Links, task_id: str) -> bool:
+    return _change(links, "run_now", task_id)
 
 
 def save(links: Links, claim: str, task_id: str, field: str, value: bytes) -> bool:
@@ -81,7 +85,7 @@ def _sweep(
     """Act on the tasks that are there when it starts, a few at a time. Returns how many."""
     done = 0
     for status, shard in product(statuses, links.shards):
-        for place in places(links, shard, queue, status):
+        for _, place in all_places(links, queue, status, [shard]):
             left = None
             while left is None or left > 0:
                 inputs = {**place, "action": action, "left": left}

@@ -1,7 +1,7 @@
 """Reads tasks and workers for a client."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from conqueue.lib import codec
@@ -13,14 +13,17 @@ from conqueue.lib.records import (
     TaskInfo,
     WorkerInfo,
 )
-from conqueue.store.records import PREVIEW_BYTES, describe_worker
+from conqueue.store.previewing import START_BYTES, preview
+from conqueue.store.records import describe_worker
 from conqueue.store.redis import dependencies, keys, layout
+from conqueue.store.redis.connection.link import ScriptCall
 from conqueue.store.redis.connection.pool import Links
-from conqueue.store.redis.locating import places_of
-from conqueue.store.redis.reading import read_info
+from conqueue.store.redis.locating import ask_about, places_of, run_together
+from conqueue.store.redis.reading import read_info, read_record
 
 _PAGE = 250
-_PLACES: Mapping[Status, tuple[str, ...]] = {
+_PREVIEWS_AT_ONCE = 25  # in one script, which reads each payload whole to cut it
+PLACES: Mapping[Status, tuple[str, ...]] = {
     "queued": ("suspects", "ready", "keyed"),
     "running": ("running",),
     "scheduled": ("scheduled",),
@@ -44,14 +47,10 @@ def get(
 
 
 def _look_up(
-    links: Links,
-    task_id: str,
-    skip: Collection[str],
-    watcher: str | None = None,
-    cut: int | None = None,
+    links: Links, task_id: str, skip: Collection[str], watcher: str | None = None
 ) -> TaskInfo | None:
     for shard, real_id in places_of(links, task_id):
-        if fields := read_fields(links, shard, real_id, skip, watcher=watcher, cut=cut):
+        if fields := read_fields(links, shard, real_id, skip, watcher=watcher):
             if not skip and fields["status"] == b"queued" and "blocker" not in fields:
                 fields["blocker"] = _find_blocker(links, shard, fields)
             return read_info(real_id, fields, links.settings.max_payload_bytes)
@@ -62,7 +61,10 @@ def read_fields(
     links: Links, shard: int, task_id: str, skip: Collection[str], **inputs: object
 ) -> dict[str, Any]:
     """Empty if that shard has no such task."""
-    reply = links.run(shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), **inputs)
+    return _by_name(links.run(shard, "look_up", id=task_id, skip=dict.fromkeys(skip, 1), **inputs))
+
+
+def _by_name(reply: list[Any]) -> dict[str, Any]:
     return {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
 
 
@@ -82,12 +84,19 @@ def parents(links: Links, task_id: str) -> list[str]:
     return []
 
 
-def places(links: Links, shard: int, queue: str, status: Status) -> Iterator[dict[str, Any]]:
-    """Where a shard keeps the queue's tasks of that status, as page.lua and sweep.lua take it."""
-    for place in _PLACES[status]:
-        listed = links.run(shard, "priorities", queue=queue) if place == "ready" else ()
-        for priority in sorted([0, *map(int, listed)], reverse=True):
-            yield {"queue": queue, "place": place, "priority": str(priority) if priority else None}
+def all_places(
+    links: Links, queue: str, status: Status, shards: Sequence[int] | None = None
+) -> list[tuple[int, dict[str, Any]]]:
+    """Each shard's places for the queue's tasks of that status, as the scripts take them."""
+    shards = links.shards if shards is None else shards
+    calls = [ScriptCall(shard, "priorities", {"queue": queue}) for shard in shards]
+    levels = run_together(links, calls) if status == "queued" else [()] * len(shards)
+    return [
+        (shard, {"queue": queue, "place": place, "priority": str(priority) if priority else None})
+        for shard, listed in zip(shards, levels, strict=True)
+        for place in PLACES[status]
+        for priority in sorted([0, *map(int, listed if place == "ready" else ())], reverse=True)
+    ]
 
 
 def task_ids(links: Links, queue: str, status: Status) -> Iterator[str]:
@@ -96,7 +105,7 @@ def task_ids(links: Links, queue: str, status: Status) -> Iterator[str]:
 
 
 def ids_in_shard(links: Links, shard: int, queue: str, status: Status) -> Iterator[str]:
-    for place in places(links, shard, queue, status):
+    for _, place in all_places(links, queue, status, [shard]):
         offset, anchor = 0, None
         while True:
             ids, _, offset, *following = links.run(
@@ -138,13 +147,31 @@ def has_had_an_http_worker(links: Links) -> bool:
 def page(
     links: Links, queue: str, status: Status, error_id: str | None, offset: int, count: int
 ) -> list[TaskInfo]:
-    ids: list[bytes] = []
-    for shard, place in ((s, p) for s in links.shards for p in places(links, s, queue, status)):
-        if count <= 0:
-            break
-        inputs = {**place, "group": error_id, "stem": layout.adoption_stem(shard)}
-        found, size, *_ = links.run(shard, "page", offset=offset, count=count, exact=True, **inputs)
-        ids += found
-        offset, count = max(0, offset - size), count - min(count, max(0, size - offset))
-    infos = (_look_up(links, i.decode(), ["result", "steps"], cut=PREVIEW_BYTES) for i in ids)
-    return [info for info in infos if info]
+    everywhere = all_places(links, queue, status)
+
+    def listing(shard: int, place: Mapping[str, Any], offset: int, count: int) -> ScriptCall:
+        inputs = {**place, "group": error_id, "stem": layout.adoption_stem(shard), "exact": True}
+        return ScriptCall(shard, "page", {**inputs, "offset": offset, "count": count})
+
+    sizes, calls = run_together(links, [listing(*one, 0, 0) for one in everywhere]), []
+    for (shard, place), (_, size, *_) in zip(everywhere, sizes, strict=True):
+        if (share := min(count, size - offset)) > 0:
+            calls.append(listing(shard, place, offset, share))
+            count -= share
+        offset = max(0, offset - size)
+    return previews(links, [one.decode() for ids, *_ in run_together(links, calls) for one in ids])
+
+
+def previews(links: Links, ids: Sequence[str]) -> list[TaskInfo]:
+    inputs = {"skip": {"result": 1, "steps": 1}, "cut": START_BYTES}
+    infos, max_bytes = [], links.settings.max_payload_bytes
+    for _, real_id, reply in ask_about(links, ids, "look_up", _PREVIEWS_AT_ONCE, **inputs):
+        fields = _by_name(reply)
+        blocker = fields.get("blocker", b"").decode()
+        infos.append(preview(read_record(real_id, fields), max_bytes, blocker))
+    return infos
+
+
+def now_ms(links: Links) -> int:
+    """Of the node whose clock is ahead."""
+    return int(max(run_together(links, [ScriptCall(one, "time", {}) for one in links.shards])))

@@ -21,6 +21,7 @@ from conqueue.store.redis import (
     queries,
     reading,
     restoring,
+    scanning,
     schedules,
     streams,
 )
@@ -48,6 +49,9 @@ class RedisStore(Links, Store):
     count = counting.count
     task_ids = queries.task_ids
     page = queries.page
+    previews = queries.previews
+    now_ms = queries.now_ms
+    scan = scanning.scan
     scan_ended = finished.scan
     errors = counting.errors
     activity = activity.read
@@ -57,6 +61,7 @@ class RedisStore(Links, Store):
     cancel = control.cancel
     retry = control.retry
     delete = control.delete
+    run_now = control.run_now
     save = control.save
     set_paused = control.set_paused
     retry_failed = control.retry_failed

@@ -77,6 +77,13 @@ def delete(work: Work, task_id: str) -> bool:
     return task is not None
 
 
+def run_now(work: Work, task_id: str) -> bool:
+    if not (task := work.find(task_id)) or task.status != "scheduled":
+        return False
+    queueing.enqueue(work, task, at_front=task.at_front)
+    return True
+
+
 def purge(work: Work, task: TaskRecord) -> None:
     """Whoever depends on it still learns that it was cancelled."""
     if task.status == "failed":

@@ -1,12 +1,11 @@
 """Reads tasks and workers for a client. Nothing here writes."""
 
 from collections import defaultdict
-from collections.abc import Collection
-
-from msgspec.structs import replace
+from collections.abc import Collection, Sequence
 
 from conqueue.lib import codec
 from conqueue.lib.names import holds_endings
+from conqueue.lib.payloads import RAW
 from conqueue.lib.records import (
     ENDED,
     Event,
@@ -17,8 +16,8 @@ from conqueue.lib.records import (
     WorkerInfo,
     moment,
 )
+from conqueue.store.previewing import START_BYTES, preview
 from conqueue.store.records import (
-    PREVIEW_BYTES,
     SavedEvent,
     TaskRecord,
     describe,
@@ -56,8 +55,16 @@ def page(
         ids = [task_id for _, (task_id, _) in members[offset:]]
     else:
         ids = [one.id for one in work.transaction.listed(queue, status, (-ALL, ALL), count, offset)]
-    tasks = (work.transaction.peek(task_id, PREVIEW_BYTES) for task_id in ids)
-    return [_preview(work, task) for task in tasks if task]
+    return previews(work, ids)
+
+
+def previews(work: Work, ids: Sequence[str]) -> list[TaskInfo]:
+    max_bytes = work.settings.max_payload_bytes
+    return [
+        preview(task, max_bytes, _blocker_of(work, task, looks_at_limits=False))
+        for task_id in ids
+        if (task := _peek(work, task_id))
+    ]
 
 
 def count_group(work: Work, group_id: str) -> GroupStats | None:
@@ -94,10 +101,9 @@ def workers(work: Work) -> list[WorkerInfo]:
     ]
 
 
-def _preview(work: Work, task: TaskRecord) -> TaskInfo:
-    cut = replace(task, payload=task.payload and task.payload[:PREVIEW_BYTES], result=None)
-    blocker = _blocker_of(work, task, looks_at_limits=False)
-    return describe(cut, work.settings.max_payload_bytes, blocker=blocker, is_cut=True)
+def _peek(work: Work, task_id: str) -> TaskRecord | None:
+    task = work.transaction.peek(task_id, START_BYTES)
+    return task if task and work.is_kept(task) and task.kind != RAW else work.find(task_id)
 
 
 def _blocker_of(work: Work, task: TaskRecord, *, looks_at_limits: bool) -> str | None:

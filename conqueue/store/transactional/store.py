@@ -40,6 +40,7 @@ from conqueue.store.transactional import (
     looking,
     memos,
     queueing,
+    scanning,
     schedules,
     tally,
 )
@@ -171,6 +172,9 @@ class TransactionalStore(Store):
     def delete(self, task_id: str) -> bool:
         return self.change_by(control.delete, task_id)
 
+    def run_now(self, task_id: str) -> bool:
+        return self.change_by(control.run_now, task_id)
+
     def save(self, claim: str, task_id: str, field: str, value: bytes) -> bool:
         return self.run_rule(control.save_field, claim, task_id, field, value, patience=1)
 
@@ -216,6 +220,15 @@ class TransactionalStore(Store):
         self, queue: str, status: Status, error_id: str | None, offset: int, count: int
     ) -> list[TaskInfo]:
         return self.read_by(looking.page, queue, status, error_id, offset, count)
+
+    def previews(self, ids: Sequence[str]) -> list[TaskInfo]:
+        return self.read_by(looking.previews, ids)
+
+    def now_ms(self) -> int:
+        return self.read_by(lambda work: work.now)
+
+    def scan(self, queue: str, status: Status, cursor: str | None) -> Scanned:
+        return self.read_by(scanning.scan, queue, status, cursor)
 
     def scan_ended(self, queue: str, status: Status, cursor: str | None, most: int) -> Scanned:
         return self.read_by(finished.scan, queue, status, cursor, most)

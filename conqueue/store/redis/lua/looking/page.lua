@@ -1,20 +1,10 @@
 -- List some of a queue's tasks. Inputs: queue, place, priority, offset, count, stem; anchor, the id
 --   that was at that offset, so that a listing skips nothing when tasks before it leave.
 -- Replies {ids, how many the place has, next offset, next anchor if this is not the last page}.
---use causes, holders, levels, lists, records, removed, tasks
+--use causes, holders, levels, lists, records, removed
 local queue, anchor = args.queue, args.anchor and MARK .. args.anchor
 
 local stale = {} -- by position in the page
-
-local function waits_here(item)
-  return tasks.waits_in(tasks.load(item:sub(2)), queue, nil, args.priority)
-end
-
--- Of an id that was added again, only the last entry counts.
-local function is_removed(list, item, position)
-  if redis.call("HEXISTS", removed.counts_of(queue, nil, args.priority), item) == 0 then return false end
-  return not waits_here(item) or redis.call("LPOS", list, item, "RANK", -1) ~= position
-end
 
 local function from_list(list)
   if not lists.call("LLEN", list) then return {}, 0, 0 end
@@ -22,17 +12,9 @@ local function from_list(list)
   if anchor and redis.call("LINDEX", list, offset) ~= anchor then
     offset = redis.call("LPOS", list, anchor, "MAXLEN", offset + 10000) or 0
   end
-  local items = redis.call("LRANGE", list, offset, offset + args.count)
-  for i, item in ipairs(items) do
-    local may_be_stale = args.place == "ready" and redis.call("HEXISTS", key.tasks, item) == 0
-    if may_be_stale and is_removed(list, item, offset + i - 1) then
-      stale[i] = true
-    elseif not records.is_entry(item) or (may_be_stale and removed.is_raw_push(item)) then
-      items[i] = tasks.adopt(queue, item)
-      redis.call("LSET", list, offset + i - 1, items[i])
-    elseif may_be_stale then
-      stale[i] = not waits_here(item)
-    end
+  local items = args.count > 0 and redis.call("LRANGE", list, offset, offset + args.count) or {}
+  for i = 1, args.place == "ready" and #items or 0 do
+    items[i], stale[i] = removed.inspect(items[i], offset + i - 1, queue, args.priority)
   end
   return items, offset, redis.call("LLEN", list)
 end

@@ -1,5 +1,5 @@
 -- Takes a task that is not running out of wherever it waits.
---use enqueue, finish, holders, lanes, levels, removed, suspects, tasks
+--use enqueue, finish, holders, lanes, levels, records, removed, suspects, tasks
 function withdraw.task(task)
   if task.status == "scheduled" then
     enqueue.unschedule(task)
@@ -29,4 +29,16 @@ function withdraw.expire(id)
     finish.unrun(task, "expired")
   end
   return 2 -- steps: it may search a list
+end
+
+-- Returns "done", "not scheduled" or "unknown".
+function withdraw.to_run_now(id)
+  local record = redis.call("HGET", key.tasks, MARK .. id)
+  local task = record and records.read_as_task(record, MARK .. id) or tasks.load(id)
+  if not task then return "unknown" end
+  if task.status ~= "scheduled" then return "not scheduled" end
+  task = tasks.load_to_change(id)
+  enqueue.unschedule(task)
+  enqueue.now(task, task.front)
+  return "done"
 end
