@@ -113,7 +113,8 @@ def test_run_now_keeps_to_priorities_and_the_order_of_a_key(client, child):
     assert third.run_now() and fourth.run_now() and child.claim() is None
     assert first.run_now()
     for task in (first, second, third, fourth):
-        assert ids(batch := child.claim(5)) == [task.id]
+        batch = child.claim(5)
+        assert ids(batch) == [task.id]
         child.succeed(batch)
     plain, urgent = client.add_task("jobs", 1), client.add_task("jobs", 2, delay=60, priority=5)
     assert urgent.run_now()
