@@ -1,21 +1,24 @@
-"""What every request passes first: the token, its origin, and the size of its body."""
+"""What every request passes first: its origin, its token or session, and the size of its body."""
 
-import base64
-import hmac
-import time
-from contextlib import suppress
-from urllib.parse import urlencode, urlsplit
+from contextlib import aclosing
+from urllib.parse import unquote_plus
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from conqueue.web.requests import error_response, own_address, own_path, root, wants_page
+from conqueue import StoreError
+from conqueue.web import once, origins, streams
+from conqueue.web.errors import SHOWN_ERRORS, show_error
+from conqueue.web.login import go_to_login
+from conqueue.web.requests import error_response, own_address, own_path, wants_page
+from conqueue.web.sessions import Session, Sessions
+from conqueue.web.tokens import Token
 
-COOKIE = "conqueue_login"
-LOGIN_SECONDS = 7 * 86400
-_OPEN_PATHS = ("/healthz", "/login")
+_OPEN_PATHS = ("/healthz", "/login", "/logout")
+_STRANGERS_BYTES = 256 * 1024  # of a form, which are searched for its field `back`
 _HEADERS = [
     (
         b"content-security-policy",
@@ -26,41 +29,17 @@ _HEADERS = [
     (b"referrer-policy", b"same-origin"),
     (b"cache-control", b"no-store"),
 ]
-
-
-class Token:
-    def __init__(self, secret: str) -> None:
-        self._secret = secret.encode()
-
-    def matches(self, given: str | bytes) -> bool:
-        given = given.encode(errors="replace") if isinstance(given, str) else given
-        return hmac.compare_digest(given.strip(), self._secret)
-
-    def make_cookie(self, expires: int | None = None) -> str:
-        """Cookies reach every port of a host, so this is not the token itself."""
-        expires = expires or int(time.time()) + LOGIN_SECONDS
-        return f"{expires}.{hmac.new(self._secret, b'login %d' % expires, 'sha256').hexdigest()}"
-
-    def admits(self, request: Request) -> bool:
-        scheme, _, value = request.headers.get("authorization", "").partition(" ")
-        with suppress(ValueError):
-            if scheme.lower() == "bearer" and self.matches(value):
-                return True
-            if scheme.lower() == "basic" and self.matches(
-                base64.b64decode(value).partition(b":")[2]
-            ):
-                return True
-        with suppress(ValueError, TypeError):
-            cookie = request.cookies.get(COOKIE, "")
-            expires = int(cookie.partition(".")[0])
-            return expires > time.time() and hmac.compare_digest(cookie, self.make_cookie(expires))
-        return False
+_FOREIGN = (
+    "A change from another origin is refused, so nothing was done. If it came from this dashboard "
+    "through a proxy, log in again at this address, or have the proxy send X-Forwarded-Host."
+)
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: Token, max_body_bytes: int) -> None:
+    def __init__(self, app: ASGIApp, token: Token, sessions: Sessions, max_body_bytes: int) -> None:
         self._app = app
         self._token = token
+        self._sessions = sessions
         self._max_body_bytes = max_body_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -72,8 +51,7 @@ class Guard:
             nonlocal size
             message = await receive()
             size += len(message.get("body", b""))
-            if size > self._max_body_bytes:
-                raise HTTPException(413, self._too_large)
+            self._check_size(size)
             return message
 
         async def send_with_headers(message: Message) -> None:
@@ -81,43 +59,76 @@ class Guard:
                 message["headers"] = [*message.get("headers", ()), *_HEADERS]
             await send(message)
 
-        app = self._refusal(Request(scope)) or self._app
-        return await app(scope, receive_within_limit, send_with_headers)
+        request = Request(scope, receive_within_limit)
+        try:
+            refusal = await self._refusal(request)
+        except SHOWN_ERRORS as error:
+            refusal = await run_in_threadpool(show_error, request, error)
+        except ClientDisconnect:
+            return None
+        return await (refusal or self._app)(scope, receive_within_limit, send_with_headers)
 
-    @property
-    def _too_large(self) -> str:
-        return f"The body is over {self._max_body_bytes:,} bytes; see MAX_PAYLOAD_BYTES."
-
-    def _refusal(self, request: Request) -> Response | None:
-        path = own_path(request)
-        if request.method not in ("GET", "HEAD") and _is_cross_origin(request):
-            return error_response(403, "A change from another origin is refused.")
+    async def _refusal(self, request: Request) -> Response | None:
+        """It may also raise one."""
+        path, length = own_path(request), request.headers.get("content-length", "")
+        is_change = request.method not in ("GET", "HEAD")
+        if is_change and origins.is_surely_foreign(request):
+            raise HTTPException(403, _FOREIGN)
         # The login page needs its style.
         is_open = path in _OPEN_PATHS or path.startswith("/static/")
-        if not is_open and not self._token.admits(request):
-            if request.method == "GET" and wants_page(request):
-                return RedirectResponse(
-                    f"{root(request)}/login?{urlencode({'next': own_address(request)})}", 303
-                )
-            message = "Send WEB_TOKEN as a Bearer token or a Basic password."
-            return error_response(401, message, {"WWW-Authenticate": _challenge(request)})
-        length = request.headers.get("content-length", "")
         if is_open and ("transfer-encoding" in request.headers or len(length) > 4):
-            return error_response(413, "A login's body must be short, with a Content-Length.")
-        if length.isdecimal() and int(length) > self._max_body_bytes:
-            return error_response(413, self._too_large)
-        return None
+            raise HTTPException(413, "A login's body must be short, with a Content-Length.")
+        if is_open and path != "/logout":
+            return None
+
+        has_token = self._token.is_sent_with(request)
+        offered = self._sessions.offered_by(request)
+        if not (has_token or offered):
+            return None if is_open else await _ask_for_login(request)
+        if is_change and not origins.is_ours(request, offered):
+            raise HTTPException(403, _FOREIGN)
+        self._check_size(int(length) if length.isdecimal() else 0)
+        return None if has_token or is_open else await self._check_session(request, offered)
+
+    async def _check_session(self, request: Request, offered: list[Session]) -> Response | None:
+        try:
+            session = await run_in_threadpool(self._sessions.first_live, offered)
+        except StoreError as error:
+            # The session may have ended, so the request goes no further.
+            if _is_button(request):
+                return await once.answer_in_outage(request, error)
+            if streams.is_asked_for(request):
+                return streams.ask_to_reconnect()
+            raise
+        request.state.conqueue_session = session
+        return None if session else await _ask_for_login(request)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body_bytes:
+            limit = f"{self._max_body_bytes:,} bytes"
+            raise HTTPException(413, f"The body is over {limit}; see MAX_PAYLOAD_BYTES.")
 
 
-def _challenge(request: Request) -> str:
+async def _ask_for_login(request: Request) -> Response:
+    if wants_page(request) and request.method == "GET":
+        return go_to_login(request, own_address(request))
+    if wants_page(request) and _is_button(request):
+        return go_to_login(request, await _read_back(request), why="ended")
     # Some HTTP libraries send a password only when asked for one. A browser would show a dialog.
-    return "Bearer" if "sec-fetch-site" in request.headers else 'Basic realm="conqueue"'
+    is_browser = "sec-fetch-site" in request.headers or "cookie" in request.headers
+    challenge = {"WWW-Authenticate": "Bearer" if is_browser else 'Basic realm="conqueue"'}
+    return error_response(401, "Send WEB_TOKEN as a Bearer token or a Basic password.", challenge)
 
 
-def _is_cross_origin(request: Request) -> bool:
-    if site := request.headers.get("sec-fetch-site"):
-        return site not in ("same-origin", "none")
-    origin = request.headers.get("origin")
-    with suppress(ValueError):
-        return origin is not None and urlsplit(origin).netloc != request.headers.get("host")
-    return True
+def _is_button(request: Request) -> bool:
+    return request.method == "POST" and own_path(request).startswith("/do/")
+
+
+async def _read_back(request: Request) -> str:
+    body = b""
+    async with aclosing(request.stream()) as chunks:
+        async for chunk in chunks:
+            if len(body := body + chunk) > _STRANGERS_BYTES:
+                break
+    field = (b"&" + body).partition(b"&back=")[2]
+    return unquote_plus(field.partition(b"&")[0].decode(errors="replace"))

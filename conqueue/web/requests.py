@@ -19,7 +19,14 @@ def own_path(request: Request) -> str:
 
 def own_address(request: Request) -> str:
     """The path below the root, with the query."""
-    return own_path(request) + (f"?{request.url.query}" if request.url.query else "")
+    query = request.scope["query_string"].decode(errors="replace")
+    return own_path(request) + (f"?{query}" if query else "")
+
+
+def public_host(request: Request) -> str:
+    """The host and port that the browser asked for, as far as a proxy tells."""
+    forwarded = request.headers.get("x-forwarded-host", "").partition(",")[0].strip()
+    return forwarded or request.headers.get("host", "")
 
 
 def wants_page(request: Request) -> bool:

@@ -2,17 +2,26 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
+import anyio
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from conqueue import StoreError, Task, TaskNotFound
 from conqueue.client.awaited import AsyncTask
 from conqueue.lib import codec
 from conqueue.lib.records import ENDED
 from conqueue.store.parts import require
+from conqueue.web.sessions import Session, Sessions
 
 _QUIET_SECONDS = 15  # proxies drop a connection that stays silent for longer
+_SESSION_CHECK_SECONDS = 2
+_EVENTS = "text/event-stream"
+_AWAY = b": the store is away\n\n"
 
 
 def respond(task: Task[Any], after: int, *, is_reconnect: bool) -> Response:
@@ -28,7 +37,44 @@ def respond(task: Task[Any], after: int, *, is_reconnect: bool) -> Response:
         if not is_reconnect:
             raise
     events, unbuffered = _events(AsyncTask(task), after), {"X-Accel-Buffering": "no"}
-    return StreamingResponse(events, media_type="text/event-stream", headers=unbuffered)
+    return _WhileLoggedIn(events, media_type=_EVENTS, headers=unbuffered)
+
+
+def is_asked_for(request: Request) -> bool:
+    return _EVENTS in request.headers.get("accept", "") or "last-event-id" in request.headers
+
+
+def ask_to_reconnect() -> Response:
+    """For an outage: a stream that ends at once."""
+    return Response(_AWAY, media_type=_EVENTS)
+
+
+class _WhileLoggedIn(StreamingResponse):
+    """It ends with the session that opened it, if one did. The reconnect is then refused."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._request = Request(scope)
+        await super().__call__(scope, receive, send)
+
+    async def stream_response(self, send: Send) -> None:
+        if not (session := getattr(self._request.state, "conqueue_session", None)):
+            return await super().stream_response(send)
+        with anyio.CancelScope() as sending:
+            watching = asyncio.create_task(_outlast(self._request.app.state.sessions, session))
+            watching.add_done_callback(lambda _: sending.cancel())
+            try:
+                return await super().stream_response(send)
+            finally:
+                watching.cancel()
+        return await send({"type": "http.response.body"})
+
+
+async def _outlast(sessions: Sessions, session: Session) -> None:
+    while True:
+        await asyncio.sleep(_SESSION_CHECK_SECONDS)
+        with suppress(StoreError):  # the stream itself reports an outage
+            if not await run_in_threadpool(sessions.first_live, [session]):
+                return
 
 
 async def _events(task: AsyncTask[Any], after: int) -> AsyncIterator[bytes]:
@@ -49,5 +95,5 @@ async def _events(task: AsyncTask[Any], after: int) -> AsyncIterator[bytes]:
         except TimeoutError:
             yield b": nothing new\n\n"
         except StoreError:
-            yield b": the store is away\n\n"
+            yield _AWAY
             await asyncio.sleep(1)
