@@ -225,7 +225,7 @@ class TransactionalStore(Store):
         return self.read_by(looking.previews, ids)
 
     def now_ms(self) -> int:
-        return self.read_by(lambda work: work.now)
+        return int(self.read_by(lambda work: work.now))
 
     def scan(self, queue: str, status: Status, cursor: str | None) -> Scanned:
         return self.read_by(scanning.scan, queue, status, cursor)

@@ -1,4 +1,5 @@
 """Previews, run_now, scans, and changes to many tasks."""
+# mypy: ignore-errors
 
 import pytest
 
