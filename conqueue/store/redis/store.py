@@ -24,6 +24,7 @@ from conqueue.store.redis import (
     scanning,
     schedules,
     streams,
+    sweeping,
 )
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.connection.urls import find_topology
@@ -64,8 +65,9 @@ class RedisStore(Links, Store):
     run_now = control.run_now
     save = control.save
     set_paused = control.set_paused
-    retry_failed = control.retry_failed
-    purge = control.purge
+    change = sweeping.change
+    retry_failed = sweeping.retry_failed
+    purge = sweeping.purge
 
     send = streams.send
     read_stream = streams.read

@@ -1,11 +1,13 @@
 """What a client can do to tasks that are already stored: cancel, retry, delete, purge and send."""
 
+from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from conqueue.lib.records import ENDED, Status
+from conqueue.lib.records import ENDED, Change, Status
 from conqueue.lib.steps import kind_in
 from conqueue.store.contract import Sent
 from conqueue.store.records import SavedMessage, SavedStep, TaskRecord, read_claim, worker_of
@@ -26,6 +28,7 @@ class Sweep(Struct, frozen=True):
     error_id: str | None = None
     dependents: bool | None = None  # whether only those that failed for a parent's sake, or none
     hooked: bool = False
+    until_ms: int | None = None
 
 
 def cancel(work: Work, task: TaskRecord | None) -> bool:
@@ -93,6 +96,26 @@ def purge(work: Work, task: TaskRecord) -> None:
     ending.finish(work, task, "cancelled", 0)
 
 
+def change_some(
+    work: Work, change: Change, ids: Sequence[str], undone: Container[str]
+) -> list[str]:
+    """Gives the ids that it has changed. A retry begins with any parents that are in `undone`."""
+    changed: list[str] = []
+    for task_id in ids:
+        if change != "retry":
+            changed += [task_id] * _CHANGES[change](work, task_id)
+        elif task_id in undone and (task := _failed(work, task_id)):
+            changed += _retry_with_its_parents(work, task, lambda parent: parent.id in undone)
+    return changed
+
+
+_CHANGES: dict[Change, Callable[[Work, str], bool]] = {
+    "run_now": run_now,
+    "cancel": lambda work, task_id: cancel(work, work.find(task_id)),
+    "delete": delete,
+}
+
+
 def sweep(
     work: Work, asked: Sweep, after: tuple[int, int], last_place: int | None
 ) -> tuple[int, tuple[int, int] | None, int]:
@@ -102,12 +125,13 @@ def sweep(
     """
     work.is_hooked, done = asked.hooked, 0
     last_place = work.transaction.places()[1] if last_place is None else last_place
+    is_wanted = partial(_matches, asked=asked, last_place=last_place)
     entries = work.transaction.listed(asked.queue, asked.status, after, _AT_ONCE)
     for entry in entries:
         task = work.task(entry.id)
-        if task and _matches(task, asked, last_place):
+        if task and is_wanted(task):
             if asked.action == "retry":
-                done += _retry_with_its_parents(work, task, asked, last_place)
+                done += len(_retry_with_its_parents(work, task, is_wanted))
             else:
                 done += 1
                 purge(work, task)
@@ -212,16 +236,18 @@ def _forget_from(history: Saved, name: str) -> None:
     history.write()
 
 
-def _retry_with_its_parents(work: Work, task: TaskRecord, asked: Sweep, last_place: int) -> int:
-    """Those that the sweep would come to go first, or it would fail again for their sake."""
-    path, seen, done = [(task, iter(dependencies.parents_of(work, task)))], {task.id}, 0
+def _retry_with_its_parents(
+    work: Work, task: TaskRecord, is_wanted: Callable[[TaskRecord], bool]
+) -> list[str]:
+    """Those that are to be retried too go first, or it would fail again for their sake."""
+    path, seen, done = [(task, iter(dependencies.parents_of(work, task)))], {task.id}, list[str]()
     while path:
         task, parents = path[-1]
         if (parent_id := next(parents, None)) is None:
-            done += retry(work, path.pop()[0].id)
+            done += [task.id] * retry(work, path.pop()[0].id)
         elif parent_id not in seen and (parent := _failed(work, parent_id)):
             seen.add(parent_id)
-            if _matches(parent, asked, last_place):
+            if is_wanted(parent):
                 path.append((parent, iter(dependencies.parents_of(work, parent))))
     return done
 
@@ -234,6 +260,8 @@ def _failed(work: Work, task_id: str) -> TaskRecord | None:
 def _matches(task: TaskRecord, asked: Sweep, last_place: int) -> bool:
     if (task.queue, task.status) != (asked.queue, asked.status) or task.place > last_place:
         return False
+    if asked.until_ms is not None and _last_moved_ms(task) > asked.until_ms:
+        return False
     if task.status != "failed":
         return True
     return (
@@ -241,3 +269,8 @@ def _matches(task: TaskRecord, asked: Sweep, last_place: int) -> bool:
         and asked.error_id in (None, asked.error_id and causes.id_of(task))
         and (asked.error or "").lower() in task.cause.lower()
     )
+
+
+def _last_moved_ms(task: TaskRecord) -> int:
+    erred_ms = round(task.errors[-1].at.timestamp() * 1000) if task.errors else 0
+    return max(task.added_ms, task.ready_ms, task.started_ms or 0, task.ended_ms or 0, erred_ms)

@@ -7,12 +7,13 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from conqueue.lib import records
 from conqueue.lib.exceptions import StoreError
 from conqueue.lib.history import Activity
 from conqueue.lib.options import Options
-from conqueue.lib.records import Status, TaskInfo
+from conqueue.lib.records import Change, Status, TaskInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.store.contract import (
     Added,
@@ -154,17 +155,33 @@ class TransactionalStore(Store):
         return self.read_by(looking.parents, task_id)
 
     def cancel(self, task_id: str, function_ttls_ms: Mapping[str, int], *, hooked: bool) -> bool:
-        def cancel(work: Work) -> tuple[bool, bool]:
-            work.function_ttls_ms, work.is_hooked = function_ttls_ms, hooked
-            is_done = control.cancel(work, work.find(task_id))
-            chores.do_some(work)
-            return is_done, bool(work.chores)
+        return bool(self.change("cancel", [task_id], function_ttls_ms, hooked=hooked))
 
-        is_done, has_more = self.change_by(cancel)
-        with suppress(StoreError):  # any worker can do the rest
-            for _ in range(_CANCEL_ROUNDS):
-                has_more = has_more and self.change_by(chores.take_up)
-        return is_done
+    def change(
+        self,
+        change: Change,
+        ids: Sequence[str],
+        function_ttls_ms: Mapping[str, int],
+        *,
+        hooked: bool,
+    ) -> int:
+        def change_some(work: Work, some: Sequence[str]) -> tuple[list[str], bool]:
+            work.function_ttls_ms, work.is_hooked = function_ttls_ms, hooked
+            changed = control.change_some(work, change, some, undone)
+            chores.do_some(work)
+            return changed, bool(work.chores)
+
+        undone, count = set(ids), 0
+        for start in range(0, len(ids), _OTHER_CHUNK):
+            if start:
+                time.sleep(_GAP_SECONDS)
+            changed, has_more = self.change_by(change_some, ids[start : start + _OTHER_CHUNK])
+            undone.difference_update(changed)
+            count += len(changed)
+            with suppress(StoreError):  # any worker can do the rest
+                for _ in range(_CANCEL_ROUNDS):
+                    has_more = has_more and self.change_by(chores.take_up)
+        return count
 
     def retry(self, task_id: str, from_step: str | None = None) -> bool:
         return self.change_by(control.retry, task_id, from_step)
@@ -246,8 +263,8 @@ class TransactionalStore(Store):
         self, queue: str, error: str | None, error_id: str | None, until_ms: int | None = None
     ) -> int:
         """Dependents come second, or they would meet a parent that is still failed."""
-        sweeps = (Sweep("retry", queue, "failed", error, error_id, each) for each in (False, True))
-        return sum(map(self._sweep, sweeps))
+        asked = Sweep("retry", queue, "failed", error, error_id, until_ms=until_ms)
+        return sum(self._sweep(replace(asked, dependents=each)) for each in (False, True))
 
     def purge(
         self,
@@ -258,8 +275,8 @@ class TransactionalStore(Store):
         *,
         hooked: bool,
     ) -> int:
-        sweeps = (Sweep("purge", queue, one, None, error_id, hooked=hooked) for one in statuses)
-        return sum(map(self._sweep, sweeps))
+        asked = Sweep("purge", queue, "failed", None, error_id, hooked=hooked, until_ms=until_ms)
+        return sum(self._sweep(replace(asked, status=one)) for one in statuses)
 
     def put_schedule(self, schedule: Schedule) -> None:
         self.change_by(schedules.put, schedule)

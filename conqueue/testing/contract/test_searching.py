@@ -255,3 +255,106 @@ def test_a_scan_finds_a_debounced_task_that_is_put_off_meanwhile(client, child):
         client.add_task("jobs", 2, unique="u", debounce=600)
 
     assert task.id in scanned_ids(child.store, "scheduled", edit)
+
+
+@pytest.mark.parametrize("action", ["retry_failed", "delete_failed"])
+def test_what_has_failed_since_is_left(client, child, action):
+    queue, old = client.queue("jobs"), add_failed(client, child, 3)
+    late = client.add_task("jobs", "added before, and fails after")
+    until = a_moment_between(child.store)
+    new = [late.id, *add_failed(client, child, 2), old[0]]
+    child.store.retry(old[0])
+    fail_all(child)
+    assert getattr(queue, action)(until=until) == 2
+    assert [*queue.task_ids("failed")] == new
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "k"}, {"priority": 5}, {"delay": 60}])
+def test_a_purge_leaves_what_was_added_since(client, child, options):
+    queue, status = client.queue("jobs"), "scheduled" if "delay" in options else "queued"
+    client.add_tasks("jobs", range(270), **options)
+    until = a_moment_between(child.store)
+    last, first = (client.add_task("jobs", 1, at_front=one, **options) for one in (False, True))
+    assert queue.purge(until=until) == 270
+    assert set(queue.task_ids(status)) == {first.id, last.id}
+
+
+def test_a_purge_leaves_what_has_started_failed_or_fallen_due_since(client, child):
+    queue = client.queue("jobs")
+    running, started = client.add_tasks("jobs", [1, 2])
+    batch, due = child.claim(), client.add_task("jobs", 3, delay=60)
+    doomed = client.add_task("jobs", 4, depends_on=[due])
+    until = a_moment_between(child.store)
+    child.settle(batch, "retry", ms=60_000)
+    child.settle(child.claim(), "later", ms=60_000)
+    waiting = client.add_task("jobs", 5, depends_on=[due])
+    due.run_now()
+    assert queue.purge(until=until) == 1
+    statuses = [task.status() for task in (running, started, due, waiting)]
+    assert statuses == ["scheduled", "scheduled", "queued", "waiting"]
+    assert doomed.id not in [*queue.task_ids("waiting")]
+
+
+def test_a_purge_leaves_raw_pushes_that_lie_behind_a_newer_task(client, child, harness):
+    harness.push_raw("jobs", '{"data": "old"}')
+    until = a_moment_between(child.store)
+    client.add_task("jobs", "new")
+    harness.push_raw("jobs", '{"data": "newer"}')
+    assert client.queue("jobs").purge(until=until) == 1
+    assert [info.data for info in client.queue("jobs").page()] == ['"new"', '{"data": "newer"}']
+
+
+@large
+def test_failures_keep_their_order_while_a_group_is_deleted(client, child, harness):
+    queue, kept = client.queue("jobs"), []
+    for _ in range(3):
+        kept += add_failed(client, child, 110, "Kept: it broke")
+        add_failed(client, child, 110, "Doomed: it broke")
+    [doomed] = (group for group in queue.failures() if group.error.startswith("Doomed"))
+
+    def meanwhile():
+        client.change_tasks("delete", kept[:140])
+        kept[:] = kept[140:] + add_failed(client, child, 2, "Kept: it broke")
+
+    with harness.resending(meanwhile):
+        assert queue.delete_failed(group=doomed.id) == 330
+    assert [*queue.task_ids("failed")] == kept
+
+
+@pytest.mark.parametrize("count", [6, 300])
+def test_many_failures_are_changed_by_id_in_the_order_given(client, child, count):
+    queue, failed = client.queue("jobs"), add_failed(client, child, count)
+    queued, retried = client.add_task("jobs", 1).id, failed[::-3]
+    assert client.change_tasks("retry", [queued, "gone", *retried]) == count // 3
+    assert client.change_tasks("delete", [*retried, *failed[1::3]]) == count // 3
+    assert [*queue.task_ids("failed")] == failed[::3]
+    assert [*queue.task_ids()] == [queued, *retried]
+    assert sum(group.count for group in queue.failures()) == count // 3
+
+
+def test_many_tasks_run_now_or_are_cancelled(client, child, harness):
+    tasks = client.add_tasks("jobs", range(60), delay=60, result_ttl=0)
+    assert client.change_tasks("run_now", [*tasks[5:], "gone"]) == 55
+    assert client.change_tasks("run_now", tasks[4:]) == 1
+    assert [*client.queue("jobs").task_ids()] == [task.id for task in (*tasks[5:], tasks[4])]
+    assert [client.change_tasks("cancel", tasks) for _ in range(2)] == [60, 0]
+    child.leave()
+    assert harness.leftovers() == []
+
+
+@pytest.mark.parametrize("by_id", [True, False])
+def test_parents_are_retried_before_their_dependents(client, child, by_id):
+    chain = [client.add_task("jobs", 0)]
+    for _ in range(4):
+        chain.append(client.add_task("jobs", 1, depends_on=chain[-1:]))
+    fail_all(child)
+    child.finish_chores()
+    chain[1].retry()  # it fails again, and is now behind its dependents
+    child.finish_chores()
+    until = a_moment_between(child.store)
+    if by_id:
+        assert client.change_tasks("retry", reversed(chain)) == 5
+    else:
+        assert client.queue("jobs").retry_failed(until=until) == 5
+    child.finish_chores()
+    assert [task.status() for task in chain] == ["queued", *["waiting"] * 4]

@@ -1,7 +1,7 @@
 -- List some of a queue's tasks. Inputs: queue, place, priority, offset, count, stem; anchor, the id
 --   that was at that offset, so that a listing skips nothing when tasks before it leave.
 -- Replies {ids, how many the place has, next offset, next anchor if this is not the last page}.
---use causes, holders, levels, lists, records, removed
+--use causes, holders, levels, listed, lists, records
 local queue, anchor = args.queue, args.anchor and MARK .. args.anchor
 
 local stale = {} -- by position in the page
@@ -14,7 +14,7 @@ local function from_list(list)
   end
   local items = args.count > 0 and redis.call("LRANGE", list, offset, offset + args.count) or {}
   for i = 1, args.place == "ready" and #items or 0 do
-    items[i], stale[i] = removed.inspect(items[i], offset + i - 1, queue, args.priority)
+    items[i], stale[i] = listed.inspect(items[i], offset + i - 1, queue, args.priority)
   end
   return items, offset, redis.call("LLEN", list)
 end

@@ -3,7 +3,7 @@
 --   For the place "running" it takes ids instead.
 -- Replies {texts, payloads, the next bookmark as JSON, or false}. The texts have <255> between them, and are,
 --   for each task: its id, kind, key, meta, last error, and the length of its payload.
---use levels, lists, records, removed, walks
+--use levels, listed, records, spans, walks
 local queue, texts, payloads, bytes = args.queue, {}, {}, 0
 
 -- As finish.lua records it. A task that waits may have it on its shelf.
@@ -48,7 +48,7 @@ end
 
 local function through_list(list, stamp_at, meet)
   local walk, count = walks.in_list(list, args.bookmark, stamp_at), 0
-  for _, item in ipairs(walk.left > 0 and lists.range(list, walk.at, math.min(walk.left, args.most)) or {}) do
+  for _, item in ipairs(walk.left > 0 and spans.range(list, walk.at, math.min(walk.left, args.most)) or {}) do
     count = count + 1
     if meet(item, walk.at + count - 1) then break end
   end
@@ -64,8 +64,8 @@ end
 local PLACES = {}
 
 function PLACES.ready()
-  return through_list(levels.list(queue, args.priority), removed.stamps(queue, args.priority), function(item, at)
-    local entry, is_stale, record = removed.inspect(item, at, queue, args.priority)
+  return through_list(levels.list(queue, args.priority), listed.stamps(queue, args.priority), function(item, at)
+    local entry, is_stale, record = listed.inspect(item, at, queue, args.priority)
     return not is_stale and read(entry, record)
   end)
 end

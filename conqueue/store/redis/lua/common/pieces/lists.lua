@@ -23,15 +23,3 @@ function lists.some(list, index)
   end
   return items
 end
-
--- Up to `count` items from that index on, and fewer if they are large, as raw pushes may be.
-function lists.range(list, index, count)
-  local items, bytes = {}, 0
-  while #items < count and bytes < 1024 * 1024 do
-    local asked = math.min(count - #items, bytes < 100 * #items and 50 or 4)
-    local some = redis.call("LRANGE", list, index + #items, index + #items + asked - 1)
-    for _, item in ipairs(some) do items[#items + 1], bytes = item, bytes + #item end
-    if #some < asked then break end
-  end
-  return items
-end

@@ -43,7 +43,7 @@ end
 
 -- For an item of a queue's list that is no task's entry. Stores that are older than the counts
 -- above can hold removed entries that nothing counts.
-local function is_raw_push(item)
+function removed.is_raw_push(item)
   if not records.is_entry(item) then return true end
   if redis.call("EXISTS", key.task .. item:sub(2)) == 1 then return false end
   return redis.call("HEXISTS", key.meta, "counts_removed") == 1
@@ -57,31 +57,5 @@ function removed.resolve(item, queue, task_key, priority)
   if redis.call("HEXISTS", counts, item) == 1 then return count_removed(counts, item, -1) end
   local task = tasks.load(item:sub(2))
   if tasks.waits_in(task, queue, task_key, priority) then return task end
-  return nil, not (task_key or priority) and is_raw_push(item)
-end
-
--- For the item at that position of a queue's list, which stays there. A raw push gets an id, for which
--- the script needs the input `stem`. Returns the entry, whether it is stale, and its record if it has one.
-function removed.inspect(item, position, queue, priority)
-  local record = redis.call("HGET", key.tasks, item)
-  if record then return item, false, record end
-  local list, is_counted = levels.list(queue, priority), redis.call("HEXISTS", removed.counts_of(queue, nil, priority), item) == 1
-  if not is_counted and is_raw_push(item) then
-    item, record = tasks.adopt(queue, item)
-    redis.call("LSET", list, position, item)
-    return item, false, record
-  end
-  if not tasks.waits_in(tasks.load(item:sub(2)), queue, nil, priority) then return item, true end
-  -- Of an id that was added again, only the last entry counts.
-  return item, is_counted and redis.call("LPOS", list, item, "RANK", -1) ~= position
-end
-
--- The stamps of a queue's list, for walks.lua: when each task was last queued.
-function removed.stamps(queue, priority)
-  return function(item, position)
-    local entry, is_stale, record = removed.inspect(item, position, queue, priority)
-    if is_stale or record then return record and record:sub(1, 13) or "", entry end
-    local times = redis.call("HMGET", key.task .. entry:sub(2), "queued", "added")
-    return times[1] or times[2], entry
-  end
+  return nil, not (task_key or priority) and removed.is_raw_push(item)
 end

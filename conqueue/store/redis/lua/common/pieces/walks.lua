@@ -5,14 +5,14 @@
 -- A list keeps its order, but its positions shift. So a bookmark has a few *anchors*: an item, where it
 -- was, how many were left from there on, and a *stamp*, which differs if the item has left and come back.
 -- The walk goes on from the first anchor that still holds, or else starts again.
---use lists
+--use lists, spans
 local NEARBY, FAR = 2000, 10000
 
 local function position_of(list, anchor, size)
   if redis.call("LINDEX", list, anchor.at) == anchor.item then return anchor.at end
   if anchor.at > FAR then -- LPOS starts at an end, which is slow in a list of a million
     local start = math.min(anchor.at, size) - NEARBY
-    for i, item in ipairs(lists.range(list, math.max(0, start), NEARBY)) do
+    for i, item in ipairs(spans.range(list, math.max(0, start), NEARBY)) do
       if item == anchor.item then return math.max(0, start) + i - 1 end
     end
   end
@@ -31,7 +31,7 @@ function walks.in_list(list, bookmark, stamp_at)
   local size = lists.call("LLEN", list) or 0
   local walk = {at = 0, left = size, patience = bookmark and bookmark.patience or 2 * size + FAR}
   if not bookmark or size == 0 then return walk end
-  if bookmark.anchors[1].at == 0 then -- it has removed all that it passed
+  if bookmark.anchors[1].at == 0 then
     walk.left = math.min(bookmark.anchors[1].left, size)
     return walk
   end
@@ -52,6 +52,9 @@ end
 -- The bookmark of a walk that has passed `count` items, of which `stayed` are still there. False at its end.
 function walks.after(list, walk, count, stayed, stamp_at)
   if count == 0 or count >= walk.left then return false end
+  if walk.at + stayed == 0 then -- it has removed all that it passed
+    return {anchors = {{at = 0, left = walk.left - count}}, patience = walk.patience}
+  end
   local anchors = {}
   for _, offset in ipairs(stayed > 1 and {stayed, stayed - 1, 0} or {stayed}) do
     local stamp, item = stamp_at(redis.call("LINDEX", list, walk.at + offset), walk.at + offset)
