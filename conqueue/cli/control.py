@@ -1,4 +1,4 @@
-"""The commands that change tasks and queues: retry, cancel, send, purge, pause and resume."""
+"""The commands that change tasks and queues: retry, run-now, cancel, send, purge, pause, resume."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,9 +10,9 @@ from conqueue import Client, Conqueue, Queue, Status, Task, TaskNotFound
 from conqueue.cli.add import read_argument
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import existing_queue, is_known, suggestion
-from conqueue.cli.output import Exit, Failure, answer, json_option, note, print_json
-from conqueue.lib.records import LISTED
-from conqueue.lib.text import counted, printable
+from conqueue.cli.output import Exit, Failure, answer, confirm, json_option, note, print_json, shown
+from conqueue.lib.records import LISTED, moment
+from conqueue.lib.text import counted
 
 _PURGED: tuple[Status, ...] = tuple(status for status in LISTED if status != "running")
 
@@ -71,6 +71,19 @@ def cancel(app: Conqueue, ids: tuple[str, ...], as_json: bool) -> None:
     _change_each(app.client(), ids, Task.cancel, "cancelled", as_json)
 
 
+@click.command("run-now")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@json_option
+@with_app
+def run_now(app: Conqueue, ids: tuple[str, ...], as_json: bool) -> None:
+    """Queue tasks that are scheduled, or between retries, at once.
+
+    \b
+    conqueue run-now report-7
+    """
+    _change_each(app.client(), ids, Task.run_now, "queued", as_json)
+
+
 @click.command(context_settings={"ignore_unknown_options": True})  # the JSON may be "-1"
 @click.argument("task_id", metavar="ID")
 @click.argument("name")
@@ -91,7 +104,7 @@ def send(
     task = app.client().handle(task_id)
     is_new = task.send(name, value, id=message_id)
     words = f"Sent {name!r} to {task.id}." if is_new else f"{task.id} has had that message already."
-    answer(as_json, {"id": task.id, "is_new": is_new}, printable(words))
+    answer(as_json, {"id": task.id, "is_new": is_new}, shown(words))
 
 
 @click.command()
@@ -108,7 +121,11 @@ def purge(app: Conqueue, name: str, status: Status | None, yes: bool, as_json: b
     conqueue purge feeds --status failed --yes
     """
     queue = existing_queue(app.client(), name)
-    count = queue.purge(status) if yes or _confirm_purge(queue, status) else 0
+    if yes:
+        count = queue.purge(status)
+    else:  # what comes while the question waits for its answer is left
+        asked_at = moment(app._backend.store.now_ms())
+        count = queue.purge(status, until=asked_at) if _confirm_purge(queue, status) else 0
     answer(as_json, {"queue": name, "deleted": count}, f"Deleted {counted(count)} from {name}.")
 
 
@@ -164,7 +181,7 @@ def _change_each(
             if change(task):
                 outcomes[verb].append(task.id)
                 if not as_json:
-                    click.echo(printable(f"{verb.capitalize()} {task.id}."))
+                    click.echo(shown(f"{verb.capitalize()} {task.id}."))
             else:
                 note(f"{task.id} was not {verb}: its status is {task.status()}.")
                 outcomes["unchanged"].append(task.id)
@@ -185,8 +202,7 @@ def _confirm_purge(queue: Queue, status: Status | None) -> bool:
         return False
     parts = ", ".join(f"{count:,} {one}" for one, count in counts.items() if count)
     question = f"Delete {counted(sum(counts.values()))} from {queue.name} for good ({parts})?"
-    try:
-        click.confirm(question, abort=True, err=True)
-    except click.Abort:
-        raise Failure("Nothing was deleted. To purge without being asked, add --yes.") from None
+    if counts.get("scheduled"):
+        note("The scheduled tasks include any that are between retries.")
+    confirm(question, "Nothing was deleted. To purge without being asked, add --yes.")
     return True

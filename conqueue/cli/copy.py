@@ -8,8 +8,7 @@ import click
 
 from conqueue import ConfigError, Conqueue
 from conqueue.cli.apps import override
-from conqueue.cli.output import json_option, print_json
-from conqueue.lib.text import printable
+from conqueue.cli.output import json_option, print_json, shown
 from conqueue.store import Store, copying
 
 _WORDS = {
@@ -64,7 +63,7 @@ def copy(
         lines.append(f"There already: {_list(summary.already_there)}.")
     elif not summary.copied:
         lines.append(f"The source has nothing to copy under the prefix {source.settings.prefix!r}.")
-    return click.echo("\n".join(map(printable, lines)))
+    return click.echo("\n".join(map(shown, lines)))
 
 
 def _open(url: str, prefix: str | None, shards: int | None) -> Store:

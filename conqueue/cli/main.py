@@ -8,18 +8,18 @@ import click
 
 from conqueue import ConqueueError, ScheduleNotFound, StoreError, TaskNotFound
 from conqueue.cli.add import add
-from conqueue.cli.control import cancel, pause, purge, resume, retry, send
+from conqueue.cli.control import cancel, pause, purge, resume, retry, run_now, send
 from conqueue.cli.copy import copy
 from conqueue.cli.dev import dev
 from conqueue.cli.health import health
 from conqueue.cli.info import info
 from conqueue.cli.outbox import outbox
-from conqueue.cli.output import Exit, Failure, without_passwords
+from conqueue.cli.output import Exit, Failure, shown, without_passwords
 from conqueue.cli.schedules import schedules
+from conqueue.cli.search import search
 from conqueue.cli.tasks import list_tasks, show
 from conqueue.cli.web import web
 from conqueue.cli.worker import worker
-from conqueue.lib.text import printable
 
 
 class Commands(click.Group):
@@ -27,7 +27,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
-            message = printable(without_passwords(error.format_message()))
+            message = shown(without_passwords(error.format_message()))
             raise click.UsageError(message, error.ctx) from None
         except StoreError as error:
             raise Failure(str(error), Exit.NO_STORE) from None
@@ -48,8 +48,8 @@ class Commands(click.Group):
 @click.group(
     cls=Commands,
     commands=[
-        *(worker, web, dev, health, info, add, list_tasks, show),
-        *(retry, cancel, send, purge, pause, resume, schedules, outbox, copy),
+        *(worker, web, dev, health, info, add, list_tasks, search, show),
+        *(retry, run_now, cancel, send, purge, pause, resume, schedules, outbox, copy),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

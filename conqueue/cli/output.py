@@ -8,6 +8,7 @@ from enum import IntEnum
 import click
 import msgspec
 
+from conqueue.lib import masking
 from conqueue.lib.text import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
@@ -23,7 +24,7 @@ class Exit(IntEnum):
 
 class Failure(click.ClickException):
     def __init__(self, message: str, status: Exit = Exit.FAILED) -> None:
-        super().__init__(printable(without_passwords(message)))
+        super().__init__(shown(without_passwords(message)))
         self.exit_code = int(status)  # type: ignore[misc,unused-ignore]
 
 
@@ -32,20 +33,32 @@ def without_passwords(message: str) -> str:
     return re.sub(r"(\b(?:rediss?|postgres(?:ql)?)(?:\+\w+)?://)\S*@", r"\1***@", message)
 
 
+def shown(text: str) -> str:
+    """Users' text is printed only through this, or as JSON."""
+    return printable(masking.throughout(text))
+
+
+def confirm(question: str, refusal: str) -> None:
+    try:
+        click.confirm(shown(question), abort=True, err=True)
+    except click.Abort:
+        raise Failure(refusal) from None
+
+
 def answer(as_json: bool, data: object, text: str) -> None:
     if as_json:
         print_json(data)
     else:
-        click.echo(printable(text))
+        click.echo(shown(text))
 
 
 def print_json(data: object) -> None:
     """One line of ASCII, so that no payload can steer a terminal."""
-    click.echo(json.dumps(data, default=_as_json))
+    click.echo(json.dumps(masking.throughout(data), default=_as_json))
 
 
 def note(text: str) -> None:
-    click.echo(printable(text), err=True)
+    click.echo(shown(text), err=True)
 
 
 def _as_json(value: object) -> object:

@@ -17,7 +17,7 @@ from conqueue import (
     WorkerInfo,
 )
 from conqueue.cli.output import note
-from conqueue.lib.history import every_queue, seconds_to_empty
+from conqueue.lib.history import FunctionStats, every_queue, seconds_to_empty
 
 _ERRORS_PER_QUEUE = 5
 
@@ -25,6 +25,7 @@ _ERRORS_PER_QUEUE = 5
 class QueueState(QueueStats, frozen=True, kw_only=True):
     per_second: float | None  # None if the store lacks the part "insight"
     seconds_to_empty: float | None
+    functions: list[FunctionStats]
 
 
 class Overview(Struct, frozen=True):
@@ -69,8 +70,12 @@ def read_overview(client: Client, scanned: Scan) -> Overview:
 
 def _state(client: Client, stats: QueueStats) -> QueueState:
     try:
-        rate = client.queue(stats.name).activity().per_second
+        activity = client.queue(stats.name).activity()
     except Unsupported:
-        return QueueState(**asdict(stats), per_second=None, seconds_to_empty=None)
-    left = seconds_to_empty(stats, rate)
-    return QueueState(**asdict(stats), per_second=rate, seconds_to_empty=left)
+        return QueueState(**asdict(stats), per_second=None, seconds_to_empty=None, functions=[])
+    return QueueState(
+        **asdict(stats),
+        per_second=activity.per_second,
+        seconds_to_empty=seconds_to_empty(stats, activity.per_second),
+        functions=activity.functions,
+    )

@@ -9,10 +9,10 @@ from rich.text import Text
 from conqueue import FailureGroup, StoreError, WorkerInfo
 from conqueue.cli import screen
 from conqueue.cli.overview import Overview, QueueState
-from conqueue.lib.history import outbox_warnings
+from conqueue.lib.history import FunctionStats, outbox_warnings
 from conqueue.lib.text import counted, duration, from_now
 
-_MOST_ERRORS, _MOST_RUNNING = 10, 8
+_MOST_ERRORS, _MOST_FUNCTIONS, _MOST_RUNNING = 10, 10, 8
 
 
 def show(overview: Overview) -> None:
@@ -46,6 +46,8 @@ def _parts(overview: Overview | StoreError) -> Iterator[screen.Part]:
             ["=List", ">Length", "=Push to"],
             ([one.key, screen.number(one.length), one.push_to] for one in overview.unread_lists),
         )
+    if functions := [(queue.name, one) for queue in overview.queues for one in queue.functions]:
+        yield from _functions(functions)
     if overview.failures:
         yield _failures(overview.failures[:_MOST_ERRORS])
     if overview.workers:
@@ -76,7 +78,7 @@ def _warnings(overview: Overview) -> Iterator[str]:
     if overview.outbox_error:
         yield overview.outbox_error
     yield from outbox_warnings(overview.outbox)
-    served = {name for worker in overview.workers for name in worker.queues}
+    served = {name for one in overview.workers if not one.is_stopping for name in one.queues}
     for queue in overview.queues:
         if queue.paused:
             yield f"{queue.name} is paused."
@@ -87,12 +89,31 @@ def _warnings(overview: Overview) -> Iterator[str]:
             yield f"{queue.name} needs {duration(queue.seconds_to_empty)} to empty at this rate."
 
 
+def _functions(functions: list[tuple[str, FunctionStats]]) -> Iterator[screen.Part]:
+    busiest = sorted(functions, key=lambda pair: -pair[1].attempts)[:_MOST_FUNCTIONS]
+    yield screen.table(
+        ["Function", "Queue", ">Succeeded", ">Retried", ">Failed", ">Mean run"],
+        (
+            [
+                one.type or screen.text("all others", "dim"),
+                queue,
+                *map(screen.number, (one.succeeded, one.retried)),
+                screen.number(one.failed, "red"),
+                duration(one.run_seconds / one.attempts) if one.attempts else "",
+            ]
+            for queue, one in busiest
+        ),
+    )
+    if more := len(functions) - len(busiest):
+        yield screen.text(f"--json has {counted(more, 'more function')}.", "dim")
+
+
 def _failures(groups: list[FailureGroup]) -> screen.Part:
     return screen.table(
         ["Error", "Queue", ">Tasks", ">First", ">Last"],
         (
             [
-                screen.line(group.error, "red"),
+                _error_and_place(group),
                 group.queue,
                 screen.number(group.count),
                 from_now(group.first_at),
@@ -101,6 +122,11 @@ def _failures(groups: list[FailureGroup]) -> screen.Part:
             for group in groups
         ),
     )
+
+
+def _error_and_place(group: FailureGroup) -> Text:
+    error = screen.line(group.error, "red")
+    return Text("\n").join([error, screen.line(group.place, "dim")]) if group.place else error
 
 
 def _worker(worker: WorkerInfo) -> list[str | Text]:
@@ -115,7 +141,7 @@ def _worker(worker: WorkerInfo) -> list[str | Text]:
         lines.append(f"and {len(held) - _MOST_RUNNING:,} more")
     memory = sum(child.memory_bytes or 0 for child in worker.children)
     return [
-        f"{worker.host}:{worker.pid}",
+        f"{worker.host}:{worker.pid}" + (" (stopping)" if worker.is_stopping else ""),
         ", ".join(worker.queues),
         f"{sum(bool(child.running) for child in worker.children)}/{len(worker.children)}",
         f"{memory / 2**20:,.0f} MB" if memory else "",

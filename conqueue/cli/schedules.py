@@ -37,7 +37,7 @@ def _list(found: list[ScheduleInfo], as_json: bool) -> None:
     else:
         from conqueue.cli import screen
 
-        headings = ["Schedule", "Queue", "When", ">Last run", ">Next run"]
+        headings = ["Schedule", "Queue", "When", ">Last run", "Ended as", ">Next run"]
         screen.show([screen.table(headings, map(_row, found))])
 
 
@@ -48,7 +48,8 @@ def _row(one: ScheduleInfo) -> list[str]:
         else f"{one.cron} {one.timezone}"
     )
     last = from_now(one.last_run_at) or "never"
-    return [one.name, one.queue, when, last, from_now(one.next_run_at)]
+    ending = ": ".join(filter(None, (one.last_status, one.last_error)))
+    return [one.name, one.queue, when, last, ending, from_now(one.next_run_at)]
 
 
 def _run(client: Client, name: str, as_json: bool) -> None:

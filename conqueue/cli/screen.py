@@ -11,7 +11,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from conqueue.lib.text import printable
+from conqueue.cli.output import shown
 
 Part = RenderableType
 _PIPE_WIDTH = 200
@@ -37,11 +37,11 @@ def stack(parts: Iterable[Part]) -> Part:
 
 def text(words: str, style: str = "") -> Text:
     """Users' text reaches rich only through this, so it is never markup or an escape."""
-    return Text(printable(words), style=style)
+    return Text(shown(words), style=style)
 
 
 def line(words: str, style: str = "", *, most: int = 160) -> Text:
-    flat = " ".join(printable(words).split())
+    flat = " ".join(shown(words).split())
     return text(flat if len(flat) <= most else flat[: most - 1] + "…", style)
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
 import click
 from msgspec.structs import asdict
@@ -10,19 +11,26 @@ from msgspec.structs import asdict
 from conqueue import Conqueue, Group, Queue, Status, StepInfo, TaskInfo
 from conqueue.cli.apps import with_app
 from conqueue.cli.names import existing_queue
-from conqueue.cli.output import json_option, print_json
-from conqueue.lib.records import LISTED
-from conqueue.lib.text import counted, duration, from_now, printable
+from conqueue.cli.output import json_option, print_json, shown
+from conqueue.lib import masking, phrasing
+from conqueue.lib.records import FINISHED, LISTED
+from conqueue.lib.text import counted, duration, from_now
 
 _PAGE = 250
 _NAME_WIDTH, _VALUE_WIDTH = 30, 60
+_HEADINGS = {
+    "running": ("Started", "Worker"),
+    "scheduled": ("Due", "Last error"),
+    "failed": ("Failed", "Error"),
+    **dict.fromkeys(FINISHED, ("Ended", "Last error")),
+}
 
 
 @click.command("list")
 @click.argument("name", metavar="QUEUE")
 @click.option(
     "--status",
-    type=click.Choice(LISTED, case_sensitive=False),
+    type=click.Choice([*LISTED, *FINISHED], case_sensitive=False),
     default="queued",
     show_default=True,
 )
@@ -33,19 +41,22 @@ _NAME_WIDTH, _VALUE_WIDTH = 30, 60
 def list_tasks(
     app: Conqueue, name: str, status: Status, limit: int, offset: int, as_json: bool
 ) -> None:
-    """List a queue's tasks, with the start of each payload.
+    """List a queue's tasks, with the start of each call or payload.
+
+    Those that have succeeded, been cancelled or expired come newest first, while they are kept.
 
     \b
     conqueue list feeds
     conqueue list feeds --status failed --limit 1000 --json | jq -r '.[].id'
     """
     queue = existing_queue(app.client(), name)
-    tasks = list(_read(queue, status, offset, limit))
+    is_counted = status in LISTED
+    tasks = list((_read if is_counted else _read_finished)(queue, status, offset, limit))
     if as_json:
-        print_json([_listed(task) for task in tasks])
+        print_json([as_listed(task) for task in tasks])
         return
     stats = queue.stats()
-    total = getattr(stats, status)
+    total = getattr(stats, status) if is_counted else offset + len(tasks)
     if not total:
         others = ", ".join(f"{n:,} {one}" for one in LISTED if (n := getattr(stats, one)))
         hint = f" It has {others}: choose with --status." if others else ""
@@ -54,16 +65,17 @@ def list_tasks(
 
     from conqueue.cli import screen
 
-    when, what = {"failed": ("Failed", "Error"), "scheduled": ("Due", "Last error")}.get(
-        status, ("Started", "Worker") if status == "running" else ("Added", "Waits for")
-    )
-    rows = [[task.id, *_when_and_what(task), _preview(task)] for task in tasks]
+    when, what = _HEADINGS.get(status, ("Added", "Waits for"))
+    rows = [[task.id, *_when_and_what(task), phrasing.of_preview(task)] for task in tasks]
     headings = ["=Id", f">{when}", what, "Payload"]
     if not any(row[2] for row in rows):
         for cells in (headings, *rows):
             del cells[2]
-    footer = f"{len(tasks):,} of {counted(total, f'{status} task')}."
-    if offset + limit < total:
+    if is_counted:
+        footer = f"{len(tasks):,} of {counted(total, f'{status} task')}."
+    else:
+        footer = f"{counted(len(tasks), f'{status} task')}, newest first."
+    if offset + limit < total if is_counted else len(tasks) == limit:
         footer += f" For more: --offset {offset + limit}"
     screen.show([screen.table(headings, rows), screen.text(footer, "dim")])
 
@@ -80,7 +92,7 @@ def show(app: Conqueue, task_id: str, as_json: bool) -> None:
     conqueue show report-7 --json | jq .result
     """
     task = app.client().handle(task_id)
-    info = task.info()
+    info: TaskInfo = masking.throughout(task.info())  # before any text is cut short
     if not info.queue:
         _show_group(app.client().get_group(task), as_json)
         return
@@ -94,8 +106,8 @@ def show(app: Conqueue, task_id: str, as_json: bool) -> None:
     for error in info.errors:
         place = f" on {error.worker}" if error.worker else ""
         heading = f"\nAttempt {error.attempt} failed {from_now(error.at)}{place}"
-        click.secho(printable(heading), fg="red", bold=True)
-        click.echo(printable(error.traceback.rstrip() or str(error)))
+        click.secho(shown(heading), fg="red", bold=True)
+        click.echo(shown(error.traceback.rstrip() or str(error)))
 
 
 def _show_group(group: Group, as_json: bool) -> None:
@@ -110,7 +122,7 @@ def _show_group(group: Group, as_json: bool) -> None:
 def _print_facts(facts: Iterable[tuple[str, str | None]]) -> None:
     for label, value in facts:
         if value:
-            indented = printable(value).replace("\n", "\n" + " " * 12)
+            indented = shown(value).replace("\n", "\n" + " " * 12)
             click.echo(click.style(f"{label:12}", bold=True) + indented)
 
 
@@ -120,30 +132,33 @@ def _read(queue: Queue, status: Status, offset: int, limit: int) -> Iterator[Tas
         yield from queue.page(status, offset=start, count=min(_PAGE, end - start))
 
 
-def _listed(task: TaskInfo) -> dict[str, object]:
+def _read_finished(queue: Queue, status: Status, offset: int, limit: int) -> Iterator[TaskInfo]:
+    ids = islice(queue.task_ids(status), offset, min(offset + limit, 2**31))
+    while some := [*islice(ids, _PAGE)]:
+        yield from queue._backend.store.previews(some)
+
+
+def as_listed(task: TaskInfo) -> dict[str, object]:
     """A page has only the start of a payload, so it does not go by the name `data`."""
+    preview = task.data and phrasing.start_without_passwords(task.data)
     kept = {
         k: v
         for k, v in asdict(task).items()
         if k not in ("data", "result", "result_error", "steps")
     }
-    return {**kept, "progress": task.progress and task.progress._asdict(), "preview": task.data}
+    return {**kept, "progress": task.progress and task.progress._asdict(), "preview": preview}
 
 
 def _when_and_what(task: TaskInfo) -> tuple[str, str]:
     error = str(task.errors[-1]) if task.errors else ""
     match task.status:
-        case "failed":
+        case "failed" | "succeeded" | "cancelled" | "expired":
             return from_now(task.ended_at), error
         case "running":
             return from_now(task.started_at), task.worker or ""
         case "scheduled":
             return from_now(task.due_at), error
     return from_now(task.added_at), task.waiting_for or ""
-
-
-def _preview(task: TaskInfo) -> str:
-    return "" if task.data is None else str(task.data)
 
 
 def _facts(task: TaskInfo, parents: list[str]) -> Iterator[tuple[str, str | None]]:

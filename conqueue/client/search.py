@@ -2,15 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
+from zlib import crc32
 
 from conqueue.client.task import Backend, Task
-from conqueue.lib import codec, phrasing, values
-from conqueue.lib.exceptions import ConfigError, PayloadError
+from conqueue.lib import phrasing, values
+from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.matching import Phrase
-from conqueue.lib.payloads import CALL, RAW, read_raw
-from conqueue.lib.records import FINISHED, Status
+from conqueue.lib.records import FINISHED, Status, TaskInfo
 from conqueue.lib.text import without_passwords
 from conqueue.store.contract import Glance, Scanned
 
@@ -34,7 +33,7 @@ class Found(NamedTuple):
         if error:
             yield "error", without_passwords(error)
         if key:
-            yield "key", key
+            yield "key", without_passwords(key)
         if payload or function:
             yield "payload", phrasing.of_payload(kind, payload) if payload else f"{function}(…)"
         if meta:
@@ -66,6 +65,7 @@ class Search:
             (index, queue, one) for index, one in enumerate(statuses) for queue in sorted(queues)
         )
         self._cursor: str | None = None
+        self._seal = str(crc32(ascii((self.phrase.text, status, type)).encode()))
         self._seen: set[str] = set()
         self._unread: deque[Found] = deque()
         if after is not None:
@@ -76,7 +76,7 @@ class Search:
         if not self._places:
             return None
         index, queue, _ = self._places[0]
-        return f"{index} {queue} {self._cursor or ''}".encode().hex()
+        return f"{self._seal} {index} {queue} {self._cursor or ''}".encode().hex()
 
     def step(self) -> list[Found]:
         """Read up to 1,000 tasks, and give those that match and are new to this search."""
@@ -93,6 +93,11 @@ class Search:
                 self._seen.add(glance.id)
                 matches.append(found)
         return matches
+
+    def previews(self, matches: Sequence[Found]) -> list[TaskInfo]:
+        """Those tasks as a listing has them now. Some may have gone."""
+        ids, store = [found.id for found in matches], self._backend.store
+        return [one for at in range(0, len(ids), 250) for one in store.previews(ids[at : at + 250])]
 
     def __iter__(self) -> "Search":
         return self
@@ -117,9 +122,14 @@ class Search:
 
     def _go_to(self, after: str) -> None:
         try:
-            index, queue, cursor = bytes.fromhex(after).decode().split(" ", 2)
+            seal, index, queue, cursor = bytes.fromhex(after).decode().split(" ", 3)
             place = int(index), queue
         except (ValueError, TypeError):
+            _refuse_after()
+        # Or it would skip tasks, and then say that it had looked everywhere. Of many queues, one
+        # may have gone since.
+        queues = {one for _, one, _ in self._places}
+        if seal != self._seal or (len(queues) == 1 and queue not in queues):
             _refuse_after()
         while self._places and self._places[0][:2] < place:
             self._places.popleft()
@@ -132,19 +142,10 @@ class Search:
         return self.phrase.may_be_in(stored)
 
     def _matches(self, found: Found) -> bool:
-        if self._type and _type_of(found.glance) != self._type:
+        _, kind, payload, function, *_ = found.glance
+        if self._type and (phrasing.function_in(kind, payload) or function) != self._type:
             return False
         return not self.phrase.text or any(self.phrase.is_in(text) for _, text in found.texts())
-
-
-def _type_of(glance: Glance) -> str | None:
-    if glance.kind == CALL and glance.payload:
-        return str(codec.decode(glance.payload)["type"])
-    if glance.kind == RAW and glance.payload:
-        with suppress(PayloadError):
-            kind, data = read_raw(glance.payload, len(glance.payload))
-            return data["type"] if kind == CALL else None
-    return glance.type or None
 
 
 def _refuse_after() -> NoReturn:

@@ -7,7 +7,8 @@ from conqueue.lib import values
 
 MAX_CHARACTERS = 500
 # Whatever may stand between a name and its value, in JSON, a call or a sentence.
-_GAP = r"""(?:\\[nrt]|[\s"':=,\\])+"""
+_BETWEEN = r"""[\s"':=,\\]"""
+_GAP = rf"(?:\\[nrt]|{_BETWEEN})+"  # JSON spells out a line break or a tab
 _QUOTES = "\"'"
 
 
@@ -20,22 +21,22 @@ class Phrase:
     def __init__(self, text: str) -> None:
         if not isinstance(text, str) or len(text) > MAX_CHARACTERS:
             values.refuse("The text to search for", text, f"up to {MAX_CHARACTERS} characters")
-        self.text = text = text.strip().removeprefix("\ufeff")
-        words = [word for word in re.split(_GAP, text) if word]
+        self.text = text = text.removeprefix("\ufeff").strip()
+        words = [word for word in re.split(_BETWEEN, text) if word]
         pattern = _GAP.join(map(re.escape, words)) or re.escape(text)
         if words and text[0] in _QUOTES and text[-1] in _QUOTES:
-            pattern = rf"(?<!\w){pattern}(?!\w)"
+            pattern = rf"(?:(?<!\w)|(?<=\\[nrt])){pattern}(?!\w)"
         self._pattern = re.compile(pattern, re.IGNORECASE)
         # A call shows JSON's null as None.
-        runs = re.findall(r"\w+", " ".join(words).casefold())
-        self._runs = sorted((run for run in runs if run not in "none"), key=len)
+        runs = re.findall(r"\w+", _fold(" ".join(words)))
+        self._runs = [run for run in runs if run not in "none"]
 
     def may_be_in(self, stored: str) -> bool:
         """A quick look at text that may still be JSON. It is never wrong to say no."""
-        stored = stored.casefold()
+        folded = _fold(stored)
         for run in self._runs:
-            if run not in stored and (run.isascii() or "\\u" not in stored):
-                return False
+            if run not in folded:
+                return "\\u" in stored  # other languages may write any character so
         return True
 
     def is_in(self, text: str) -> bool:
@@ -56,3 +57,10 @@ class Phrase:
             yield from ((text[start : found.start()], False), (found[0], True))
             start = found.end()
         yield text[start:], False
+
+
+def _fold(text: str) -> str:
+    """Texts that `re.IGNORECASE` takes for the same become equal. To it, Turkish has only one i."""
+    if text.isascii():
+        return text.lower()
+    return text.casefold().replace("\u0307", "").replace("\u0131", "i")

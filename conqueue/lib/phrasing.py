@@ -1,22 +1,24 @@
 """A task's payload on one line, as a person would write it: `shop.charge(4711, notify=True)`."""
 
-import json
 import re
 from contextlib import suppress
 from typing import Any
 
+import msgspec
+
 from conqueue.lib import codec
 from conqueue.lib.exceptions import PayloadError
-from conqueue.lib.payloads import CALL, RAW, read_call, read_raw
+from conqueue.lib.payloads import CALL, RAW, Call, read_call, read_raw
 from conqueue.lib.records import TaskInfo
 from conqueue.lib.text import without_passwords
 
-_dump = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 _CONSTANT = re.compile(f"{_STRING}|true|false|null")
 _TYPE = re.compile(rb'\{"type":(%b)' % _STRING.encode())  # a call starts with it
 _IN_PYTHON = {"true": "True", "false": "False", "null": "None"}
-_MAY_BE_A_PASSWORD = re.compile(r"""(://[^/\s:@"]*:)[^/\s"]+$""")
+# Some languages put a backslash before each slash.
+_PASSWORD_IN_A_START = re.compile(r"""(:\\?/\\?/[^/\s:@"]*:)(?:[^/\s"]+(?=@)|[^/\s"@]+\Z)""")
+_UNREADABLE = (ValueError, IndexError, PayloadError, msgspec.MsgspecError)
 
 
 def function_in(kind: int, payload: bytes) -> str | None:
@@ -49,11 +51,32 @@ def of_preview(task: TaskInfo) -> str:
     """For a task from a listing, whose `data` is only the start of its JSON, or is gone."""
     if task.data is None:
         return f"{task.type}(…)" if task.type else ""
-    with suppress(ValueError, PayloadError):
-        data, is_cut = _read_start(task.data)
-        text = _of_call(data) if task.type and isinstance(data, dict) else _dump(data)
+    start = start_without_passwords(task.data)
+    with suppress(*_UNREADABLE):
+        data, is_cut = _read_start(start)
+        if task.type and _is_call(data, task.type, is_cut):
+            text = _of_call({**data, "type": task.type})
+        else:
+            text = _dump(data)
         return without_passwords(text.rstrip('")]}') + "…" if is_cut else text)
-    return without_passwords(task.data)
+    return start
+
+
+def start_without_passwords(start: str) -> str:
+    """For the start of a payload, which may end in the middle of a password."""
+    return _PASSWORD_IN_A_START.sub(r"\1***", start)
+
+
+def _is_call(data: object, function: str, is_cut: bool) -> bool:
+    """A raw push may name its function after its arguments, beyond the cut."""
+    if not isinstance(data, dict):
+        return False
+    return data.get("type") == function or (is_cut and data.keys() <= {*Call.__struct_fields__})
+
+
+def _dump(value: object) -> str:
+    """Numbers are spelt as they are stored, so that a search finds what it shows."""
+    return msgspec.json.format(codec.dump(value), indent=0).decode()
 
 
 def _of_call(data: dict[str, Any]) -> str:
@@ -71,12 +94,11 @@ def _of_value(value: object) -> str:
 
 def _read_start(text: str) -> tuple[Any, bool]:
     """As much of a value as this start of its JSON has, and whether there was more."""
-    with suppress(ValueError):
-        return json.loads(text), False
-    text = _MAY_BE_A_PASSWORD.sub(r"\1***", text)
+    with suppress(*_UNREADABLE):
+        return codec.decode(text), False
     for end in range(len(text), 0, -1):
-        with suppress(ValueError, IndexError):
-            return json.loads(text[:end] + _closers(text[:end])), True
+        with suppress(*_UNREADABLE):
+            return codec.decode(text[:end] + _closers(text[:end])), True
     raise ValueError(text)
 
 

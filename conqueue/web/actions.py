@@ -6,10 +6,11 @@ from typing import Any, Literal
 from conqueue import Client, ConfigError
 from conqueue.lib import values
 from conqueue.lib.options import OPTION_NAMES
-from conqueue.web.inputs import read_task_options
+from conqueue.lib.text import WANTED, read_iso_time
+from conqueue.web.inputs import read_json, read_task_options
 
 QueueAction = Literal["pause", "resume", "purge", "retry", "delete-failed"]
-TaskAction = Literal["cancel", "retry", "delete"]
+TaskAction = Literal["cancel", "retry", "run-now", "delete"]
 
 _CALL_FIELDS = ("type", "args", "params", "name")
 # A misspelt filter must not act on everything.
@@ -22,11 +23,16 @@ def act_on_queue(client: Client, name: str, action: QueueAction, fields: Mapping
     if action == "pause" or action == "resume":
         (queue.pause if action == "pause" else queue.resume)()
         return 0
-    values.check_names("field", fields, _FILTERS[action])
+    values.check_names("field", fields, [*_FILTERS[action], "until"])
     for field, value in fields.items():
         # A script's missing id arrives as null or "", which must not mean every task.
         if not isinstance(value, str) or not value:
             values.refuse(field, value, "some text, or leave it out to act on every task")
+    if "until" in fields:
+        until = read_iso_time(fields["until"])
+        if until is None or until.utcoffset() is None:
+            values.refuse("until", fields["until"], WANTED)
+        fields = {**fields, "until": until}
     if action == "purge":
         return queue.purge(**fields)
     return (queue.retry_failed if action == "retry" else queue.delete_failed)(**fields)
@@ -39,7 +45,17 @@ def act_on_task(
     task = client.get_task(task_id)
     if action == "retry":
         return task.retry(from_step=from_step)
-    return task.cancel() if action == "cancel" else task.delete()
+    return {"run-now": task.run_now, "cancel": task.cancel, "delete": task.delete}[action]()
+
+
+def act_on_tasks(client: Client, action: TaskAction, fields: Mapping[str, Any]) -> int:
+    """Returns how many of the `ids` were in a state for it. In a form they are JSON text."""
+    values.check_names("field", fields, ["ids"])
+    ids = fields.get("ids")
+    ids = read_json("ids", ids) if isinstance(ids, str) and ids.startswith("[") else ids
+    if not isinstance(ids, list) or not {*map(type, ids)} <= {str, int}:
+        values.refuse("ids", ids, 'a list of ids, such as ["report-7"]')
+    return client.change_tasks("run_now" if action == "run-now" else action, ids)
 
 
 def send_from_fields(client: Client, task_id: str, fields: Mapping[str, Any]) -> bool:

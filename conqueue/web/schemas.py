@@ -48,3 +48,5 @@ TASK = _body(
     | _OPTIONS
 )
 MESSAGE = _body({"name": _LABEL, "data": {}, "id": _LABEL}, "name")
+IDS = _body({"ids": {"type": "array", "items": _LABEL}}, "ids")
+FILTERS = _body({"status": _TEXT, "error": _TEXT, "group": _TEXT, "until": _TIME})

@@ -151,7 +151,7 @@ def _sweep(
     links: Links, queue: str, action: Literal["retry", "purge"], status: Status, **inputs: object
 ) -> tuple[int, list[str]]:
     """Act on the tasks that are there when it starts. Gives how many, and those that it leaves."""
-    done, dependents = 0, []
+    done, dependents = 0, list[str]()
     for shard, place in all_places(links, queue, status):
         bookmark = None
         while bookmark is not False:
