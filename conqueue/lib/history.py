@@ -1,7 +1,7 @@
 """What a queue has done, from the counts that its store keeps, and what is left for it to do."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from itertools import accumulate
 
@@ -15,6 +15,10 @@ _STUCK_ROW_SECONDS = 2
 OUTCOMES = ("succeeded", "retried", "failed", "cancelled", "expired")
 # By the first letter of its slots: a ring's period in seconds, and how many it has.
 RINGS = {"s": (5, 13), "m": (60, 60), "h": (1800, 48)}
+# A queue tells this many functions apart. The rest, and any with a longer name, count as OTHERS.
+MAX_FUNCTIONS, MAX_FUNCTION_BYTES = 100, 200
+OTHERS = ""
+FUNCTION_COUNTS = ("succeeded", "retried", "failed", "attempts", "run_us")
 
 
 class Period(Struct, frozen=True, kw_only=True):
@@ -53,13 +57,16 @@ class Activity(Struct, frozen=True, kw_only=True):
     outcomes: Mapping[str, int]
     wait: Histogram
     run: Histogram
-    functions: list[FunctionStats] = []  # by name
+    functions: list[FunctionStats] = []  # by name, with None last
 
 
 def read_activity(
-    now_ms: int, totals: Mapping[str, float], slots: Iterable[tuple[str, str]]
+    now_ms: int,
+    totals: Mapping[str, float],
+    slots: Iterable[tuple[str, str]],
+    functions: Iterable[tuple[str, Sequence[int]]] = (),
 ) -> Activity:
-    """`slots` has those of every shard."""
+    """`slots` has those of every shard, as has `functions`: each a name and its FUNCTION_COUNTS."""
     sums: Counter[tuple[str, int, int]] = Counter()
     for name, text in slots:
         period, *counts = map(int, text.split())
@@ -88,7 +95,38 @@ def read_activity(
         outcomes={name: int(totals.get(name, 0)) for name in OUTCOMES},
         wait=_histogram(totals, "wait"),
         run=_histogram(totals, "run"),
+        functions=_by_function(functions),
     )
+
+
+def counted_as(function: str) -> str:
+    """The name under which a store counts it, if there is room for another."""
+    is_fit = len(function.encode()) <= MAX_FUNCTION_BYTES and "\n" not in function
+    return function if is_fit else OTHERS
+
+
+def add_function(sums: dict[str, list[int]], function: str, counts: Sequence[int]) -> None:
+    if function not in sums and len(sums) - (OTHERS in sums) >= MAX_FUNCTIONS:
+        function = OTHERS
+    earlier = sums.get(function, [0] * len(FUNCTION_COUNTS))
+    sums[function] = [old + more for old, more in zip(earlier, counts, strict=True)]
+
+
+def _by_function(functions: Iterable[tuple[str, Sequence[int]]]) -> list[FunctionStats]:
+    sums: dict[str, list[int]] = {}
+    for name, counts in sorted(functions, key=lambda one: (one[0] == OTHERS, one[0])):
+        add_function(sums, name, counts)
+    return [
+        FunctionStats(
+            type=name or None,
+            succeeded=succeeded,
+            retried=retried,
+            failed=failed,
+            attempts=attempts,
+            run_seconds=run_us / 1e6,
+        )
+        for name, (succeeded, retried, failed, attempts, run_us) in sums.items()
+    ]
 
 
 def _recent_rate(periods: list[Period], now: float) -> float:

@@ -3,15 +3,18 @@
 A store gives each claimed task a *ticket*: MARK, the id, a byte 4, whatever the store wants back
 with the result, and a byte 4. It has no newline. The ticket, the result's JSON and a newline make a
 *result line*. So a success, the commonest outcome, costs one string in the child, in its journal
-and in the store.
+and in the store. For a call of a function or job, a tab and the JSON of its name follow the result,
+since the payload that had the name goes.
 """
 
 import traceback
+from collections import defaultdict
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from conqueue.lib.codec import dump
+from conqueue.lib.codec import decode, dump
 
 MARK = b"\x01"
 MAX_LINE_BYTES = 16 * 1024
@@ -60,6 +63,12 @@ class Report(Struct):
     outcomes: list[Outcome] = field(default_factory=list)
     # The batch's own, if `results` has a line for each of its tasks, in order. It saves work.
     joined_ids: bytes = b""
+    # By function or job: how many attempts the child timed, and their sum in nanoseconds.
+    timings: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def note_time(self, function: str, attempts: int, ns: int) -> None:
+        earlier, earlier_ns = self.timings.get(function, (0, 0))
+        self.timings[function] = earlier + attempts, earlier_ns + ns
 
     @property
     def count(self) -> int:
@@ -75,6 +84,36 @@ class Report(Struct):
 def id_in(ticket: bytes) -> str:
     """It may be a result line."""
     return ticket[1 : ticket.index(4)].decode()
+
+
+def line_end(function: str | None) -> bytes:
+    """What follows the result in a result line."""
+    return b"\n" if function is None else b"\t%b\n" % dump(function)
+
+
+def function_in(result: bytes) -> str | None:
+    """From the part of a result line that follows its ticket."""
+    _, tab, name = result.partition(b"\t")
+    return decode(name) if tab else None
+
+
+def by_function(lines: list[bytes], joined: bytes) -> dict[str | None, list[bytes]]:
+    """Sorts result lines. If they have one function, or none, no Python runs for each."""
+    if 9 not in joined:
+        return {None: lines}
+    end = _end_of(lines[0])
+    by_end = defaultdict[bytes, list[bytes]](list)
+    if end and all(map(bytes.endswith, lines, repeat(end))):
+        by_end[end] = lines
+    else:
+        for line in lines:
+            by_end[_end_of(line)].append(line)
+    return {function_in(end): own for end, own in by_end.items()}
+
+
+def _end_of(line: bytes) -> bytes:
+    end = line[line.rfind(9) :] if 9 in line else b""
+    return b"" if 4 in end else end  # a ticket may have a tab too
 
 
 def describe_exception(error: BaseException) -> bytes:

@@ -1,12 +1,15 @@
 """All that a store keeps of one task, and what a client is told of that."""
 
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from conqueue.lib import codec, steps
 from conqueue.lib.exceptions import PayloadError
+from conqueue.lib.outcomes import function_in
 from conqueue.lib.payloads import CALL, DATA, RAW, read_raw
 from conqueue.lib.records import (
     ENDED,
@@ -30,6 +33,7 @@ GROUP = ord("g")  # a kind of its own: a group is waited for, depended on and ke
 # test does not skip to unless it asks. A drop is the end of an ended task's lifetime.
 Alarm = Literal["timer", "timeout", "drop"]
 
+_CALL_START = re.compile(rb'\{"type":("[^"\\]*(?:\\.[^"\\]*)*")')
 _BLOCKERS = {
     "paused": "its paused queue",
     "held": "its key, which a handler put off with Later(whole_key=True)",
@@ -74,7 +78,7 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     claim: str | None = None  # "LEASE/NUMBER/STARTED", while it runs and once it has succeeded
     attempts: int = 0  # that have ended
     ended_ms: int | None = None
-    result: bytes | None = None  # JSON, and perhaps a tab and the JSON of its function's name
+    result: bytes | None = None  # JSON, and for a call a tab and the JSON of its function's name
 
     # From its add.
     key: str | None = None
@@ -92,6 +96,7 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     progress: str | None = None  # JSON
     hindrance: str | None = None
     result_error: str | None = None
+    type: str | None = None  # its function's name, once it has succeeded
     failures: int = 0
     errors: list[TaskError] = []  # the first, and the last four
     forget: list[str] = []  # as its last error lists them: see `Store.retry`
@@ -127,6 +132,18 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     round_tag: str | None = None  # of its present wait for them
     dependents_tag: str | None = None
     durable_tag: str | None = None
+
+    @property
+    def function(self) -> str | None:
+        """The name of its function or job. The start of a call's payload is enough to tell it."""
+        if self.payload is None or self.kind == DATA:
+            return self.type or function_in(self.result or b"")
+        if self.kind == CALL and (start := _CALL_START.match(self.payload)):
+            return str(codec.decode(start[1]))
+        with suppress(PayloadError):
+            kind, data = read_raw(self.payload, len(self.payload))
+            return data["type"] if kind == CALL else None
+        return None
 
     @property
     def cause(self) -> str:
@@ -220,7 +237,7 @@ def describe(
     waits = task.waits if status == "waiting" else None
     due_ms = waits.due if waits else None if task.group else task.due_ms
     first_started_ms = task.first_started_ms or started_ms
-    result, _, result_type = (task.result or b"null").partition(b"\t")
+    result = (task.result or b"null").partition(b"\t")[0]
     kind, data = _read_data(task, max_bytes, is_cut)
     is_in_attempt = (task.status == "running" and not task.verdict) or task.waits is not None
     return TaskInfo(
@@ -228,7 +245,7 @@ def describe(
         queue=task.queue,
         status=status,
         waiting_for=_in_words(waits, saved) if waits else _waiting_for(task, status, blocker),
-        type=data["type"] if kind == CALL else codec.decode(result_type or b"null"),
+        type=data["type"] if kind == CALL else task.function,
         data=data,
         key=task.key,
         meta=codec.decode(task.meta or "{}"),

@@ -9,6 +9,7 @@ from prometheus_client.core import (
     GaugeMetricFamily,
     HistogramMetricFamily,
     Metric,
+    SummaryMetricFamily,
 )
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
@@ -18,6 +19,7 @@ from conqueue.lib.records import LISTED
 from conqueue.web.injected import AllStats, TheClient
 
 router = APIRouter()
+_OTHER_FUNCTIONS = "(others)"
 
 
 @router.get("/metrics", summary="Metrics for Prometheus", response_class=Response)
@@ -48,6 +50,16 @@ class _Fleet(Collector):
             "conqueue_wait_seconds", "From ready to claimed.", labels=by_queue
         )
         run = HistogramMetricFamily("conqueue_run_seconds", "Each attempt's time.", labels=by_queue)
+        by_function = CounterMetricFamily(
+            "conqueue_function_outcomes",
+            "Successes, retries and failures of each function.",
+            labels=["queue", "function", "outcome"],
+        )
+        function_run = SummaryMetricFamily(
+            "conqueue_function_run_seconds",
+            "Each function's attempts, as timed in the child.",
+            labels=["queue", "function"],
+        )
         for stats in self._queues:
             oldest.add_metric([stats.name], stats.oldest_wait_seconds)
             paused.add_metric([stats.name], stats.paused)
@@ -62,5 +74,10 @@ class _Fleet(Collector):
             for family, histogram in ((wait, activity.wait), (run, activity.run)):
                 buckets = [(floatToGoString(bound), count) for bound, count in histogram.buckets]  # type: ignore[no-untyped-call]
                 family.add_metric([stats.name], buckets, histogram.total_seconds)
-        yield from (tasks, oldest, paused, outcomes, wait, run)
+            for one in activity.functions:
+                labels = [stats.name, one.type or _OTHER_FUNCTIONS]
+                for outcome in ("succeeded", "retried", "failed"):
+                    by_function.add_metric([*labels, outcome], getattr(one, outcome))
+                function_run.add_metric(labels, one.attempts, one.run_seconds)
+        yield from (tasks, oldest, paused, outcomes, wait, run, by_function, function_run)
         yield GaugeMetricFamily("conqueue_workers", "Living workers.", len(self._client.workers()))

@@ -13,6 +13,7 @@ from conqueue.lib import codec
 from conqueue.lib.batching import Batching
 from conqueue.lib.hooks import Around
 from conqueue.lib.names import holds_endings
+from conqueue.lib.outcomes import line_end
 from conqueue.lib.payloads import Job
 from conqueue.lib.policy import Policy
 from conqueue.lib.registry import Definition, Registry
@@ -39,6 +40,9 @@ class Recipe(Struct, frozen=True, eq=False):
     around: Sequence[Around]
     is_async: bool
     converts_result: bool
+    name: str | None  # of the function or job; a queue's handler has none
+    line_end: bytes
+    null_line_end: bytes  # with the commonest result
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,9 @@ class Workload:
             around=() if holds_endings(queue) else self.registry.around,
             is_async=is_async(function),
             converts_result=bool(signature and signature.converts_result),
+            name=name,
+            line_end=line_end(name),
+            null_line_end=b"null" + line_end(name),
         )
         return recipe
 

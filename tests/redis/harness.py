@@ -142,6 +142,7 @@ class RedisHarness(Harness):
             "totals",
             "tallies",
             "history",
+            "by_function",
         )
         names = [name.decode() for name in self.call("KEYS", "*") if self.call("PTTL", name) == -1]
         return sorted(name for name in names if not name.startswith(tuple(map(key, lasting))))

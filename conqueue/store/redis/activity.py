@@ -9,15 +9,21 @@ from conqueue.store.redis.connection.pool import Links
 def read(links: Links, queue: str) -> Activity:
     totals: dict[str, float] = defaultdict(float)
     slots: list[tuple[str, str]] = []
+    functions: list[tuple[str, list[int]]] = []
     for shard in links.shards:
-        now_ms, counts, history = links.run(shard, "activity", queue=queue)
+        now_ms, counts, history, by_function = links.run(shard, "activity", queue=queue)
         for name, amount in _pairs(counts):
             totals[name] += float(amount)
         slots += _pairs(history)
-    return read_activity(now_ms, totals, slots)
+        functions += [(name, [*map(int, own.split())]) for name, own in _pairs(by_function)]
+    return read_activity(now_ms, totals, slots, functions)
 
 
 def _pairs(flat: list[bytes]) -> list[tuple[str, str]]:
     return [
-        (name.decode(), value.decode()) for name, value in zip(flat[::2], flat[1::2], strict=True)
+        (
+            name.decode(errors="replace"),
+            value.decode(),
+        )  # a raw push may name a function in any bytes
+        for name, value in zip(flat[::2], flat[1::2], strict=True)
     ]

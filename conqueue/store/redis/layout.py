@@ -14,7 +14,7 @@ bucket   sections, each "<2>EXPIRES STARTED ENDED QUEUE WORKER" on a line, and t
 blob     the long result lines of one batch. In its bucket each has "entry <6>BLOB START END".
 apart    a result line with a key of its own, after the line "TTL STARTED QUEUE WORKER"
 
-A result that was converted by its annotation is followed by <tab> and its function's name.
+The result of a call is followed by <tab> and its function's name, as lib/outcomes.py says.
 A result line of format 1 has the entry, the time added, the result, and any <3> key.
 """
 

@@ -10,7 +10,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 
-from conqueue.lib.outcomes import MARK, Report
+from msgspec.structs import replace
+
+from conqueue.lib.history import counted_as
+from conqueue.lib.outcomes import MARK, Outcome, Report, by_function
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import ScriptCall
 from conqueue.store.redis.connection.servers import Argument
@@ -45,7 +48,7 @@ def portion(reports: Sequence[Report]) -> tuple[list[Report], list[Report]]:
             if index:
                 return list(reports[:index]), list(reports[index:])
             half = len(lines) // 2
-            halves = report.with_only(lines[:half], []), report.with_only(lines[half:], outcomes)
+            halves = report.with_only(lines[:half], []), _rest_of(report, lines[half:], outcomes)
             now, rest = portion(halves[:1])
             return now, [*rest, halves[1], *reports[1:]]
         for count, outcome in enumerate(outcomes):
@@ -56,7 +59,7 @@ def portion(reports: Sequence[Report]) -> tuple[list[Report], list[Report]]:
             if (weight > _MAX_WEIGHT or size > _MAX_BYTES) and (index or count or lines):
                 first, later = report.with_only(lines, outcomes[:count]), outcomes[count:]
                 return [*reports[:index], first], [
-                    report.with_only([], later),
+                    _rest_of(report, [], later),
                     *reports[index + 1 :],
                 ]
     return list(reports), []
@@ -90,6 +93,9 @@ def pack(
         if others:
             headers[-1]["outcomes"] = len(others)
             arguments += others
+        if report.timings and report.count:
+            rows = (_row(name, 0, *timing) for name, timing in report.timings.items())
+            headers[-1]["timings"] = "".join(rows)
     return headers, arguments
 
 
@@ -97,6 +103,15 @@ def settling(shard: int, settled: Sequence[Report], **inputs: object) -> ScriptC
     """A call of settle.lua."""
     headers, arguments = pack(settled)
     return ScriptCall(shard, "settle", {"reports": headers, "releases": [], **inputs}, arguments)
+
+
+def _rest_of(report: Report, lines: list[bytes], outcomes: list[Outcome]) -> Report:
+    return replace(report.with_only(lines, outcomes), timings=report.timings)
+
+
+def _row(function: str, succeeded: int, attempts: int = 0, ns: int = 0) -> str:
+    """As functions.lua reads it."""
+    return f"\n{succeeded} {attempts} {(ns + 500) // 1000} {counted_as(function)}"
 
 
 def _pack_lines(
@@ -123,6 +138,9 @@ def _pack_lines(
     ready = _READY.match(lines[len(lines) // 2])
     header["ready_ms"] = int(ready[2] or ready[1]) if ready else 0
     joined, apart = b"".join(lines), list[bytes]()
+    functions = by_function(lines, joined).items()
+    if rows := [_row(name, len(own)) for name, own in functions if name is not None]:
+        header["successes"] = "".join(rows)
     are_tiny = len(joined) <= len(lines) * _TINY_BYTES  # which is quicker to tell
     # A bucket lasts as long as its longest-lived line, so it takes only the usual lifetime.
     may_share = ttl_ms == report.result_ttl_ms

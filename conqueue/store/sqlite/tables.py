@@ -17,6 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from conqueue.lib.codec import dump
+from conqueue.lib.outcomes import function_in
 from conqueue.lib.records import Status
 from conqueue.store.records import GROUP, Alarm, TaskRecord
 from conqueue.store.transactional.transaction import Entry, PlainTask, Transaction
@@ -87,6 +88,8 @@ class Tables(Transaction):
             return None
         rest, *values = rows[0]
         task = replace(_read_rest(rest or "{}"), **dict(zip(_FIELDS, values, strict=True)))
+        if task.result:
+            task.type = function_in(task.result)
         if task.payload == b"":
             [(row,)] = self._rows("SELECT rowid FROM {payloads} WHERE id = ?", task_id)
             table = for_prefix("{payloads}", self._prefix)
@@ -101,7 +104,8 @@ class Tables(Transaction):
             self._large[task.id], task = task.payload, replace(task, payload=b"")
         elif self._large.pop(task.id, None) is not None:
             self._run("DELETE FROM {payloads} WHERE id = ?", task.id)
-        rest = msgspec.json.encode(replace(task, **_WITHOUT_COLUMNS)).decode()
+        own_type = None if task.result else task.type  # a result has it, so the task stays plain
+        rest = msgspec.json.encode(replace(task, type=own_type, **_WITHOUT_COLUMNS)).decode()
         self._run(_SAVE, None if rest == "{}" else rest, *_columns_of(task))
 
     def remove(self, task_id: str) -> None:

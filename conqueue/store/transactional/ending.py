@@ -6,20 +6,18 @@ hooks. It is the payload of a task in a hidden queue, and so is claimed and retr
 """
 
 import math
-import re
 from collections.abc import Sequence
 
 import msgspec
 
 from conqueue.lib import codec, http_tasks
 from conqueue.lib.names import ENDINGS_SUFFIX, holds_endings
+from conqueue.lib.outcomes import MARK
 from conqueue.lib.payloads import CALL, DATA
 from conqueue.lib.records import ENDED, Status
 from conqueue.store.records import TaskRecord, read_error
-from conqueue.store.transactional import causes, groups, histories, lanes, queueing
+from conqueue.store.transactional import causes, finished, groups, histories, lanes, queueing, tally
 from conqueue.store.transactional.work import Work, digest, new_ids
-
-_NAME = re.compile(rb'\{"type":"([^"]*)"')  # a call starts with it
 
 
 def unique_of(task: TaskRecord) -> str:
@@ -45,12 +43,15 @@ def record_error(work: Work, task: TaskRecord, body: bytes | str, worker: str | 
         task.forget, task.raised = lists.get("forget", []), lists.get("raised", [])
 
 
-def finish(work: Work, task: TaskRecord, status: Status, ttl_ms: int) -> None:
-    """In any status but "failed": its payload goes now, and the rest after `ttl_ms`."""
+def finish(
+    work: Work, task: TaskRecord, status: Status, ttl_ms: int, *, keeps_payload: bool = False
+) -> None:
+    """In any status but "failed". It goes after `ttl_ms`."""
     _close(work, task, status)
     task.alarm_ms = work.now + ttl_ms
-    if not task.keep_payload:
+    if not keeps_payload:
         task.payload = None
+    finished.note(work, task.queue, status, ttl_ms, MARK + task.id.encode())
     let_go_of_parents(work, task)
     work.save(task)
 
@@ -60,7 +61,7 @@ def finish_unrun(work: Work, task: TaskRecord, status: Status, called_back: bool
     if not called_back:
         _call_back(work, task, status)
     task.claim = None
-    finish(work, task, status, _result_ttl_ms(work, task))
+    finish(work, task, status, _result_ttl_ms(work, task), keeps_payload=True)
 
 
 def fail(work: Work, task: TaskRecord) -> None:
@@ -109,6 +110,8 @@ def _close(work: Work, task: TaskRecord, status: Status) -> None:
     if is_news and keeps_endings(work, task.queue):
         _add_own(work, task.queue + ENDINGS_SUFFIX, DATA, msgspec.json.encode(task))
     work.tallies[task.queue][status] += 1
+    if status in ("succeeded", "failed"):
+        tally.note_function(work, task.queue, task.function, **{str(status): 1})
     lanes.free_slot(work, task)
     free_unique(work, task)
     if task.is_debounced:
@@ -150,15 +153,10 @@ def go_if_free(work: Work, task: TaskRecord) -> None:
         queueing.schedule(work, task, task.due_ms)
 
 
-def _function_of(task: TaskRecord) -> str | None:
-    found = task.kind == CALL and _NAME.match(task.payload or b"")
-    return found[1].decode() if found else None
-
-
 def _call_back(work: Work, task: TaskRecord, status: Status) -> None:
     """An HTTP task that ends outside a handler leaves a task behind, which sends its callback."""
     request = task.payload or b""
-    if _function_of(task) == http_tasks.REQUEST and b'"callback":"' in request:
+    if task.function == http_tasks.REQUEST and b'"callback":"' in request:
         params = {"task": task.id, "status": status, "request": codec.decode(request)}
         params |= {"cause": task.cause} if status == "failed" else {}
         _add_own(work, task.queue, CALL, codec.dump({"type": http_tasks.ENDED, "params": params}))
@@ -172,7 +170,7 @@ def _add_own(work: Work, queue: str, kind: int, payload: bytes) -> None:
 
 def _result_ttl_ms(work: Work, task: TaskRecord) -> int:
     own = codec.decode(task.options or "{}").get("result_ttl")
-    name, rules = _function_of(task), work.rules(task.queue)
+    name, rules = task.function, work.rules(task.queue)
     known: Sequence[int | None] = (
         None if own is None else math.ceil(own * 1000),
         work.get(f"function {digest(name)}", int) if name else None,

@@ -14,10 +14,10 @@ from msgspec import Struct
 
 from conqueue.lib import codec
 from conqueue.lib.names import holds_endings
-from conqueue.lib.outcomes import Outcome, Report, Verb, id_in
+from conqueue.lib.outcomes import Outcome, Report, Verb, by_function, id_in
 from conqueue.lib.steps import Awaited
 from conqueue.store.records import TaskRecord, read_claim, worker_of
-from conqueue.store.transactional import causes, control, ending, lanes, queueing, tally
+from conqueue.store.transactional import causes, control, ending, finished, lanes, queueing, tally
 from conqueue.store.transactional.histories import Saved
 from conqueue.store.transactional.work import ALL, Work, digest
 
@@ -70,10 +70,14 @@ def settle(work: Work, reports: Sequence[Report]) -> None:
     for report in reports:
         if claim := work.get(f"claim {report.claim}", Claim):
             ran = claim.left - sum(one.verb == "hand_back" for one in report.outcomes)
-            settling = _Settling(work, claim, returning, ran)
+            settling, held = _Settling(work, claim, returning, ran), claim.left
             settling.succeed_all(report)
             for outcome in report.outcomes:
                 settling.apply(outcome)
+            for function, (attempts, ns) in report.timings.items() if claim.left < held else ():
+                tally.note_function(
+                    work, claim.queue, function, attempts=attempts, run_us=ns // 1000
+                )
             settling.close()
     _return_to_front(work, returning)
 
@@ -130,10 +134,15 @@ class _Settling:
     def succeed_all(self, report: Report) -> None:
         work, claim, count = self._work, self._claim, 0
         if report.results and work.rules(claim.queue).hooked_since is None:
-            results = [line[:-1].split(b"\4")[1:] for line in report.results]
             drop_ms = work.now + report.result_ttl_ms
-            count = work.transaction.finish_plain(claim.name, results, work.now, drop_ms)
+            for function, lines in by_function(report.results, b"".join(report.results)).items():
+                results = [line[:-1].split(b"\4")[1:] for line in lines]
+                if ended := work.transaction.finish_plain(claim.name, results, work.now, drop_ms):
+                    tally.note_function(work, claim.queue, function, succeeded=ended)
+                    count += ended
         if count:
+            ids = report.joined_ids or b"".join([line[: line.index(4)] for line in report.results])
+            finished.note(work, claim.queue, "succeeded", report.result_ttl_ms, ids)
             work.forget_tasks(but=self._returning)
             claim.left -= count
             work.tallies[claim.queue]["succeeded"] += count
@@ -283,12 +292,14 @@ class _Settling:
     def _succeed(self, task: TaskRecord, ttl_ms: int) -> None:
         self._count_attempt(task)
         task.attempts, task.waits = task.attempts + 1, None
-        ending.finish(self._work, task, "succeeded", ttl_ms)
+        task.type = task.function
+        ending.finish(self._work, task, "succeeded", ttl_ms, keeps_payload=task.keep_payload)
 
     def _note_retry(self, task: TaskRecord, error: bytes) -> None:
         self._end_attempt(task)
         ending.record_error(self._work, task, error, self._worker)
         self._work.tallies[task.queue]["retried"] += 1
+        tally.note_function(self._work, task.queue, task.function, retried=1)
         causes.note_retry(self._work, task)
 
     def _end_attempt(self, task: TaskRecord) -> None:

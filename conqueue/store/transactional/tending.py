@@ -19,6 +19,7 @@ from conqueue.store.transactional import (
     control,
     declaring,
     ending,
+    finished,
     groups,
     lanes,
     outcomes,
@@ -114,7 +115,7 @@ def tend(work: Work, beat: Beat) -> Findings:
     review_ms = _fire_clock(work, "review", work.now)
     found.has_old_failures = _delete_old_failures(work, beat.old_failures)
     has_more = [more_to_reap, found.has_old_failures, min(review_ms, timeout_ms) <= work.now]
-    has_more += [_clear_suspects(work), chores.take_up(work), _drop(work)]
+    has_more += [_clear_suspects(work), chores.take_up(work), _drop(work), finished.drop_old(work)]
     found.has_more = any(has_more)
     found.next_timer_ms = 0 if found.has_more else _from_now(work, min(timers))
     found.next_timeout_ms = _from_now(work, timeout_ms)

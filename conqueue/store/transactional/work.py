@@ -68,6 +68,8 @@ class Work:
         # For the end of the transaction.
         self.chores: deque[Chore] = deque()
         self.tallies: dict[str, Counter[str]] = defaultdict(Counter)
+        self.by_function: dict[str, dict[str, Counter[str]]] = defaultdict(dict)
+        self.finished: dict[tuple[str, Status, int], list[bytes]] = defaultdict(list)
         self.stirred: Counter[str] = Counter()  # by queue: how many children to wake
         self.rings: set[str] = set()  # the leases of whom to wake, once it has committed
         self.caller = ""  # a worker that is known to live, whose children are woken first

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from conqueue import StoreError
 from conqueue.lib import codec
 from conqueue.lib.options import read_options
-from conqueue.lib.outcomes import Outcome, Report, describe_error, id_in
+from conqueue.lib.outcomes import Outcome, Report, describe_error, id_in, line_end
 from conqueue.lib.payloads import DATA
 from conqueue.lib.steps import Step
 from conqueue.store.contract import ChildSpec, Room, SupervisorSpec, WorkerSpec
+from conqueue.store.records import TaskRecord
 
 ERROR = describe_error("ValueError", "it broke")
 DEATH = describe_error("ProcessDied", "killed")
@@ -225,7 +226,11 @@ class Hooked(Driver):
 
 
 def successes(batch, result=None, only=ALL, ttl_ms=TTL_MS):
-    lines = [ticket + codec.dump(result) + b"\n" for ticket in batch.tickets[only]]
+    tasks = [*zip(batch.tickets, batch.kinds, batch.payloads, strict=True)][only]
+    lines = [
+        ticket + codec.dump(result) + line_end(TaskRecord(kind=kind, payload=payload).function)
+        for ticket, kind, payload in tasks
+    ]
     return Report(batch.claim, batch.queue, ttl_ms, lines)
 
 

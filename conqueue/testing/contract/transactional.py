@@ -19,7 +19,7 @@ from conqueue.testing.contract.harness import Harness
 
 # Notes that stay for good, or go by themselves.
 _LASTING = {"queue", "tally", "pulse", "departures", "function", "retried"}
-_LASTING |= {"review", "rate", "used", "suspected"}
+_LASTING |= {"review", "rate", "used", "suspected", "finished", "finished_until"}
 
 
 class _Died(Exception):

@@ -170,8 +170,7 @@ class Attempt(Struct, eq=False):
         try:
             if recipe.converts_result and recipe.signature:
                 plain = recipe.signature.result_to_json(value, max_bytes)
-                # The payload goes, so the function's name stays, to convert the result back.
-                result = codec.encode(plain, max_bytes, "result") + b"\t" + codec.dump(self._type)
+                result = codec.encode(plain, max_bytes, "result")
             elif not result:
                 result = b"null" if value is None else codec.encode(value, max_bytes, "result")
         except Exception as error:  # converting and comparing it can run the user's code
@@ -179,7 +178,7 @@ class Attempt(Struct, eq=False):
                 log.warning("%s succeeded, but its result was not stored: %s", self, error)
             reason = f"its result was not stored: {error}".encode(errors="replace").decode()
             return Outcome(self.id, "succeed_unstored", ttl_ms, codec.dump(reason))
-        line = b"".join((self.batch.tickets[self.index], result, b"\n"))
+        line = b"".join((self.batch.tickets[self.index], result, recipe.line_end))
         fits = len(line) <= MAX_LINE_BYTES and recipe.result_ttl_ms == report.result_ttl_ms
         return line if fits else Outcome(self.id, "succeed", recipe.result_ttl_ms, line[:-1])
 

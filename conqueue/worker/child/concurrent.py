@@ -137,6 +137,8 @@ class ConcurrentRunner:
                 report.results.append(outcome)
             else:
                 report.outcomes.append(outcome)
+            if run.ran_ns and (function := run.attempt.recipe.name):
+                report.note_time(function, 1, run.ran_ns)
         if finished:
             self._note_running()
             self._recycling.is_too_large()
@@ -200,6 +202,8 @@ class ConcurrentRunner:
         """Called by a pool, on its own thread."""
         if run.done:
             return None  # it was given up on
+        if run.began_ns:
+            run.ran_ns = time.monotonic_ns() - run.began_ns
         attempt = run.attempt
         if isinstance(attempt, BatchCall):
             run.done = True

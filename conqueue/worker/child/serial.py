@@ -28,6 +28,7 @@ from conqueue.worker.child.attempt import FIRST_ATTEMPT, HOOK_SECONDS, Attempt
 from conqueue.worker.child.batches.calls import Calls
 from conqueue.worker.child.host import Host
 from conqueue.worker.child.sizing import Recycling
+from conqueue.worker.child.stopwatch import Stopwatch
 from conqueue.worker.journal import (
     CLOSES_AT,
     END,
@@ -97,7 +98,9 @@ class SerialRunner:
         self._host.offshoots.sole_task = partial(self._attempts.task_at_position, words)
         ran = 0
         if not self._host.stopping:
-            ran = copy_context().run(self._run_until_closed, batch, report)
+            stopwatch = Stopwatch(report)
+            ran = copy_context().run(self._run_until_closed, batch, report, stopwatch)
+            stopwatch.switch(None, ran, time.monotonic_ns())
         ended_at = words[END]
         if (last := self._attempts.latest) and last.stop_reason:
             self._host.offshoots.end(last.task())
@@ -156,7 +159,7 @@ class SerialRunner:
     def close(self) -> None:
         self.loop.close()
 
-    def _run_until_closed(self, batch: Claimed, report: Report) -> int:
+    def _run_until_closed(self, batch: Claimed, report: Report, stopwatch: Stopwatch) -> int:
         """Returns how many tasks ran.
 
         This is the hot loop, so it trades tidiness for speed. Once an Attempt has found that a task
@@ -175,12 +178,15 @@ class SerialRunner:
         # It leaves room for the line that passes it, and to hand back the rest.
         log_limit = LOG_LIMIT - MAX_LINE_BYTES - len(batch.joined_ids) - 16 * len(tickets)
         running.set(attempts.current_task)
+        timed: str | None = None  # the function for which the stopwatch runs
 
         for index, payload in enumerate(batch.payloads):
             # In this order: a supervisor that sees the batch closed, and then this position,
             # knows that no later task will start.
             words[POSITION] = index
-            if (clock() > self._closes_at or (is_too_large and is_too_large())) and index:
+            if (
+                (began := clock()) > self._closes_at or (is_too_large and is_too_large())
+            ) and index:
                 return index
             like: object = None  # its key in `direct`. A verdict is never there.
             if index in details:
@@ -203,6 +209,7 @@ class SerialRunner:
             else:
                 attempt = attempts.latest = attempts.make(index, details.get(index, FIRST_ATTEMPT))
                 if refusal := (context := copy_context()).run(attempt.prepare, call):
+                    timed = stopwatch.switch(None, index, began)
                     context.run(self._end, attempt, refusal, report)
                     continue
                 recipe, signature = attempt.recipe, attempt.recipe.signature
@@ -210,6 +217,8 @@ class SerialRunner:
                 if is_simple and recipe.result_ttl_ms == report.result_ttl_ms:
                     direct[like] = recipe
 
+            if recipe.name is not timed:
+                timed = stopwatch.switch(recipe.name, index, began)
             if timeout_ns := recipe.timeout_ns:
                 failures = own.failures if index in details else 0
                 words[RETRY_MS] = self._retry_ms_if_killed(recipe, failures)
@@ -233,6 +242,7 @@ class SerialRunner:
                 if forks.depth != depth:
                     forks.end_copy(error)
                 words[TIMEOUT_AT], attempt = 0, attempts.at(index)
+                timed = stopwatch.switch(None, index + 1, clock())
                 context.run(self._end, attempt, context.run(attempt.failed, error), report)
                 continue
             if forks.depth != depth:
@@ -243,16 +253,17 @@ class SerialRunner:
             if made and index in made:
                 attempt = made[index]  # it may have made durable calls
             if value is None and attempt is None:
-                line: Any = tickets[index] + b"null\n"
+                line: Any = tickets[index] + recipe.null_line_end
             else:
                 try:
                     result = b"" if attempt else codec.encode(value, max_bytes)
                 except Exception:
                     result = b""  # the attempt will say why
-                line = result and b"".join((tickets[index], result, b"\n"))
+                line = result and b"".join((tickets[index], result, recipe.line_end))
                 if not result or len(line) > MAX_LINE_BYTES:
                     line = context.run(attempts.at(index).succeeded, value, report, result)
                     if type(line) is Outcome:
+                        timed = stopwatch.switch(None, index + 1, clock())
                         context.run(self._end, attempts.at(index), line, report)
                         continue
             keep(line)

@@ -27,6 +27,7 @@ class Run:
     mentions = 0
     hung = False
     in_hooks = False  # its handler has ended, and its task_failed hooks have not
+    began_ns = ran_ns = 0  # only for a call of a function or job, once its pool has come to it
 
     def __init__(self, attempt: Attempt, heading: Report, context: Context, now: float) -> None:
         self.attempt = attempt
@@ -61,6 +62,8 @@ class Run:
 
     def run_blocking(self) -> tuple[object, BaseException | None]:
         """Run a handler that blocks. Returns its value or its exception."""
+        if self.attempt.recipe.name:
+            self.began_ns = time.monotonic_ns()
         try:
             return calling.run(self.attempt), None
         except BaseException as error:

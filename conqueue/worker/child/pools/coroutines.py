@@ -5,6 +5,7 @@ The concurrent runner calls the public methods on the main thread. The rest run 
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -76,6 +77,8 @@ class Coroutines:
         value, error = None, run.attempt.stop_reason
         try:
             if error is None:
+                if run.attempt.recipe.name:
+                    run.began_ns = time.monotonic_ns()
                 value = await calling.run_async(run.attempt)
         except asyncio.CancelledError as cancelled:  # in a hook
             error = (run.stop_reason or cancelled).with_traceback(cancelled.__traceback__)

@@ -65,7 +65,7 @@ local function close(task, status, ...)
   local is_news = not tasks.ENDED[task.status] -- deleting a failed task does not end it again
   tasks.save(task, "status", status, "ended", NOW, ...)
   if is_news and endings.are_kept(task.queue) then endings.keep(task) end
-  tally.add(task.queue, status, 1)
+  tally.outcome(task, status)
   finish.stop_expiry(task)
   lanes.free_slot(task)
   finish.free_unique(task)
@@ -92,26 +92,33 @@ function finish.set_lifetime(task)
   end
 end
 
--- Ends a task in any status but "failed": its payload goes now, and the rest after `ttl_ms`.
-function finish.as(task, status, ttl_ms, ...)
+local function end_as(task, status, ttl_ms, keeps_payload, ...)
   close(task, status, "keep_until", string.format("%d", now + ttl_ms), ...)
-  if not task.keep_payload then redis.call("HDEL", task.hash, "data") end
+  if not keeps_payload then redis.call("HDEL", task.hash, "data") end
   if task.durable then redis.call("DEL", key.children .. task.id) end
   if task.parents then deferred.add({kind = "let_go", parents = task.parents, offset = 0}) end
   finish.set_lifetime(task)
 end
 
--- The name of the task's function, if it has one, and its payload. Ours start with the name.
+-- Ends a task in any status but "failed": it goes after `ttl_ms`, but a success's payload goes now.
+function finish.listed_as(task, status, ttl_ms, ...)
+  end_as(task, status, ttl_ms, task.keep_payload or status ~= "succeeded", ...)
+  if ttl_ms > 0 then use("finished").add(task.queue, status, ttl_ms, {string.format("%s %d h", NOW, ttl_ms) .. task.id}) end
+end
+
+-- For a task that is purged. It loses its payload, and is not listed.
+function finish.as(task, status, ttl_ms)
+  end_as(task, status, ttl_ms, false)
+end
+
 local function function_of(task)
-  local data = task.kind ~= "d" and redis.call("HGET", task.hash, "data")
-  if not data then return nil end
-  return data:match(task.kind == "c" and '^{"type":"([^"]*)"' or '"type"%s*:%s*"([^"]*)"'), data
+  return task.kind ~= "d" and use("functions").name_of(task)
 end
 
 -- An HTTP task that ends outside a handler leaves a task behind, which sends its callback.
 local function call_back(task, status, cause)
-  local name, data = function_of(task)
-  if name ~= HTTP_REQUEST or not data:find('"callback"%s*:%s*"') then return end
+  local data = function_of(task) == HTTP_REQUEST and redis.call("HGET", task.hash, "data")
+  if not data or not data:find('"callback"%s*:%s*"') then return end
   local id = string.format("%02x", shard) .. redis.sha1hex(task.id .. NOW .. tasks.new_ticket()):sub(1, 26)
   local params = cjson.encode({task = task.id, status = status, cause = cause}):sub(1, -2)
   local call = '{"type":"' .. HTTP_ENDED .. '","params":' .. params .. ',"request":' .. data .. "}}"
@@ -130,7 +137,7 @@ end
 -- Ends a task as cancelled or expired. `called_back` says that its handler has seen to that.
 function finish.unrun(task, status, called_back)
   if not called_back then call_back(task, status) end
-  finish.as(task, status, result_ttl_ms(task))
+  finish.listed_as(task, status, number(result_ttl_ms(task)))
 end
 
 function finish.list_as_failed(task)

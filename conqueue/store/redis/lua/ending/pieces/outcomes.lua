@@ -40,7 +40,10 @@ local MAX_ENDING_WAIT_MS = 60000 -- as in worker/child/endings.py
 local function succeed(task, claim, ttl_ms, field, value)
   tally.attempt(claim, task.queued or task.added)
   if task.waits then tasks.unset(task, "waits") end
-  finish.as(
+  local functions = task.kind ~= "d" and use("functions")
+  local name = functions and (field == "result" and functions.name_in(value) or functions.name_of(task))
+  if name then tasks.save(task, "type", name) end
+  finish.listed_as(
     task, "succeeded", ttl_ms, field, value,
     "attempts", task.attempts and task.attempts + 1 or "1",
     "started", claim.started, "worker", claim.worker
@@ -58,7 +61,7 @@ end
 function OUTCOMES.retry(task, claim, delay_ms, error_json)
   end_attempt(task, claim)
   tasks.increase(task, "failures")
-  tally.add(task.queue, "retried", 1)
+  tally.outcome(task, "retried")
   causes.note_retry(task, error_json)
   suspects.clear(task)
   finish.record_error(task, error_json, claim.worker)
@@ -158,7 +161,7 @@ function OUTCOMES.crash(task, claim, _, error_json)
     return OUTCOMES.condemn(task, claim, 0, error_json)
   end
   end_attempt(task, claim)
-  tally.add(task.queue, "retried", 1)
+  tally.outcome(task, "retried")
   causes.note_retry(task, error_json)
   finish.record_error(task, error_json, claim.worker)
   OUTCOMES.hand_back(task)

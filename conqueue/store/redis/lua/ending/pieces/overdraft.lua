@@ -6,6 +6,7 @@
 local OVERDRAFT_BYTES = tag and 64 * 1024 or 1024 * 1024
 local ERRORS_MS, LONGEST_MS = 16000, 500000
 local HASH_BYTES, FIELD_BYTES = 300, 100 -- about what Redis spends on a key, and on a record
+local LISTING_BYTES = 50 -- and on a line of finished.lua
 
 local function freed_by(entry)
   local size = redis.call("HSTRLEN", key.tasks, entry)
@@ -27,8 +28,8 @@ local function growth_of(reports)
     end
     for entry in report.joined:gmatch(ENTRY) do note_success(entry) end
     if report.ttl_ms > 0 and report.count > 0 then
-      for _, lines in ipairs(report.buckets) do results = results + #lines end
-      for _, part in ipairs(report.apart or {}) do results = results + #part + FIELD_BYTES / 2 end
+      for _, lines in ipairs(report.buckets) do results = results + #lines + LISTING_BYTES end
+      for _, part in ipairs(report.apart or {}) do results = results + #part + (FIELD_BYTES + LISTING_BYTES) / 2 end
       ttl_ms = math.max(ttl_ms, report.ttl_ms)
     end
     for i = 1, #(report.outcomes or ""), 4 do

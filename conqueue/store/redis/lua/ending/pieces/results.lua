@@ -29,12 +29,18 @@ local function find_in_bucket(entry)
   return as_fields(line, bucket:match("^\2(%d+) (%d+) (%d+) (%S+) (%S+)", section))
 end
 
--- With `without_result`, it reads only as far as the longest ticket could reach.
+-- The line of a result that is stored apart, with null for the result, and without its newline.
+-- `head` is the start of its key's value, as far as the longest ticket could reach.
+local function without_its_result(id, head, at)
+  local tail = head:sub(-1) == "\n" and head or redis.call("GETRANGE", key.result .. id, -MAX_RECORD_BYTES, -1)
+  return head:match("^\4[^\4]*\4", at) .. "null" .. (tail:match("(\t[^\t\4]*)\n$") or "")
+end
+
 function results.find(id, without_result)
   local value = redis.call("GETRANGE", key.result .. id, 0, without_result and 4 * MAX_RECORD_BYTES or -1)
   if value == "" then return find_in_bucket(MARK .. id) end
   local ttl_ms, started, queue, worker, at = value:match("^(%d+) (%d+) (%S+) (%S+)\n[^\4]*()")
-  local line = without_result and value:match("^\4[^\4]*\4", at) .. "null" or value:sub(at, -2)
+  local line = without_result and without_its_result(id, value, at) or value:sub(at, -2)
   local expires = redis.call("PEXPIRETIME", key.result .. id)
   return as_fields(line, expires, started, string.format("%d", expires - ttl_ms), queue, worker)
 end

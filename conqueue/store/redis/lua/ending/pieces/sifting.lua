@@ -34,8 +34,11 @@ function sifting.leave_only_records(claim, entries, report)
     if not ours[entry] then return false end
     report.records[entry] = redis.call("EXISTS", key.task .. entry:sub(2)) == 0
     if not report.records[entry] then use("outcomes").apply("succeed", entry, claim, report.ttl_ms, result_in(line)) end
+    local name = report.records[entry] and report.successes and use("functions").name_in(result_in(line))
+    if name then use("functions").count(claim.queue, name, "succeeded") end
     return report.records[entry]
   end)
+  report.successes = nil -- it has all of the lines
 end
 
 -- Call it while the records are still stored.

@@ -1,6 +1,7 @@
 -- Counts what happens to each queue's tasks, and writes that once per script.
 -- lib/history.py has the same bounds and rings, and reads what is written here.
--- A batch of records that have succeeded only leaves a line in a list: "TIME COUNT WAIT_MS RUN_US".
+-- A batch of records that have succeeded only leaves a line in a list: "TIME COUNT WAIT_MS RUN_US",
+-- and then any rows for functions.lua.
 local BOUNDS_MS = {10, 50, 250, 1000, 5000, 30000, 120000, 600000, 3600000}
 local tallies = {}
 
@@ -49,6 +50,14 @@ function tally.add(queue, name, amount)
   add(tallies[queue], name, amount)
 end
 
+-- A task with a hash of its own is retried, or has ended in that status. Call it while it has its payload.
+function tally.outcome(task, outcome)
+  tally.add(task.queue, outcome, 1)
+  if task.kind == "d" or outcome == "cancelled" or outcome == "expired" then return end
+  local name = task.type or use("functions").name_of(task)
+  if name then use("functions").count(task.queue, name, outcome) end
+end
+
 -- An attempt has ended. `claim.run_ms` is set if its tasks ran one after another.
 function tally.attempt(claim, ready_at)
   tallies[claim.queue] = tallies[claim.queue] or {}
@@ -60,17 +69,20 @@ function tally.write()
     if not queue:find(ENDINGS_SUFFIX, 1, true) then write(queue, counts, now) end
   end
   tallies = {}
+  if loaded.functions then use("functions").write() end
 end
 
 -- Empties the queue's list of lines into its totals and its history.
 function tally.add_up(queue)
   local by_time = {}
   for _, line in ipairs(redis.call("LPOP", key.tallies .. queue, 1000) or {}) do
-    local at, count, wait_ms, run_us = line:match("(%S+) (%S+) (%S+) (%S+)")
+    local at, count, wait_ms, run_us, rows = line:match("(%S+) (%S+) (%S+) (%S+)(.*)")
+    if rows ~= "" then use("functions").add_rows(queue, rows) end
     at = at - at % 5000
     by_time[at] = by_time[at] or {}
     add(by_time[at], "succeeded", count)
     add_attempts(by_time[at], count, wait_ms, run_us / 1000)
   end
   for at, counts in pairs(by_time) do write(queue, counts, at) end
+  if loaded.functions then use("functions").write() end
 end
