@@ -91,7 +91,7 @@ def line_end(function: str | None) -> bytes:
     return b"\n" if function is None else b"\t%b\n" % dump(function)
 
 
-def function_in(result: bytes) -> str | None:
+def function_of_result(result: bytes) -> str | None:
     """From the part of a result line that follows its ticket."""
     _, tab, name = result.partition(b"\t")
     return decode(name) if tab else None
@@ -108,7 +108,7 @@ def by_function(lines: list[bytes], joined: bytes) -> dict[str | None, list[byte
     else:
         for line in lines:
             by_end[_end_of(line)].append(line)
-    return {function_in(end): own for end, own in by_end.items()}
+    return {function_of_result(end): own for end, own in by_end.items()}
 
 
 def _end_of(line: bytes) -> bytes:

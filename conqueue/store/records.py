@@ -1,16 +1,14 @@
 """All that a store keeps of one task, and what a client is told of that."""
 
-import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from conqueue.lib import codec, steps
 from conqueue.lib.exceptions import PayloadError
-from conqueue.lib.outcomes import function_in
 from conqueue.lib.payloads import CALL, DATA, RAW, read_raw
+from conqueue.lib.phrasing import function_in
 from conqueue.lib.records import (
     ENDED,
     ChildInfo,
@@ -33,7 +31,6 @@ GROUP = ord("g")  # a kind of its own: a group is waited for, depended on and ke
 # test does not skip to unless it asks. A drop is the end of an ended task's lifetime.
 Alarm = Literal["timer", "timeout", "drop"]
 
-_CALL_START = re.compile(rb'\{"type":("[^"\\]*(?:\\.[^"\\]*)*")')
 _BLOCKERS = {
     "paused": "its paused queue",
     "held": "its key, which a handler put off with Later(whole_key=True)",
@@ -136,14 +133,11 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     @property
     def function(self) -> str | None:
         """The name of its function or job. The start of a call's payload is enough to tell it."""
-        if self.payload is None or self.kind == DATA:
-            return self.type or function_in(self.result or b"")
-        if self.kind == CALL and (start := _CALL_START.match(self.payload)):
-            return str(codec.decode(start[1]))
-        with suppress(PayloadError):
-            kind, data = read_raw(self.payload, len(self.payload))
-            return data["type"] if kind == CALL else None
-        return None
+        if self.type or self.payload is None or self.kind == DATA:
+            return self.type
+        found = function_in(self.kind, self.payload)
+        # Another program may have written an outbox's row, with the name anywhere.
+        return function_in(RAW, self.payload) if self.kind == CALL and not found else found
 
     @property
     def cause(self) -> str:

@@ -339,7 +339,7 @@ class Machine(RuleBasedStateMachine):
             expected = "cancelled" if task.cancelled or task.status == "purged" else task.status
             assert (info.status, info.result) == (expected, task.result)
             assert info.priority == task.priority
-            assert task.data in (None, info.data)
+            assert info.data is None if task.status == "purged" else task.data in (None, info.data)
 
     @invariant()
     def no_limit_is_exceeded_and_no_slot_is_astray(self):

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import threading
+import time
 from contextvars import ContextVar
 
 import pytest
@@ -140,3 +141,20 @@ def test_a_schedule_in_code_can_be_run_with_no_worker(app):
     app.task(name="digest", every=3600)(lambda: "sent")
     task = app.client().run_schedule("digest")
     assert (drain(app), task.result()) == (1, "sent")
+
+
+def test_it_lists_counts_and_times_tasks_by_function(app):
+    @app.task(name="slow")
+    def slow() -> set[int]:
+        time.sleep(0.02)
+        return {1}
+
+    broken = app.task(name="broken")(lambda: 1 / 0)
+    task, _ = slow.enqueue(), broken.enqueue()
+    drain(app, allow_failure=True)
+    queue = app.client().queue(task.info().queue)
+    assert [(one.info().type, one.result()) for one in queue.tasks("succeeded")] == [("slow", {1})]
+    functions = queue.activity().functions
+    counts = [(one.type, one.succeeded, one.retried, one.failed, one.attempts) for one in functions]
+    assert counts == [("broken", 0, 1, 1, 2), ("slow", 1, 0, 0, 1)]
+    assert functions[1].run_seconds >= 0.02

@@ -21,7 +21,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from conqueue.lib.outcomes import function_in, id_in
+from conqueue.lib.outcomes import function_of_result, id_in
 from conqueue.lib.payloads import DATA
 from conqueue.lib.records import Status
 from conqueue.store.contract import Glance, Scanned
@@ -145,7 +145,7 @@ def _glance_at_result(line: bytes) -> Glance:
         id_in(line),
         fields["kind"][0] if payload else DATA,
         payload,
-        "" if payload else function_in(fields["result"]) or "",
+        "" if payload else function_of_result(fields["result"]) or "",
         fields.get("key", b"").decode(),
         fields.get("meta", b"").decode(),
         "",

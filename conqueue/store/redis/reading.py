@@ -7,6 +7,7 @@ from typing import Any, get_args
 import msgspec
 
 from conqueue.lib import codec, steps
+from conqueue.lib.outcomes import function_of_result
 from conqueue.lib.payloads import DATA, RAW
 from conqueue.lib.records import ENDED, StepStatus, TaskError, TaskInfo
 from conqueue.lib.steps import Awaited, Step
@@ -71,6 +72,7 @@ def read_record(task_id: str, fields: Mapping[str, Any]) -> TaskRecord:
         kind=kind,
         payload=fields.get("preview", fields.get("data")),
         result=fields.get("result"),
+        type=function_of_result(fields.get("result", b"")),
         is_cancelled="cancelled" in fields,
         group=_read_group(fields) if kind == GROUP else None,
     )

@@ -17,7 +17,7 @@ import msgspec
 from msgspec.structs import replace
 
 from conqueue.lib.codec import dump
-from conqueue.lib.outcomes import function_in
+from conqueue.lib.outcomes import function_of_result
 from conqueue.lib.records import Status
 from conqueue.store.records import GROUP, Alarm, TaskRecord
 from conqueue.store.transactional.transaction import Entry, PlainTask, Transaction
@@ -89,7 +89,7 @@ class Tables(Transaction):
         rest, *values = rows[0]
         task = replace(_read_rest(rest or "{}"), **dict(zip(_FIELDS, values, strict=True)))
         if task.result:
-            task.type = function_in(task.result)
+            task.type = function_of_result(task.result)
         if task.payload == b"":
             [(row,)] = self._rows("SELECT rowid FROM {payloads} WHERE id = ?", task_id)
             table = for_prefix("{payloads}", self._prefix)

@@ -1,4 +1,5 @@
 """Finished tasks are listed while they are kept, and counted by function."""
+# mypy: ignore-errors
 
 import json
 import time
@@ -96,6 +97,9 @@ def test_a_success_keeps_its_type_key_and_meta(app, client, child, options, size
     child.succeed(child.claim(), "x" * size)
     assert task.info().type == store_of(app).get(task.id, skip=["data", "result"]).type == name
     assert task.result() == "x" * size
+    assert [(one.id, one.type) for one in client.queue("jobs").page("succeeded")] == [
+        (task.id, name)
+    ]
     [glance] = glances(app)
     assert (glance.id, glance.key, json.loads(glance.meta)) == (task.id, "k", {"a": 1})
     if keeps:
