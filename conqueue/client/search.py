@@ -9,6 +9,7 @@ from conqueue.client.task import Backend, Task
 from conqueue.lib import phrasing, values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.matching import Phrase
+from conqueue.lib.payloads import RAW
 from conqueue.lib.records import FINISHED, Status, TaskInfo
 from conqueue.lib.text import without_passwords
 from conqueue.store.contract import Glance, Scanned
@@ -137,9 +138,9 @@ class Search:
             self._cursor = cursor or None
 
     def _may_match(self, glance: Glance) -> bool:
-        _, _, payload, function, key, meta, error = glance
+        _, kind, payload, function, key, meta, error = glance
         stored = f"{payload.decode(errors='replace')} {function} {key} {meta} {error}"
-        return self.phrase.may_be_in(stored)
+        return self.phrase.may_be_in(stored, is_foreign=kind == RAW)
 
     def _matches(self, found: Found) -> bool:
         _, kind, payload, function, *_ = found.glance

@@ -9,6 +9,7 @@ MAX_CHARACTERS = 500
 # Whatever may stand between a name and its value, in JSON, a call or a sentence.
 _BETWEEN = r"""[\s"':=,\\]"""
 _GAP = rf"(?:\\[nrt]|{_BETWEEN})+"  # JSON spells out a line break or a tab
+_RESPELT = re.compile(r"\\u|[\s:,\[]-?[0-9][0-9.]*[eE][-+0-9]")
 _QUOTES = "\"'"
 
 
@@ -31,12 +32,15 @@ class Phrase:
         runs = re.findall(r"\w+", _fold(" ".join(words)))
         self._runs = [run for run in runs if run not in "none"]
 
-    def may_be_in(self, stored: str) -> bool:
-        """A quick look at text that may still be JSON. It is never wrong to say no."""
+    def may_be_in(self, stored: str, *, is_foreign: bool = False) -> bool:
+        """A quick look at text that may still be JSON. When it says no, it is right.
+
+        JSON that `is_foreign` may spell a character or a number otherwise than we show it.
+        """
         folded = _fold(stored)
         for run in self._runs:
             if run not in folded:
-                return "\\u" in stored  # other languages may write any character so
+                return is_foreign and _RESPELT.search(stored) is not None
         return True
 
     def is_in(self, text: str) -> bool:

@@ -75,7 +75,8 @@ def test_an_action_asks_and_takes_only_what_was_found(cli, client, child, monkey
 
 
 @pytest.mark.parametrize(
-    "words", [["", "--delete"], ["x", "--retry", "--delete"], ["x", "--retry", "--status", "queued"]]
+    "words",
+    [["", "--delete"], ["x", "--retry", "--delete"], ["x", "--retry", "--status", "queued"]],
 )
 def test_an_action_that_makes_no_sense_is_refused(cli, words):
     cli("search", *words, "--yes", status=2)

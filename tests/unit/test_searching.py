@@ -23,7 +23,7 @@ def app(tmp_path):
 def is_found(text, kind, payload):
     phrase = Phrase(text)
     matches = phrase.is_in(phrasing.of_payload(kind, payload))
-    assert phrase.may_be_in(payload.decode(errors="replace")) or not matches
+    assert phrase.may_be_in(payload.decode(errors="replace"), is_foreign=kind == RAW) or not matches
     return matches
 
 
@@ -65,7 +65,7 @@ def test_a_raw_push_may_escape_any_character():
 
 
 @settings(max_examples=150, deadline=None, database=None)
-@given(st.text("aiIİıßſKk\\n\n\"é😀 :0", max_size=8), st.data())
+@given(st.text('aiIİ\u0131ß\u017fKk\\n\n"é😀 :0', max_size=8), st.data())
 def test_any_part_of_what_is_shown_is_found(value, data):
     payload = codec.dump({"type": "f", "args": [value, None, True]})
     shown = phrasing.of_payload(CALL, payload)
@@ -94,13 +94,17 @@ def test_a_match_far_into_a_text_is_marked_with_the_start():
 @pytest.mark.parametrize(
     ("kind", "payload", "words"),
     [
-        (CALL, b'{"type":"a.b","args":[1,"null"],"params":{"x":[true]}} ', 'a.b(1, "null", x=[True])'),
+        (
+            CALL,
+            b'{"type":"a.b","args":[1,"null"],"params":{"x":[true]}} ',
+            'a.b(1, "null", x=[True])',
+        ),
         (CALL, b'{"type":"job","name":"n","params":{}}', 'job("n")'),
         (DATA, b'{"type":"a.b","args":[null]}', '{"type": "a.b", "args": [null]}'),
         (DATA, b"%d" % 10**40, str(10**40)),
         (RAW, rb'{"params": [], "args": ["\u00e9"], "type": "f"}', 'f("é")'),
         (RAW, b"\xff junk", "\ufffd junk"),
-        (RAW, rb'"\ud800', r'"\ud800'),
+        (RAW, rb'\ud800"', r'\ud800"'),
     ],
 )
 def test_a_payload_in_words(kind, payload, words):
