@@ -338,6 +338,7 @@ def test_many_tasks_run_now_or_are_cancelled(client, child, harness):
     assert client.change_tasks("run_now", tasks[4:]) == 1
     assert [*client.queue("jobs").task_ids()] == [task.id for task in (*tasks[5:], tasks[4])]
     assert [client.change_tasks("cancel", tasks) for _ in range(2)] == [60, 0]
+    child.finish_chores(skip_ms=120_000)
     child.leave()
     assert harness.leftovers() == []
 

@@ -2,7 +2,7 @@
 --   positions, where each was in the failed list, or -1 if that is not known; shift, how far they have moved.
 -- Replies {how many of the ids it has seen to, how many it changed, the shift}.
 --use even_when_full, chores, failed, lists, once, spans, tasks
-local MAX_SEARCHED = 300000 -- items of the list
+local MAX_SEARCHED = 100000 -- items of the list
 local list, shift, searched = key.ready .. args.queue .. FAILED_SUFFIX, args.shift, 0
 
 local function position_of(entry, expected, size)
