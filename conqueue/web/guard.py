@@ -115,7 +115,8 @@ async def _ask_for_login(request: Request) -> Response:
     if wants_page(request) and _is_button(request):
         return go_to_login(request, await _read_back(request), why="ended")
     # Some HTTP libraries send a password only when asked for one. A browser would show a dialog.
-    is_browser = "sec-fetch-site" in request.headers or "cookie" in request.headers
+    had_session = "conqueue_login" in request.headers.get("cookie", "")
+    is_browser = had_session or "sec-fetch-site" in request.headers
     challenge = {"WWW-Authenticate": "Bearer" if is_browser else 'Basic realm="conqueue"'}
     return error_response(401, "Send WEB_TOKEN as a Bearer token or a Basic password.", challenge)
 

@@ -8,7 +8,7 @@ import threading
 import time
 from typing import NamedTuple
 
-from conqueue import Client, StoreError
+from conqueue import Client, ConqueueError
 from conqueue.store import Store
 
 log = logging.getLogger("conqueue")
@@ -38,7 +38,7 @@ class Memos:
         """Swap now, or else once the store is back. Returns whether the store answered now."""
         try:
             self.swap(name, old, new, seconds)
-        except StoreError as error:
+        except ConqueueError as error:
             log.warning("The dashboard will save a change when the store is back: %s", error)
             self.swap_later(name, old, new, seconds)
             return False
@@ -63,7 +63,7 @@ class Memos:
                 swap = self._owed[name]
             try:
                 self.swap(name, *swap)
-            except StoreError:
+            except ConqueueError:
                 time.sleep(_RETRY_SECONDS)
                 with self._lock:  # on a Cluster, the others may be in shards that answer
                     self._owed[name] = self._owed.pop(name)

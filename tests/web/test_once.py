@@ -6,20 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from conqueue import ConfigError, StoreError
-from conqueue.store.redis.connection.link import Link
 from conqueue.web import once
 from tests.store.narrow import PATH_VARIABLE, NarrowStore
 from tests.support.waiting import wait_until
-from tests.web.visiting import BEARER, dashboard, log_in, notice_of, text_of, visitor
+from tests.web.visiting import BEARER, be_impatient, dashboard, log_in, notice_of, text_of, visitor
 
 FORM = {"once": "a1", "back": "/schedules"}
-
-
-@pytest.fixture
-def impatient(monkeypatch):
-    """Calls to a Redis that is away give up sooner."""
-    monkeypatch.setitem(Link.__init__.__kwdefaults__, "timeout", 1.0)
-    monkeypatch.setitem(Link.__init__.__kwdefaults__, "patience", 0.1)
 
 
 class Counter(list):
@@ -120,7 +112,7 @@ def test_a_crash_leaves_doubt(app):
 
 @pytest.mark.parametrize("moment", ["before", "before, with a token", "claim", "middle", "after"])
 def test_running_a_schedule_as_redis_freezes_adds_one_task(
-    impatient, app, client, redis_server, monkeypatch, moment
+    app, client, redis_server, monkeypatch, moment
 ):
     def run(fields):
         if moment == "middle":
@@ -135,6 +127,7 @@ def test_running_a_schedule_as_redis_freezes_adds_one_task(
         redis_server.freeze()
         return web.state.memos.swap(*arguments)
 
+    be_impatient(monkeypatch, timeout=1.0)
     for name in ("nightly", "other"):
         client.add_schedule(name, cron="0 0 1 1 *", queue=name)
     client.run_schedule("other")  # so that Redis has the script

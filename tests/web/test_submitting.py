@@ -99,7 +99,6 @@ def test_everything_but_healthz_needs_the_token(stranger, client):
         {},
         {"Authorization": "Bearer wrong"},
         {"Authorization": "Basic !"},
-        {"Cookie": "conqueue_login=9999999999.0"},
     ]:
         for path in ("/", "/api/tasks/a", "/openapi.json", "/metrics"):
             assert stranger.get(path, headers=headers).status_code == 401

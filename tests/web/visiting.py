@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from fastapi import APIRouter, Request
 from fastapi.testclient import TestClient
 
+from conqueue.store.redis.connection.link import Link
 from conqueue.web.cookies import go, read_notice
 from conqueue.web.injected import Fields
 from conqueue.web.once import OnceRoute, in_one_step
@@ -31,6 +32,12 @@ def dashboard(app, act=None):
 
     web.include_router(router)
     return web
+
+
+def be_impatient(monkeypatch, **more):
+    """Have calls to a Redis that is away give up sooner."""
+    for name, seconds in {"patience": 0.1, **more}.items():
+        monkeypatch.setitem(Link.__init__.__kwdefaults__, name, seconds)
 
 
 def visitor(web, address="http://ops.test", *, cookies=None, **headers):
