@@ -8,6 +8,7 @@ from msgspec import Struct
 from conqueue.lib import codec, steps
 from conqueue.lib.exceptions import PayloadError
 from conqueue.lib.payloads import CALL, DATA, RAW, read_raw
+from conqueue.lib.phrasing import function_in
 from conqueue.lib.records import (
     ENDED,
     ChildInfo,
@@ -74,7 +75,7 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     claim: str | None = None  # "LEASE/NUMBER/STARTED", while it runs and once it has succeeded
     attempts: int = 0  # that have ended
     ended_ms: int | None = None
-    result: bytes | None = None  # JSON, and perhaps a tab and the JSON of its function's name
+    result: bytes | None = None  # JSON, and for a call a tab and the JSON of its function's name
 
     # From its add.
     key: str | None = None
@@ -92,6 +93,7 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     progress: str | None = None  # JSON
     hindrance: str | None = None
     result_error: str | None = None
+    type: str | None = None  # its function's name, once it has succeeded
     failures: int = 0
     errors: list[TaskError] = []  # the first, and the last four
     forget: list[str] = []  # as its last error lists them: see `Store.retry`
@@ -127,6 +129,15 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     round_tag: str | None = None  # of its present wait for them
     dependents_tag: str | None = None
     durable_tag: str | None = None
+
+    @property
+    def function(self) -> str | None:
+        """The name of its function or job. The start of a call's payload is enough to tell it."""
+        if self.type or self.payload is None or self.kind == DATA:
+            return self.type
+        found = function_in(self.kind, self.payload)
+        # Another program may have written an outbox's row, with the name anywhere.
+        return function_in(RAW, self.payload) if self.kind == CALL and not found else found
 
     @property
     def cause(self) -> str:
@@ -220,7 +231,7 @@ def describe(
     waits = task.waits if status == "waiting" else None
     due_ms = waits.due if waits else None if task.group else task.due_ms
     first_started_ms = task.first_started_ms or started_ms
-    result, _, result_type = (task.result or b"null").partition(b"\t")
+    result = (task.result or b"null").partition(b"\t")[0]
     kind, data = _read_data(task, max_bytes, is_cut)
     is_in_attempt = (task.status == "running" and not task.verdict) or task.waits is not None
     return TaskInfo(
@@ -228,7 +239,7 @@ def describe(
         queue=task.queue,
         status=status,
         waiting_for=_in_words(waits, saved) if waits else _waiting_for(task, status, blocker),
-        type=data["type"] if kind == CALL else codec.decode(result_type or b"null"),
+        type=data["type"] if kind == CALL else task.function,
         data=data,
         key=task.key,
         meta=codec.decode(task.meta or "{}"),
