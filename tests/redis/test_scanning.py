@@ -33,7 +33,8 @@ def test_tasks_are_found_and_changed_in_every_shard(cluster):
     found += [task.id for task in client.search("", status="failed", after=search.next)]
 
     assert sorted(found) == sorted(ids)
-    assert client.change_tasks("delete", own := {*ids[-6:], *found[50:80]}) == len(own)
+    own = {*ids[-6:], *found[50:80]}
+    assert client.change_tasks("delete", own) == len(own)
     again = len(set(found[:50]) - own)
     assert queue.delete_failed(until=until) == len(ids) - len(own) - again
     assert queue.stats().failed == again
