@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 import subprocess
@@ -44,8 +45,16 @@ def echo(value=None):
 
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
-    copy_checkout(source := tmp_path_factory.mktemp("source"))
-    return wheel_of(source)
+    """The first of xdist's workers to need it builds it for all."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if own.name.startswith("popen-gw") else own
+    link = shared / "wheel"
+    with (shared / "wheel.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not link.exists():
+            copy_checkout(source := tmp_path_factory.mktemp("source"))
+            link.symlink_to(wheel_of(source))
+    return link.resolve()
 
 
 @pytest.fixture(scope="session")

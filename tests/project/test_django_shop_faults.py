@@ -55,6 +55,11 @@ def buy():
             transaction.set_rollback(card == "rolled back")
 
 def keep_killing_buyers():
+    # A first order loads so much that most buyers would be killed before they had placed it.
+    with transaction.atomic():
+        order("rolled back")
+        transaction.set_rollback(True)
+    connection.close()
     while not Path("enough").exists():
         if not (pid := os.fork()):
             try:

@@ -23,8 +23,8 @@ def test_an_installed_package_runs_the_readme(follow_page, tmp_path, requirement
     source, venv = tmp_path / "source", tmp_path / "venv"
     copy_checkout(source)
     shipped = files_in(source / "conqueue")
-    run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", "--no-compile", requirement_for(source))
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(sys.executable, "-m", "pip", "--python", venv, "install", requirement_for(source))
     shutil.rmtree(source)
 
     (installed,) = venv.glob("lib/python*/site-packages/conqueue")
@@ -35,4 +35,5 @@ def test_an_installed_package_runs_the_readme(follow_page, tmp_path, requirement
 
 
 def files_in(folder):
-    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+    paths = [path for path in folder.rglob("*") if path.parent.name != "__pycache__"]
+    return {path.relative_to(folder) for path in paths if path.is_file()}

@@ -7,7 +7,7 @@ entries and opens the gate.
 import json
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,7 +20,7 @@ class Ledger:
     def __init__(self, folder=None):
         self._folder = Path(folder or os.environ[FOLDER_VARIABLE])
         self._path = self._folder / "ledger.jsonl"
-        self._entries = []
+        self._entries = defaultdict(list)  # by event
         self._offset = 0
 
     def note(self, event, name, **details):
@@ -33,7 +33,7 @@ class Ledger:
     def entries(self, event, name=None):
         """Entries in order of writing, each with .name, .pid, .parent, .at and its details."""
         self._read_new_entries()
-        return [e for e in self._entries if e.event == event and name in (None, e.name)]
+        return [entry for entry in self._entries[event] if name in (None, entry.name)]
 
     def names(self, event):
         return [entry.name for entry in self.entries(event)]
@@ -60,4 +60,5 @@ class Ledger:
             file.seek(self._offset)
             whole_lines, newline, _ = file.read().rpartition(b"\n")
         self._offset += len(whole_lines + newline)
-        self._entries += [SimpleNamespace(**json.loads(line)) for line in whole_lines.splitlines()]
+        for fields in json.loads(b"[%b]" % whole_lines.replace(b"\n", b",")):
+            self._entries[fields["event"]].append(SimpleNamespace(**fields))

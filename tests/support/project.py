@@ -15,6 +15,7 @@ from tests.support.process import Process
 from tests.support.settings import SETTINGS_VARIABLE, configuration, url_variable
 
 ROOT = Path(__file__).parents[2]
+STARTUP = Path(__file__).with_name("startup")
 
 SCRIPT_HEADER = """\
 from conqueue.conqueue import Conqueue
@@ -90,7 +91,7 @@ class Project:
         }
         settings = self._settings | settings
         ours = {
-            "PYTHONPATH": os.pathsep.join(map(str, self.python_path)),
+            "PYTHONPATH": os.pathsep.join(map(str, [*self.python_path, STARTUP])),
             url_variable(self._settings["REDIS_URL"]): self._settings["REDIS_URL"],
             FOLDER_VARIABLE: str(self.folder),
             SETTINGS_VARIABLE: repr(settings),
