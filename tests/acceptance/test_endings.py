@@ -186,8 +186,8 @@ def test_slow_hooks_do_not_starve_tasks(project, ledger):
     run(project, "work.enqueue_many(zip(range(500)))\napp.client().queue('default').purge()")
     run(project, "work.enqueue('urgent')")
     start(project, POOLSIZE_PER_WORKER=1)
-    ledger.wait_for("start", "urgent")
-    assert len(ledger.entries("ended")) < 100
+    urgent = ledger.wait_for("start", "urgent")
+    assert sum(entry.at < urgent.at for entry in ledger.entries("ended")) < 100
 
 
 @pytest.mark.parametrize(

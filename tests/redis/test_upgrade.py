@@ -413,7 +413,25 @@ def test_old_processes_that_start_afterwards_refuse(old, new, shards, client, le
     assert (counts(client), ledger.names("start")) == ({"queued": 3}, [])
 
 
-def test_workers_that_are_killed_during_the_upgrade_lose_nothing(old, new, shards, client, ledger):
+# A kill from the test could come several steps late.
+DIE_AFTER_A_STEP = """
+import os, signal
+from conqueue.store.redis.upkeep import RedisUpkeep
+
+beat, jobs = RedisUpkeep.beat, Conqueue(Configuration).client().queue("jobs")
+
+def beat_and_die(upkeep):
+    beat(upkeep)
+    if jobs.stats().running < {running}:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+RedisUpkeep.beat = beat_and_die
+"""
+
+
+def test_workers_that_are_killed_during_the_upgrade_lose_nothing(
+    old, new, project, shards, client, ledger
+):
     """Each step reaps one of these leases, since each holds so much."""
     children, each = 4, 250
     worker = start_old_worker(
@@ -429,7 +447,7 @@ def test_workers_that_are_killed_during_the_upgrade_lose_nothing(old, new, shard
 
     kills = 0
     while left := running():
-        worker = new.worker("idle")
+        worker = project.start_worker(["idle"], before=DIE_AFTER_A_STEP.format(running=left))
         wait_for_reaping(shards, lambda: running() < left)
         worker.kill_all()
         kills += shards.formats() == [1]

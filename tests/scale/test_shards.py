@@ -72,17 +72,16 @@ def test_an_idle_worker_is_woken_by_every_shard(project, client):
 
 
 def test_no_shard_starves_behind_a_long_one(project, client, ledger):
-    client.add_tasks(
-        "jobs",
-        [step(sleep, n, seconds=0.01) for n in fast(500)],
-        key=next(keys_in_shard(client, 0)),
-    )
+    long = [step(sleep, name, seconds=0.01) for name in fast(500)]
+    long.insert(1, step(hold, "held"))
+    client.add_tasks("jobs", long, key=next(keys_in_shard(client, 0)))
     project.start_worker(POOLSIZE_PER_WORKER=1)
-    ledger.wait_for("end")
-    tasks = [client.add_task("jobs", f"other-{number}") for number in range(16)]
+    ledger.wait_for("holding")
+    tasks = [client.add_task("jobs", name) for name in fast(16, "other")]
+    ledger.open_gate("held")
     for task in tasks:
         task.result(timeout=20)
-    assert len(ledger.entries("end")) < 300
+    assert set(fast(16, "other")) <= set(ledger.names("end")[:300])
 
 
 def test_an_urgent_task_in_another_shard_goes_next(project, client, ledger):

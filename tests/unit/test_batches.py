@@ -39,9 +39,14 @@ class Child:
         with closing(self.runner):
             self.runner.start(batch)
         (report,) = self.runner.collect()
-        ended = {id_in(line): json.loads(line.rpartition(b"\4")[2]) for line in report.results}
+        ended = {id_in(line): result_in(line) for line in report.results}
         ended |= {outcome.id: outcome for outcome in report.outcomes}
         return [ended[str(index)] for index in range(len(calls))]
+
+
+def result_in(line):
+    """It comes between the ticket and the function's name."""
+    return json.loads(line.rpartition(b"\4")[2].partition(b"\t")[0])
 
 
 @pytest.fixture
