@@ -1,11 +1,15 @@
-"""Turns history into the bars that templates/parts.html draws."""
+"""Turns history into the bars that templates/history.html draws."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
-from conqueue import Period
+from conqueue import Activity, Period
 from conqueue.lib.text import duration
+
+Span = Literal["hour", "day"]
 
 
 @dataclass(frozen=True)
@@ -24,9 +28,14 @@ class Chart:
     bars: list[Bar]
 
 
-def make_charts(histories: Sequence[Sequence[Period]]) -> list[Chart]:
+def make_charts(activities: Sequence[Activity | None], span: Span) -> list[Chart]:
     """Throughput, failures and duration, for those queues together."""
-    columns = list(zip(*histories, strict=True))
+    by_start = defaultdict[datetime, list[Period]](list)
+    for history in (histories := [getattr(one, span) for one in activities if one]):
+        for period in history:
+            by_start[period.start].append(period)
+    # A new period may have begun between the reading of one queue and the next.
+    columns = [by_start[period.start] for period in (histories[-1] if histories else ())]
     starts = [column[0].start for column in columns]
     succeeded = [sum(period.succeeded for period in column) for column in columns]
     errors = [sum(period.errors for period in column) for column in columns]

@@ -1,66 +1,128 @@
-"""What the dashboard's forms post to. Each goes back to a page, with a notice."""
+"""What the dashboard's forms post to. Each goes back to a page, and says what it has done."""
+
+from collections.abc import Collection
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from conqueue.lib.text import counted
-from conqueue.web.actions import QueueAction, TaskAction, act_on_queue, act_on_task, add_from_fields
+from conqueue import ConfigError, TaskInfo
+from conqueue.lib import phrasing
+from conqueue.lib.records import Change
+from conqueue.lib.text import counted, without_passwords
+from conqueue.web.actions import QueueAction, act_on_queue, add_from_fields
 from conqueue.web.cookies import go
 from conqueue.web.injected import Fields, TheClient
 from conqueue.web.inputs import read_json
-from conqueue.web.rendering import link
-from conqueue.web.requests import root
+from conqueue.web.once import OnceRoute
+from conqueue.web.pages.asking import previews
+from conqueue.web.rendering import address
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(include_in_schema=False, route_class=OnceRoute)
 
-_QUEUE_NOTICES = {
+_DONE = {
     "pause": "Paused {queue}.",
     "resume": "Resumed {queue}.",
-    "purge": "Deleted {tasks} from {queue}.",
-    "delete-failed": "Deleted {tasks} from {queue}.",
-    "retry": "Retried {tasks} in {queue}.",
+    "purge": "Deleted {tasks} from {queue}{about}.",
+    "delete-failed": "Deleted {tasks} from {queue}{about}.",
+    "delete": "Deleted {tasks} from {queue}{about}.",
+    "retry": "Retried {tasks} in {queue}{about}.",
+    "run_now": "Queued {tasks} in {queue}{about}.",
+    "cancel": "Cancelled {tasks} in {queue}{about}.",
 }
-_TASK_NOTICES = {
-    "cancel": "Cancelled the task.",
-    "retry": "Retried the task.",
-    "delete": "Deleted the task.",
-}
+_CHOSEN = "task "  # starts the name of a field that chooses one
+_MOVED_ON = "Nothing was done: the task had moved on."
 
 
 @router.post("/do/queue/{action}")
 def change_queue(
     request: Request, client: TheClient, action: QueueAction, fields: Fields
 ) -> Response:
-    back, queue = fields.pop("back", "/"), fields.pop("queue", "")
+    """`about` is how the page described the error of a group."""
+    back, queue, about = _back(fields), fields.pop("queue", ""), fields.pop("about", "")
     count = act_on_queue(client, queue, action, fields)
-    return go(request, back, _QUEUE_NOTICES[action].format(queue=queue, tasks=counted(count)))
+    status = fields.get("status") if action == "purge" else "failed"
+    tasks = counted(count, f"{status} task" if status else "task")
+    about = f", with {about}" if about else ""
+    return go(request, back, _DONE[action].format(queue=queue, tasks=tasks, about=about))
 
 
-@router.post("/do/task/{action}")
-def change_task(
-    request: Request, client: TheClient, action: TaskAction, fields: Fields
-) -> Response:
-    done = act_on_task(client, fields.get("id", ""), action)
-    notice = _TASK_NOTICES[action] if done else "Nothing was done: the task had moved on."
-    return go(request, fields.get("back", "/"), notice)
+@router.post("/do/tasks/{change}")
+def change_tasks(request: Request, client: TheClient, change: Change, fields: Fields) -> Response:
+    if not (ids := [name.removeprefix(_CHOSEN) for name in fields if name.startswith(_CHOSEN)]):
+        raise ConfigError("Select some tasks first.")
+    before = previews(client, ids).values()
+    if not (count := client.change_tasks(change, ids)):
+        return go(request, _back(fields), _MOVED_ON if len(ids) == 1 else _left(len(ids)))
+    queues = ", ".join(sorted({task.queue for task in before} - {""})) or "a group"
+    notice = _DONE[change].format(queue=queues, tasks=counted(count), about=_about(before))
+    return go(request, _back(fields), f"{notice} {_left(len(ids) - count)}".strip())
+
+
+@router.post("/do/retry-from")
+def retry_from_step(request: Request, client: TheClient, fields: Fields) -> Response:
+    step = fields.get("step", "")
+    is_done = client.get_task(fields.get("id", "")).retry(from_step=step)
+    return go(request, _back(fields), f"Retried it from {step}." if is_done else _MOVED_ON)
+
+
+@router.post("/do/send")
+def send_message(request: Request, client: TheClient, fields: Fields) -> Response:
+    name, value = fields.get("name", ""), _read_value("The value", fields)
+    client.handle(fields.get("id", "")).send(name, value)
+    return go(request, _back(fields), f"Sent the message {name}.")
 
 
 @router.post("/do/add")
 def add_task(request: Request, client: TheClient, fields: Fields) -> Response:
-    queue, name = fields.pop("queue", ""), str(fields.pop("type", "")).strip()
-    text = str(fields.pop("json", "")).strip() or "null"
-    value = read_json("The payload", text)
-    work = (
-        {"type": name, "args" if isinstance(value, list) else "params": value}
-        if name
-        else {"data": value}
-    )
+    _back(fields)
+    queue, function = fields.pop("queue", ""), str(fields.pop("type", "")).strip()
+    if not (function or str(fields.get("json", "")).strip()):
+        raise ConfigError("Give a payload or a function. For a task with no data, write null.")
+    work = _work_of(function, _read_value("The payload", fields))
     task_id = add_from_fields(client, queue, fields | work)
-    return go(
-        request, link(request, "/task", id=task_id).removeprefix(root(request)), "Added the task."
-    )
+    what = f"a call of {work['type']}" if "type" in work else "a task"
+    return go(request, address("/task", id=task_id), f"Added {what} to {queue}.")
 
 
 @router.post("/do/run")
 def run_schedule(request: Request, client: TheClient, fields: Fields) -> Response:
-    client.run_schedule(name := str(fields.get("name", "")))
-    return go(request, "/schedules", f"Added a task for {name}.")
+    task = client.run_schedule(name := str(fields.get("name", "")))
+    link = ("Show it", address("/task", id=task.id))
+    return go(request, "/schedules", f"Added a task for {name}.", link=link)
+
+
+def _back(fields: dict[str, Any]) -> object:
+    """Takes out the two fields that every form has."""
+    fields.pop("once", None)
+    return fields.pop("back", "/")
+
+
+def _read_value(name: str, fields: dict[str, Any]) -> Any:
+    return read_json(name, str(fields.pop("json", "")).strip() or "null")
+
+
+def _work_of(function: str, value: Any) -> dict[str, Any]:
+    """The value may be a whole call, copied from a task's page."""
+    names = set(value) if isinstance(value, dict) else set()
+    if {"type", "params"} <= names <= {"type", "args", "params", "name"}:
+        if function not in ("", value["type"]):
+            raise ConfigError(f"The payload calls {value['type']}, but the function is {function}.")
+        return dict(value)
+    if function:
+        return {"type": function, "args" if isinstance(value, list) else "params": value}
+    return {"data": value}
+
+
+def _about(tasks: Collection[TaskInfo]) -> str:
+    """One task by its call, and any that had failed by their errors."""
+    calls = [phrasing.of_preview(task) for task in tasks if len(tasks) == 1]
+    errors = [*{str(task.errors[-1]): None for task in tasks if task.status == "failed" and task.errors}]
+    text = "".join(f": {call:.200}" for call in calls if call)
+    if errors:
+        others = f" and {counted(len(errors) - 1, 'other error')}" if errors[1:] else ""
+        text += f", with {without_passwords(errors[0]):.200}{others}"
+    return text
+
+
+def _left(count: int) -> str:
+    return f"Left {counted(count)} in no state for that." if count else ""

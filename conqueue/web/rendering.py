@@ -1,6 +1,8 @@
-"""Renders a template. Whatever it shows is escaped, and its control characters are spelt out."""
+"""Renders a template. What it shows is escaped, with controls spelt out and passwords masked."""
 
 import json
+import secrets
+from zoneinfo import ZoneInfo
 from functools import cache, partial
 from typing import Any
 from urllib.parse import urlencode
@@ -8,12 +10,13 @@ from urllib.parse import urlencode
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
-from conqueue.lib.records import LISTED
-from conqueue.lib.text import duration, from_now, printable
+from conqueue.lib.records import FINISHED, LISTED
+from conqueue.lib import phrasing
+from conqueue.lib.text import counted, duration, from_now, printable, without_passwords
 from conqueue.web.cookies import drop_notice, read_notice
-from conqueue.web.requests import own_address, root
+from conqueue.web.requests import own_address, own_path, root
 
 _MAX_SHOWN_CHARACTERS = 20_000
 
@@ -25,6 +28,7 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
         .get_template(f"{template}.html")
         .render(
             link=partial(link, request),
+            link_here=partial(_link_here, request),
             here=own_address(request),
             view=template,
             notice=notice,
@@ -39,9 +43,18 @@ def render(request: Request, template: str, status: int = 200, /, **context: Any
 
 
 def link(request: Request, path: str, /, **query: object) -> str:
+    return root(request) + address(path, **query)
+
+
+def address(path: str, /, **query: object) -> str:
     """Names and ids go in the query, where a browser leaves "/" and ".." alone."""
     given = {name: value for name, value in query.items() if value is not None}
-    return root(request) + path + (f"?{urlencode(given)}" if given else "")
+    return path + (f"?{urlencode(given)}" if given else "")
+
+
+def _link_here(request: Request, /, **changes: object) -> str:
+    """To this page, with every filter that it does not change."""
+    return link(request, own_path(request), **{**request.query_params, **changes})
 
 
 @cache
@@ -59,13 +72,17 @@ def _environment() -> Environment:
         duration=duration,
         relative=partial(from_now, whole_seconds=True),
         pretty=_pretty,
+        counted=counted,
+        call=phrasing.of_preview,
+        in_zone=lambda moment, zone: moment.astimezone(ZoneInfo(zone)),
+        verbatim=escape,  # for a form's value, which must come back as it is
     )
-    environment.globals.update(LISTED=LISTED)
+    environment.globals.update(LISTED=LISTED, FINISHED=FINISHED, new_nonce=secrets.token_urlsafe)
     return environment
 
 
 def _as_text(value: object) -> object:
-    return value if isinstance(value, Markup) else printable(str(value))
+    return value if isinstance(value, Markup) else printable(without_passwords(str(value)))
 
 
 def _pretty(value: object) -> str:
@@ -76,5 +93,5 @@ def _pretty(value: object) -> str:
         if len(text) > _MAX_SHOWN_CHARACTERS:
             break
     if len(text) > _MAX_SHOWN_CHARACTERS:
-        return text[:_MAX_SHOWN_CHARACTERS] + "\n… The JSON API has the rest."
+        return without_passwords(text)[:_MAX_SHOWN_CHARACTERS] + "\n… The JSON API has the rest."
     return text
