@@ -13,7 +13,7 @@ from conqueue.web.actions import QueueAction, act_on_queue, add_from_fields
 from conqueue.web.cookies import go
 from conqueue.web.injected import Fields, TheClient
 from conqueue.web.inputs import read_json
-from conqueue.web.once import OnceRoute
+from conqueue.web.once import OnceRoute, in_one_step
 from conqueue.web.pages.asking import previews
 from conqueue.web.rendering import address
 
@@ -59,6 +59,7 @@ def change_tasks(request: Request, client: TheClient, change: Change, fields: Fi
 
 
 @router.post("/do/retry-from")
+@in_one_step
 def retry_from_step(request: Request, client: TheClient, fields: Fields) -> Response:
     step = fields.get("step", "")
     is_done = client.get_task(fields.get("id", "")).retry(from_step=step)
@@ -66,6 +67,7 @@ def retry_from_step(request: Request, client: TheClient, fields: Fields) -> Resp
 
 
 @router.post("/do/send")
+@in_one_step
 def send_message(request: Request, client: TheClient, fields: Fields) -> Response:
     name, value = fields.get("name", ""), _read_value("The value", fields)
     client.handle(fields.get("id", "")).send(name, value)
@@ -73,8 +75,9 @@ def send_message(request: Request, client: TheClient, fields: Fields) -> Respons
 
 
 @router.post("/do/add")
+@in_one_step
 def add_task(request: Request, client: TheClient, fields: Fields) -> Response:
-    _back(fields)
+    fields.pop("back", None)
     queue, function = fields.pop("queue", ""), str(fields.pop("type", "")).strip()
     if not (function or str(fields.get("json", "")).strip()):
         raise ConfigError("Give a payload or a function. For a task with no data, write null.")
@@ -85,6 +88,7 @@ def add_task(request: Request, client: TheClient, fields: Fields) -> Response:
 
 
 @router.post("/do/run")
+@in_one_step
 def run_schedule(request: Request, client: TheClient, fields: Fields) -> Response:
     task = client.run_schedule(name := str(fields.get("name", "")))
     link = ("Show it", address("/task", id=task.id))
@@ -92,8 +96,6 @@ def run_schedule(request: Request, client: TheClient, fields: Fields) -> Respons
 
 
 def _back(fields: dict[str, Any]) -> object:
-    """Takes out the two fields that every form has."""
-    fields.pop("once", None)
     return fields.pop("back", "/")
 
 

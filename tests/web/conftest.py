@@ -3,8 +3,12 @@ from fastapi.testclient import TestClient
 
 from conqueue import Conqueue
 from tests.support.settings import configuration
+from tests.web.browsing import browser, open_dashboard  # noqa: F401
 
 TOKEN = "a-token"
+ON_EVERY_STORE = pytest.mark.parametrize(
+    "store_url", ["redis_server", "cluster", "sqlite_file"], indirect=True
+)
 
 
 def pytest_generate_tests(metafunc):

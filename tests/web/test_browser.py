@@ -1,65 +1,13 @@
 """The dashboard's main flows, in Chromium."""
 
-import os
-import re
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.acceptance.actions import fail_at_first, hold
 from tests.support.steps import step
-
-MOUNTED = """
-    import socket
-    import uvicorn
-    from fastapi import FastAPI
-
-    web, site = Conqueue(Configuration).web(), FastAPI()
-    site.mount("/ops/tasks", web)
-    listener = socket.create_server(("127.0.0.1", 0))
-    print(f"Serving at http://127.0.0.1:{listener.getsockname()[1]}/ops/tasks", flush=True)
-    uvicorn.Server(uvicorn.Config(site, log_level="warning")).run([listener])
-"""
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture
-def browser():
-    # Not shared: while Playwright runs, its event loop would get in the way of other tests.
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=os.environ.get("CHROMIUM") or shutil.which("chromium"),
-            args=["--disable-background-networking"],
-        )
-
-
-@pytest.fixture
-def open_dashboard(project, browser):
-    problems = []
-
-    def open_dashboard(*, mounted=False, **options):
-        if mounted:
-            server = project.start_script(MOUNTED, WEB_TOKEN="a-token")
-        else:
-            token = {"CONQUEUE_WEB_TOKEN": "a-token"}
-            server = project.start_python("-m", "conqueue", "web", "--port", "0", environment=token)
-        address = server.wait_for_output(r"Serving at (\S+)")[1]
-        page = browser.new_page(**options)
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.on("pageerror", problems.append)
-        page.on(
-            "console", lambda line: "Content Security" in line.text and problems.append(line.text)
-        )
-        page.on("request", lambda sent: sent.url.startswith(address) or problems.append(sent.url))
-        page.goto(f"{address}/")
-        page.get_by_label("Token").fill("a-token")
-        page.keyboard.press("Enter")
-        expect(page).to_have_title(re.compile("Overview"))
-        return page
-
-    yield open_dashboard
-    assert problems == []
+from tests.support.topologies import Sentinels
+from tests.support.waiting import wait_until
+from tests.web.browsing import fits, refreshed
 
 
 @pytest.mark.parametrize(
@@ -77,17 +25,18 @@ def test_an_operator_finds_a_failure_retries_it_and_runs_the_queue(
     expect(page.get_by_text("No worker serves it")).to_be_visible()  # with no reload
     project.start_worker()
 
-    page.get_by_role("link", name="ValueError: attempt … broke").click()
+    page.get_by_role("link", name="ValueError: attempt 1 broke").click()
     page.get_by_role("link", name=task.id).click()
-    expect(page.get_by_text("in fail_at_first")).to_be_visible()
+    expect(page.locator("details").get_by_text("in fail_at_first")).to_be_visible()
     page.get_by_role("link", name="Failures").click()
     page.get_by_role("button", name="Retry", exact=True).click()
-    expect(page.get_by_role("status")).to_have_text("Retried 1 task in jobs.")
+    expect(page.get_by_role("status")).to_contain_text("Retried 1 failed task in jobs, with Value")
     assert task.result(timeout=20) == "attempt 2"
 
     page.get_by_role("link", name="Overview").click()
     page.get_by_role("link", name="jobs").click()
     page.get_by_role("button", name="Pause").click()
+    expect(page.get_by_role("button", name="Resume")).to_be_visible()
     page.get_by_text("Add a task").click()
     page.get_by_label("Payload, as JSON").fill('"typed by hand')
     page.get_by_role("button", name="Add", exact=True).click()
@@ -99,10 +48,12 @@ def test_an_operator_finds_a_failure_retries_it_and_runs_the_queue(
     page.get_by_role("button", name="Purge").click()
     expect(page.get_by_role("status")).to_have_text("Deleted 1 task from jobs.")
     page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
 
     client.add_schedule("nightly", cron="0 0 1 1 *", queue="jobs", data=step(hold, "held"))
     page.get_by_role("link", name="Schedules").click()
     page.get_by_role("button", name="Run").click()
+    expect(page.get_by_role("status").get_by_role("link", name="Show it")).to_be_visible()
     page.get_by_role("link", name="Workers").click()
     page.get_by_role("link", name=client.schedules()[0].last_task_id).click()
     page.get_by_role("button", name="Cancel").click()
@@ -112,9 +63,11 @@ def test_an_operator_finds_a_failure_retries_it_and_runs_the_queue(
 
 
 def test_the_page_says_that_redis_is_down_and_recovers(client, redis_server, open_dashboard):
-    page = open_dashboard()
+    page = open_dashboard(viewport={"width": 900, "height": 300})
     redis_server.stop()
     expect(page.get_by_role("alert")).to_contain_text("is unreachable")
+    page.mouse.wheel(0, 2000)
+    expect(page.get_by_role("alert")).to_be_in_viewport()
     page.reload()
     expect(page.get_by_role("heading")).to_have_text("The store is unavailable")
     redis_server.start()
@@ -128,16 +81,39 @@ def test_it_works_on_a_phone_by_keyboard_and_in_the_dark(client, open_dashboard)
     def background():
         return page.locator("body").evaluate("body => getComputedStyle(body).backgroundColor")
 
-    def fits():
-        return page.locator("html").evaluate("root => root.scrollWidth <= root.clientWidth")
-
     dark = background()
     page.get_by_role("button", name="light and dark").press("Enter")
-    assert fits() and background() != dark
+    assert fits(page) and background() != dark
     page.get_by_role("button", name="Pause").focus()
     client.add_task("another", 1)
     expect(page.get_by_role("link", name="another")).to_be_visible()
     expect(page.get_by_role("row", name="long-name").get_by_role("button")).to_be_focused()
     page.keyboard.type(f"/{task.id}\n")
     expect(page.get_by_text("Waits for its time")).to_be_visible()
-    assert fits() and background() != dark
+    assert fits(page) and background() != dark
+
+    page.keyboard.type("/xxxx\n")
+    page.get_by_label(f"Select {task.id}").press("Space")
+    assert fits(page)
+    page.get_by_role("button", name="Run now selected").press("Enter")
+    expect(page.locator("#notice")).to_contain_text("Queued 1 task in a-queue")
+    page.get_by_role("link", name="long-name").press("Enter")
+    expect(page.get_by_role("link", name=task.id)).to_be_visible()
+    assert fits(page)
+
+
+def test_an_open_page_follows_a_failover(project, tmp_path_factory, open_dashboard):
+    with Sentinels(tmp_path_factory.mktemp("servers")) as servers:
+        project.configure(REDIS_URL=servers.start().url)
+        client = project.client()
+        client.add_task("before", 1)
+        page = open_dashboard()
+        client.add_task("before", 2)  # it waits for the replica, which then has the login too
+        servers.primary.kill()
+        wait_until(lambda: servers.primary_port() == servers.replica.port, timeout=60)
+        page.get_by_role("button", name="Pause").focus()
+        refreshed(page)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("button", name="Resume")).to_be_visible()
+        expect(page.get_by_role("alert")).to_have_count(0)
+        assert client.queue("before").stats().paused

@@ -80,6 +80,7 @@ def test_markup_and_escapes_are_shown_as_text(api, client, child):
         ("/schedules", {}),
         ("/queue", {"name": "jobs", "status": "failed"}),
         ("/task", {"id": task.id}),
+        ("/search", {"q": "<script>", "queue": ""}),
         ("/task", {"id": NASTY}),
     ]:
         text = api.get(path, params=query, headers=PAGE).text
