@@ -34,6 +34,7 @@ from conqueue.lib.settings import Settings
 from conqueue.lib.steps import History, Step, Wait
 from conqueue.store.copying import Item
 from conqueue.store.parts import Part
+from conqueue.store.records import as_preview
 
 
 class Refusal(StoreError):
@@ -564,7 +565,8 @@ class Store(Adder):
 
     def previews(self, ids: Sequence[str]) -> list[TaskInfo]:
         """As `page` has them, in order, for up to 250 tasks in any status. Some may have gone."""
-        raise NotImplementedError
+        found = (self.get(one, skip=("result", "steps")) for one in ids)
+        return [as_preview(info) for info in found if info]
 
     def scan(self, queue: str, status: Status, cursor: str | None) -> Scanned:
         """For a status in LISTED. A cursor holds in any process; a false one raises ValueError.

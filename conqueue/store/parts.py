@@ -58,7 +58,7 @@ _NEEDS: dict[Part, _Needs] = {
     "outbox": _Needs("adds in a transaction", (), ("relay",)),
     "insight": _Needs("charts, metrics and errors by cause", (), ("errors", "activity")),
     "looking": _Needs(
-        "searches, finished tasks and run_now()", (), ("previews", "scan", "scan_ended", "run_now")
+        "searches, finished tasks and run_now()", (), ("scan", "scan_ended", "run_now")
     ),
     "memos": _Needs("logins that outlast a dashboard", (), ("memo", "swap_memo")),
     "copying": _Needs("conqueue copy", (), ("export", "restore")),

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Literal
 
 from conqueue import Activity, Period
-from conqueue.lib.text import duration
+from conqueue.lib.text import counted, duration
 
 Span = Literal["hour", "day"]
 
@@ -62,6 +62,6 @@ def make_charts(activities: Sequence[Activity | None], span: Span) -> list[Chart
     )
     return [
         chart("Throughput", "succeeded", f"{sum(succeeded):,} succeeded", succeeded, tasks),
-        chart("Failures", "failed", f"{sum(errors):,} failed attempts", errors, tasks),
+        chart("Failures", "failed", counted(sum(errors), "failed attempt"), errors, tasks),
         chart("Duration", "running", mean, means, duration),
     ]

@@ -118,7 +118,9 @@ def _work_of(function: str, value: Any) -> dict[str, Any]:
 def _about(tasks: Collection[TaskInfo]) -> str:
     """One task by its call, and any that had failed by their errors."""
     calls = [phrasing.of_preview(task) for task in tasks if len(tasks) == 1]
-    errors = [*{str(task.errors[-1]): None for task in tasks if task.status == "failed" and task.errors}]
+    errors = [
+        *{str(task.errors[-1]): None for task in tasks if task.status == "failed" and task.errors}
+    ]
     text = "".join(f": {call:.200}" for call in calls if call)
     if errors:
         others = f" and {counted(len(errors) - 1, 'other error')}" if errors[1:] else ""

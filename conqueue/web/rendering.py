@@ -2,18 +2,18 @@
 
 import json
 import secrets
-from zoneinfo import ZoneInfo
 from functools import cache, partial
 from typing import Any
 from urllib.parse import urlencode
+from zoneinfo import ZoneInfo
 
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from conqueue.lib.records import FINISHED, LISTED
 from conqueue.lib import phrasing
+from conqueue.lib.records import FINISHED, LISTED
 from conqueue.lib.text import counted, duration, from_now, printable, without_passwords
 from conqueue.web.cookies import drop_notice, read_notice
 from conqueue.web.requests import own_address, own_path, root

@@ -1,9 +1,9 @@
 """A small application, whose tasks the dashboard's tests look at."""
 
 from conqueue import Conqueue, current_task
-from tests.support.settings import configuration
+from tests.support.settings import given_configuration
 
-app = Conqueue(configuration())
+app = Conqueue(given_configuration())
 
 
 @app.task(queue="shop", name="shop.charge", retries=0)
@@ -39,7 +39,7 @@ def fulfil(order):
     me.step("reserve", str, f"reserved {order}")
     me.emit("<b>reserved</b>")
     me.sleep("cool off", 0.01)
-    me.join(me.spawn("pack", pack, order))
+    me.join([me.spawn("pack", pack, order)])
     answer = me.receive("approval")
     me.emit(answer)
     if answer != "yes":

@@ -34,7 +34,9 @@ def failing(client):
 
 @ON_EVERY_STORE
 def test_an_operator_does_four_jobs_while_tasks_keep_failing(project, client, open_dashboard):
-    project.start_python("-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1)
+    project.start_python(
+        "-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1
+    )
     orders = {
         number: client.enqueue("shop.charge", [f"order {number}"], {"cents": 250}, queue="shop")
         for number in range(3000, 6000)
@@ -72,7 +74,13 @@ def tell_a_customer_what_happened(page, task):
     expect(page.locator("#story")).to_contain_text("It is due to be tried again.")
     page.get_by_role("button", name="Run now").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("shop.refund succeeded")
-    story = ["added to shop", "It started", "1 failed: TimeoutError: the bank", "2 started", "succee"]
+    story = [
+        "added to shop",
+        "It started",
+        "1 failed: TimeoutError: the bank",
+        "2 started",
+        "succee",
+    ]
     expect(page.locator("#story li")).to_contain_text(story)
     hour = (task.info().ended_at.hour + 9) % 24
     expect(page.locator("#story time").last).to_have_text(re.compile(rf" {hour:02}:.* GMT\+9"))
@@ -96,7 +104,9 @@ def delete_one_kind_of_failure(page, added):
     page.mouse.up()
     notice = page.locator("#notice")
     expect(notice).to_contain_text("from shop, with OSError: mailbox full for late")
-    asked = re.match(r"Delete (\d+) failed tasks? in shop, with OSError: mailbox", page.questions[-1])
+    asked = re.match(
+        r"Delete (\d+) failed tasks? in shop, with OSError: mailbox", page.questions[-1]
+    )
     expect(notice).to_contain_text(f"Deleted {asked[1]} failed task")
     count = len(added["shop.mail"])
     wait_until(lambda: len(added["shop.mail"]) > count)

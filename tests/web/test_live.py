@@ -136,12 +136,17 @@ def test_a_search_says_none_only_once_it_has_looked_everywhere(
 def test_a_durable_task_shows_its_steps_and_can_be_answered_and_retried(
     project, client, open_dashboard
 ):
-    project.start_python("-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1)
+    project.start_python(
+        "-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1
+    )
     task = client.enqueue("shop.fulfil", [7], queue="shop", task_id="order/7")
     page = open_dashboard(viewport={"width": 360, "height": 700})
     page.get_by_label("Find a task").fill("order/7")
     page.keyboard.press("Enter")
-    value, stream = page.get_by_label("It waits for the message approval"), page.locator("#stream li")
+    value, stream = (
+        page.get_by_label("It waits for the message approval"),
+        page.locator("#stream li"),
+    )
     value.fill("no")
     steps = ["reserve step", "cool off sleep", "pack child", "approval message"]
     expect(page.locator("#steps tbody tr")).to_contain_text(steps)

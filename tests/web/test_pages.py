@@ -21,9 +21,9 @@ def child(app):
 
 @pytest.fixture
 def read(api):
-    def read(path, status=200, **query):
+    def read(path, code=200, **query):
         answer = api.get(path, params=query or None, headers=PAGE)
-        assert answer.status_code == status, answer.text
+        assert answer.status_code == code, text_of("problem", answer)
         return answer.text
 
     return read
@@ -39,7 +39,11 @@ def form_of(page, label):
     fields = re.findall(r'type="hidden" name="(.*?)" value="(.*?)"', form, re.S)
     question = re.search(r'data-confirm="(.*?)"', form, re.S)
     address = re.search(r'action="(.*?)"', form)[1]
-    return address, question and html.unescape(question[1]), {k: html.unescape(v) for k, v in fields}
+    return (
+        address,
+        question and html.unescape(question[1]),
+        {k: html.unescape(v) for k, v in fields},
+    )
 
 
 def fail(child, client, kind, count, verb="fail", ms=0):
@@ -82,7 +86,9 @@ def test_every_link_of_a_groups_page_keeps_its_filters(read, client, child):
     fail(child, client, "A", 60)
     [group] = client.queue("jobs").failures()
     page = read("/queue", name="jobs", status="failed", group=group.id, span="day", page=2)
-    links = {text: html.unescape(to) for to, text in re.findall(r'href="(.*?)"[^>]*>([\w ]+)', page)}
+    links = {
+        text: html.unescape(to) for to, text in re.findall(r'href="(.*?)"[^>]*>([\w ]+)', page)
+    }
     for text in ("Last hour", "Last day", "First", "Previous", "Next", "Last", "Failed "):
         assert f"status=failed&group={group.id}" in links[text], text
         assert ("span=day" in links[text]) == (text != "Last hour"), text
@@ -94,8 +100,12 @@ def test_every_link_of_a_groups_page_keeps_its_filters(read, client, child):
 
 def test_deleting_the_scheduled_says_that_it_takes_retries_too(read, client, child):
     fail(child, client, "A", 2, "retry", 60_000)
-    _, question, _ = form_of(read("/queue", name="jobs", status="scheduled"), "Delete all scheduled")
-    assert question.startswith("Delete 2 scheduled tasks in jobs? That includes any that are between")
+    _, question, _ = form_of(
+        read("/queue", name="jobs", status="scheduled"), "Delete all scheduled"
+    )
+    assert question.startswith(
+        "Delete 2 scheduled tasks in jobs? That includes any that are between"
+    )
 
 
 def test_what_no_worker_will_do_is_pointed_out(read, client, monkeypatch):
@@ -109,7 +119,9 @@ def test_what_no_worker_will_do_is_pointed_out(read, client, monkeypatch):
 
 
 def test_a_function_that_no_worker_has_is_pointed_out(project, read, client):
-    project.start_python("-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1)
+    project.start_python(
+        "-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1
+    )
     task = client.enqueue("shop.typo", queue="shop")
     wait_until(lambda: "shop No worker can run shop.typo" in words(read("/")))
     assert task.id in read("/")
@@ -166,7 +178,7 @@ def test_an_error_whose_task_has_gone_is_no_link(read, client, child):
 
 def test_a_call_can_be_added_as_its_page_shows_it(api, read, client):
     task = client.enqueue("shop.charge", [1], {"cents": 2}, queue="jobs")
-    shown = re.search(r'Payload</h2>.*?<pre[^>]*>(.*?)</pre>', read("/task", id=task.id), re.S)[1]
+    shown = re.search(r"Payload</h2>.*?<pre[^>]*>(.*?)</pre>", read("/task", id=task.id), re.S)[1]
 
     def add(**fields):
         return api.post("/do/add", data={"queue": "jobs", **fields}, headers=PAGE)
