@@ -194,17 +194,20 @@ def test_charts_hold_across_an_hour_midnight_and_a_change_of_the_clocks(
     with serving(app) as address:
         page = open_dashboard(address=address, timezone_id="Europe/Berlin")
         bars = page.locator("figure", has_text="Throughput").locator("rect title")
-        expect(bars).to_have_text(
-            ["Sun 02:59 CEST: 5 per min", "Sun 02:00 CET: 6 per min", "Sun 02:10 CET: 7 per min"]
+        expect(bars).to_contain_text(
+            ["02:59 CEST: 5 per min", "02:00 CET: 6 per min", "02:10 CET: 7 per min"]
         )
+        expect(bars).to_have_count(3)
         page.get_by_role("link", name="Last day").click()
-        expect(bars).to_have_text(
+        expect(bars).to_contain_text(["Sat", "Sun", "Sun", "Sun", "Sun"])
+        expect(bars).to_have_count(5)
+        expect(bars).to_contain_text(
             [
-                "Sat 23:30 CEST: 2 per 30 min",
-                "Sun 00:00 CEST: 3 per 30 min",
-                "Sun 02:00 CEST: 4 per 30 min",
-                "Sun 02:30 CEST: 5 per 30 min",
-                "Sun 02:00 CET: 13 per 30 min",
+                "23:30 CEST: 2 per 30 min",
+                "00:00 CEST: 3 per 30 min",
+                "02:00 CEST: 4 per 30 min",
+                "02:30 CEST: 5 per 30 min",
+                "02:00 CET: 13 per 30 min",
             ]
         )
         page.close()

@@ -3,13 +3,24 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from conqueue import ConfigError, StoreError
 from conqueue.web import once
 from tests.store.narrow import PATH_VARIABLE, NarrowStore
 from tests.support.waiting import wait_until
-from tests.web.visiting import BEARER, be_impatient, dashboard, log_in, notice_of, text_of, visitor
+from tests.web.conftest import TOKEN
+from tests.web.visiting import (
+    BEARER,
+    PAGE,
+    be_impatient,
+    dashboard,
+    log_in,
+    notice_of,
+    text_of,
+    visitor,
+)
 
 FORM = {"once": "a1", "back": "/schedules"}
 
@@ -180,3 +191,23 @@ def test_with_a_store_that_lacks_memos_the_process_keeps_them(app, sqlite_file, 
     assert len(acts) == 1
     after_a_restart = visitor(app.web(), cookies=dict(browser.cookies))
     assert after_a_restart.get("/workers").status_code == 303
+
+
+def test_run_is_pressed_in_a_freeze_and_again_after_a_restart(project, client, redis_server):
+    def start():
+        arguments = ("-m", "conqueue", "web", "--port", "0")
+        server = project.start_python(*arguments, environment={"CONQUEUE_WEB_TOKEN": TOKEN})
+        return server, server.wait_for_output(r"Serving at (\S+)")[1]
+
+    client.add_schedule("nightly", cron="0 0 1 1 *", queue="jobs")
+    (server, address), form = start(), FORM | {"name": "nightly"}
+    with httpx.Client(headers=PAGE, timeout=30, trust_env=False) as browser:
+        browser.post(f"{address}/login", data={"token": TOKEN})
+        redis_server.freeze()
+        assert "did nothing" in text_of("problem", browser.post(f"{address}/do/run", data=form))
+        redis_server.thaw()
+        first = browser.post(f"{address}/do/run", data=form)
+        server.kill_all()
+        repeat = browser.post(f"{start()[1]}/do/run", data=form)
+    assert (first.status_code, repeat.headers["location"]) == (303, first.headers["location"])
+    assert client.queue("jobs").stats().queued == 1

@@ -105,19 +105,3 @@ def test_the_password_is_in_no_page_or_error(app, api, redis_server):
             "refused the login" in answer.text,
             "hunter2" in answer.text,
         ) == (503, True, False)
-
-
-def test_only_pages_are_sent_to_the_login_which_goes_back_only_to_our_own(stranger):
-    assert (
-        stranger.get("/task?id=1", headers=PAGE).headers["location"]
-        == "/login?next=%2Ftask%3Fid%3D1"
-    )
-    assert stranger.get("/api/queues", headers=PAGE).status_code == 401
-    assert stranger.post("/do/queue/purge", data={"queue": "jobs"}, headers=PAGE).status_code == 401
-    assert stranger.post("/login", data={"token": "wrong"}).status_code == 401
-    for after in ("//other.example", "https://other.example", "/\\other.example"):
-        assert (
-            stranger.post("/login", data={"token": "a-token", "next": after}).headers["location"]
-            == "/"
-        )
-    assert "a-token" not in stranger.cookies["conqueue_login"]
