@@ -1,6 +1,7 @@
 """`conqueue dev`."""
 
 import signal
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -14,6 +15,16 @@ APP = """
 from conqueue import Conqueue
 app = Conqueue()
 app.worker().register_task("jobs", lambda data: {answer!r})
+"""
+HOLDING_APP = """
+import subprocess
+from conqueue import Conqueue
+app = Conqueue(LEASE_SECONDS=3600)
+def hold(data):
+    program = subprocess.Popen(["sleep", "600"])
+    print("Holding")
+    program.wait()
+app.worker().register_task("jobs", hold)
 """
 
 
@@ -108,6 +119,64 @@ def test_an_app_with_a_setting_for_redis_moves_to_the_file(project, start_dev):
     assert_a_producer_reaches(start_dev(PATH=""), project)
 
 
+@pytest.mark.parametrize("store", ["SHARDS=1", "STORE='sqlite:///own.db'"])
+def test_an_app_that_cannot_be_imported_leaves_the_dashboard_as_it_was(project, start_dev, store):
+    source = project.folder / "myapp.py"
+    source.write_text(app_with(f"PREFIX='shop', WEB_TOKEN='its-own', {store}"))
+    dev = start_dev()
+    dev.wait_for_output("Worker started")
+    assert ask(dev, "/api/queues/jobs/pause", method="POST").is_success
+    assert "jobs" in ask(dev, "/api/queues", token="its-own").text
+
+    source.write_text("def broken(:")
+    dev.wait_for_output(r"(?s)SyntaxError.*The worker has stopped")
+    assert "jobs" in queues_shown(dev)
+    assert "jobs" in ask(dev, "/api/queues", token="its-own").text
+
+    stop_and_check(dev, signal.SIGTERM)
+    source.write_text("raise SystemExit('Set SECRET_KEY')")
+    assert "jobs" in queues_shown(start_dev())
+
+
+def test_the_dashboard_takes_the_users_token_and_the_printed_link(project, start_dev):
+    source = project.folder / "myapp.py"
+    source.write_text(app_with(""))
+    dev = start_dev(PATH="", CONQUEUE_WEB_TOKEN="exported")
+    assert ask(dev, "/api/queues", token="exported").status_code == 200
+
+    source.write_text(app_with("WEB_TOKEN='in&code'"))
+    wait_until(lambda: ask(dev, "/api/queues", token="in&code").status_code == 200, timeout=20)
+    assert ask(dev, "/api/queues", token="exported").status_code == 401
+    address, login = dev.wait_for_output(r"(http://\S+)(/login\S+)").groups()
+    with httpx.Client(base_url=address, trust_env=False, follow_redirects=True) as browser:
+        assert browser.get(f"{login}x").status_code == 401
+        assert "Overview" in browser.get(login).text
+    assert "exported" not in dev.output and "in&code" not in dev.output
+
+
+def test_a_kill_leaves_nothing_running_and_the_next_run_takes_over(project, start_dev):
+    (project.folder / "myapp.py").write_text(HOLDING_APP)
+    dev = start_dev()
+    url = dev.wait_for_output(r"CONQUEUE_STORE=(\S+)\n")[1]
+    task = Conqueue(STORE=url).client().add_task("jobs")
+    dev.wait_for_output("Holding")
+    family = psutil.Process(dev.pid).children(recursive=True)
+    assert {"redis-server", "sleep"} <= {process.name() for process in family}
+
+    dev.signal_group(signal.SIGKILL)
+    again = start_dev()
+    try:
+        wait_until(lambda: not any(is_alive(process.pid) for process in family), timeout=30)
+    finally:
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    # The lease lasts an hour, so the task was handed back while Redis still ran.
+    again.wait_for_output("Holding")
+    assert task.status() == "running"
+
+
 def test_a_redis_port_needs_a_redis(start_dev):
     dev = start_dev("--redis-port=1", PATH="")
 
@@ -128,9 +197,13 @@ def assert_a_producer_reaches(dev, project):
 
 
 def queues_shown(dev):
-    address, token = dev.wait_for_output(r"(http://\S+)/login\?token=(\S+)").groups()
-    headers = {"Authorization": f"Bearer {token}"}
-    return httpx.get(f"{address}/api/queues", headers=headers, trust_env=False, timeout=20).text
+    return ask(dev, "/api/queues").text
+
+
+def ask(dev, path, *, method="GET", token=None):
+    address, printed = dev.wait_for_output(r"(http://\S+)/login\?token=(\S+)").groups()
+    headers = {"Authorization": f"Bearer {token or printed}"}
+    return httpx.request(method, address + path, headers=headers, trust_env=False, timeout=20)
 
 
 def stop_and_check(dev, number):

@@ -176,7 +176,7 @@ def test_reload_follows_edits_and_stops_gracefully(site, client, number):
     reloader.wait_for_output("(?s)holding.*Stopping")
     (site.folder / "go").touch()
     assert (reloader.wait(), task.result(timeout=0)) == (0, "finished")
-    assert len(family) == 2 and not list(filter(is_alive, family))
+    assert len(family) == 3 and not list(filter(is_alive, family))
 
 
 @pytest.mark.parametrize(("max_age", "expected"), [(0, [False, False]), (None, [False, True])])

@@ -52,6 +52,6 @@ def _tasks_in(path: str, prefix: str) -> Iterator[str]:
 
 
 def _workers_on(path: str, prefix: str) -> Iterator[str]:
-    """A `conqueue dev` that was killed leaves its worker behind, running the old code."""
+    """Such a worker does not reload, so some tasks would run old code."""
     for worker in Conqueue(STORE=SQLITE + path, PREFIX=prefix).client().workers():
         yield f"Another worker, process {worker.pid}, also takes tasks from this file."

@@ -10,6 +10,7 @@ from typing import IO
 
 from conqueue import ConfigError
 from conqueue.cli.development.folder import FOLDER, REDIS_PID
+from conqueue.cli.development.watchdog import Watchdog
 
 REDIS_DATA = FOLDER / "appendonlydir"
 _LOG, _PORT = FOLDER / "redis.log", FOLDER / "port"
@@ -21,11 +22,11 @@ def find_redis() -> str | None:
 
 @contextmanager
 def private_redis(
-    program: str, port: int | None, lock: IO[str]
+    program: str, port: int | None, lock: IO[str], watchdog: Watchdog
 ) -> Iterator[tuple[str, subprocess.Popen[bytes]]]:
     """Gives its URL and its process, once it has loaded its data."""
     port = port or _usual_port()
-    with _start(program, port, lock) as server:
+    with _start(program, port, lock, watchdog) as server:
         try:
             _wait_until_ready(server)
             _PORT.write_text(f"{port}\n")
@@ -45,17 +46,15 @@ def _free_port(wanted: int) -> int:
         return int(probe.getsockname()[1])
 
 
-def _start(program: str, port: int, lock: IO[str]) -> subprocess.Popen[bytes]:
+def _start(program: str, port: int, lock: IO[str], watchdog: Watchdog) -> subprocess.Popen[bytes]:
     settings = ["--bind", "127.0.0.1", "--port", str(port), "--pidfile", REDIS_PID.name]
     with _LOG.open("wb") as log:
-        return subprocess.Popen(
+        return watchdog.start(
             [program, *settings, "--appendonly", "yes", "--save", ""],
             cwd=FOLDER,
-            stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             pass_fds=[lock.fileno()],  # two servers must never share the files
-            start_new_session=True,  # Ctrl-C must not reach it before the worker has stopped
         )
 
 

@@ -1,14 +1,12 @@
 """A Python process that is started again after each change."""
 
-import os
-import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-# A worker hands its tasks back at the second signal, so a long task does not hold up a reload.
-_STOPS = ((signal.SIGTERM, 2), (signal.SIGINT, 5))
+from conqueue.cli.development.watchdog import STOPS, Watchdog, kill_group
+
 _PYTHON_VARIABLES = {
     # Cached bytecode misses an edit of the same size within the same second.
     "PYTHONDONTWRITEBYTECODE": "1",
@@ -25,15 +23,14 @@ class Program:
         self._fds = fds
         self._process: subprocess.Popen[bytes] | None = None
 
-    def restart(self) -> None:
+    def restart(self, watchdog: Watchdog) -> None:
         self.stop()
-        self._process = subprocess.Popen(
-            self._command,
-            env={**self.environment, **_PYTHON_VARIABLES},
-            stdin=subprocess.DEVNULL,
-            pass_fds=self._fds,
-            start_new_session=True,
+        self._process = watchdog.start(
+            self._command, env={**self.environment, **_PYTHON_VARIABLES}, pass_fds=self._fds
         )
+
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
 
     def has_just_ended(self) -> bool:
         if self._process is None or self._process.poll() is None:
@@ -56,11 +53,9 @@ class Program:
         if (process := self._process) is None:
             return
         self._process = None
-        for number, seconds in _STOPS:
+        for number, seconds in STOPS:
             process.send_signal(number)
             with suppress(subprocess.TimeoutExpired):
                 process.wait(seconds)
-        # Whatever its handlers started goes too.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
+        kill_group(process.pid)  # whatever its handlers started goes too
         process.wait()

@@ -15,6 +15,7 @@ from msgspec import Struct
 from conqueue import BaseConfig, ConfigError, Conqueue
 from conqueue.cli.development.folder import FOLDER
 from conqueue.cli.development.private_redis import find_redis, private_redis, stopped
+from conqueue.cli.development.watchdog import Watchdog
 from conqueue.lib.settings import Settings
 
 URL_VARIABLE = "CONQUEUE_DEV_URL"  # tells the worker and the dashboard what was chosen
@@ -23,7 +24,9 @@ SQLITE = "sqlite:///"
 
 
 class AppFacts(Struct, frozen=True):
+    reference: str  # as --app gives it
     prefix: str = BaseConfig.PREFIX
+    shards: int | None = None  # if a private store can honour it
     setting: str | None = None  # with which its code names a store
     file: str | None = None  # that store's absolute path, if it is SQLite
     misfits: dict[str, Any] = {}  # see `misfits`
@@ -38,15 +41,16 @@ class Choice(Struct, frozen=True):
 class PrivateStore:
     """Its Redis starts when it is first needed."""
 
-    def __init__(self, redis_port: int | None, lock: IO[str]) -> None:
-        self._port, self._lock = redis_port, lock
+    def __init__(self, redis_port: int | None, lock: IO[str], watchdog: Watchdog) -> None:
+        self._port, self._lock, self._watchdog = redis_port, lock, watchdog
         self._stack = ExitStack()
         self._redis: tuple[str, subprocess.Popen[bytes]] | None = None
 
     def open(self) -> tuple[str, str]:
         """Returns its URL, and a line that says what it is."""
         if not self._redis and (program := find_redis()):
-            self._redis = self._stack.enter_context(private_redis(program, self._port, self._lock))
+            server = private_redis(program, self._port, self._lock, self._watchdog)
+            self._redis = self._stack.enter_context(server)
         if self._redis:
             return self._redis[0], f"Redis      {self._redis[0]}, with its data in {FOLDER}/"
         reason = "neither redis-server nor valkey-server is on PATH"
