@@ -37,7 +37,7 @@ def parser_worker(folder):
 
 
 class Program:
-    """A process that writes to a log, and ends with its `with` block."""
+    """A process that writes to a log, and ends with its `with` block, or with this process."""
 
     def __init__(self, name, command, log):
         self.name = name
@@ -46,6 +46,9 @@ class Program:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=output, stderr=subprocess.STDOUT
             )
+        # If this process is killed, the shell's input ends, and it kills the program.
+        watch = ["/bin/sh", "-c", f"read line; kill -KILL {self.process.pid}"]
+        self._watchdog = subprocess.Popen(watch, stdin=subprocess.PIPE)
 
     def __enter__(self):
         return self
@@ -57,6 +60,8 @@ class Program:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
+        self._watchdog.kill()
+        self._watchdog.communicate()
 
     def output(self):
         return self.log.read_text(errors="replace")

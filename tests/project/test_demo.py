@@ -67,7 +67,7 @@ def test_totals_match_on_a_file_when_no_server_is_on_path(start_demo, folder, tm
     assert "conqueue:parse:failed 2\n" in output
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_demo_leaves_nothing_running(start_demo, large_folder, stop):
     demo = start_demo(large_folder)
     supervisor = supervisor_of(demo)
@@ -75,7 +75,8 @@ def test_an_interrupted_demo_leaves_nothing_running(start_demo, large_folder, st
 
     demo.signal(stop)
 
-    assert "Traceback" not in finish(demo, status=128 + stop)
+    status = -stop if stop == signal.SIGKILL else 128 + stop
+    assert "Traceback" not in finish(demo, status)
 
 
 @pytest.mark.parametrize(("name", "reason"), [("gone", "is not a folder"), (".", "no .py files")])

@@ -179,6 +179,17 @@ def test_reload_follows_edits_and_stops_gracefully(site, client, number):
     assert len(family) == 3 and not list(filter(is_alive, family))
 
 
+def test_a_killed_reloader_leaves_nothing_running(site):
+    reloader = site.start("conqueue_worker", "--reload")
+    try:
+        reloader.wait_for_output("Worker started", timeout=40)
+        family = psutil.Process(reloader.pid).children(recursive=True)
+    finally:
+        reloader.signal_group(signal.SIGKILL)
+    reloader.wait_for_output("Worker stopped")
+    wait_until(lambda: not any(is_alive(process.pid) for process in family))
+
+
 @pytest.mark.parametrize(("max_age", "expected"), [(0, [False, False]), (None, [False, True])])
 def test_connections_never_cross_a_fork_and_stale_ones_are_closed(site, max_age, expected):
     site.set(f"DATABASES['default']['CONN_MAX_AGE'] = {max_age}")
