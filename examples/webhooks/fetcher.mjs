@@ -1,10 +1,13 @@
-// The worker app: conqueue posts a feed's URL here, and gets back the titles of its entries.
+// The worker app: conqueue posts a feed's URL here, and gets back the feed.
 import { createHmac, timingSafeEqual } from "node:crypto";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 
 const key = Buffer.from(process.env.SIGNING_SECRET.replace("whsec_", ""), "base64");
-const ENTITIES = { amp: "&", lt: "<", gt: ">", quot: '"', apos: "'" };
+const CAUSES = {
+  ECONNREFUSED: "its host refused the connection",
+  ENOTFOUND: "no host has that name",
+};
 
 function isSigned(headers, body) {
   const signed = `${headers["webhook-id"]}.${headers["webhook-timestamp"]}.${body}`;
@@ -14,15 +17,14 @@ function isSigned(headers, body) {
   return recent && given.length === expected.length && timingSafeEqual(given, expected);
 }
 
-// Enough for a demo. A real app would use an XML parser.
-function titles(xml) {
-  const found = xml.matchAll(/<(?:item|entry)[\s>].*?<title[^>]*>(.*?)<\/title>/gs);
-  return [...found].map(([, title]) =>
-    title.replace(/<!\[CDATA\[|\]\]>/g, "").replace(/&(\w+);/g, (all, name) => ENTITIES[name] ?? all),
-  );
+// fetch says only "fetch failed". The reason is in its cause, once for each address that it tried.
+function reason(error) {
+  if (error.name === "TimeoutError") return "it took over 20 seconds";
+  const cause = error.cause?.errors?.[0] ?? error.cause ?? error;
+  return CAUSES[cause.code] ?? cause.reason ?? cause.message;
 }
 
-// Returns a status and a body. conqueue retries a 5xx, and gives up on a 4xx.
+// Returns a status, a body and any headers. conqueue retries a 5xx, and gives up on a 4xx.
 async function work(request) {
   const body = await text(request);
   if (!isSigned(request.headers, body)) return [401, "The signature is wrong."];
@@ -30,11 +32,13 @@ async function work(request) {
   if (!/^https?:\/\//i.test(url)) return [400, "That is not an http or https URL."];
   const feed = await fetch(url, { signal: AbortSignal.timeout(20_000) });
   if (!feed.ok) return [feed.status >= 500 ? 502 : 422, `The feed answered ${feed.status}.`];
-  const found = titles(await feed.text());
-  return found.length ? [200, JSON.stringify(found)] : [422, "That has no feed entries."];
+  // The bytes go on as they are, because only the feed's parser can tell their encoding.
+  const headers = { "Content-Type": feed.headers.get("content-type") ?? "application/xml" };
+  return [200, Buffer.from(await feed.arrayBuffer()), headers];
 }
 
 createServer(async (request, response) => {
-  const [status, body] = await work(request).catch((error) => [502, error.message]);
-  response.writeHead(status).end(body);
+  const failed = (error) => [502, `The feed could not be fetched: ${reason(error)}.`];
+  const [status, body, headers] = await work(request).catch(failed);
+  response.writeHead(status, headers).end(body);
 }).listen(Number(process.argv[2]), "127.0.0.1");

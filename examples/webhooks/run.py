@@ -15,12 +15,15 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack, suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 
 def main() -> None:
     if not shutil.which("node"):
         sys.exit("This demo needs node on PATH.")
+    if not find_spec("feedparser"):
+        sys.exit("This demo needs feedparser: pip install feedparser")
     reader, queue, fetcher, redis = free_ports(4)
     os.environ.update(
         READER_URL=f"http://127.0.0.1:{reader}",
@@ -30,7 +33,8 @@ def main() -> None:
         CONQUEUE_WEB_TOKEN=secrets.token_urlsafe(24),
         SIGNING_SECRET=f"whsec_{base64.b64encode(os.urandom(32)).decode()}",
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), ExitStack() as running:
         if not (os.environ.get("CONQUEUE_STORE") or os.environ.get("CONQUEUE_REDIS_URL")):
             os.environ["CONQUEUE_STORE"] = private_store(running, redis)
@@ -61,6 +65,12 @@ def start(running: ExitStack, port: str | None, *command: str) -> None:
     process = subprocess.Popen(
         command, cwd=Path(__file__).parent, stdout=subprocess.DEVNULL, process_group=0
     )
+    # If we are killed, this shell's input ends, and it kills the program.
+    watch = ["/bin/sh", "-c", f"read line; kill -KILL {process.pid}"]
+    watchdog = running.enter_context(
+        subprocess.Popen(watch, stdin=subprocess.PIPE, process_group=0)
+    )
+    running.callback(watchdog.kill)
     running.callback(process.wait)
     running.callback(process.terminate)
     while port:
