@@ -50,7 +50,8 @@ async def follow(
 @site.exception_handler(TaskNotFound)
 async def refuse(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, StoreError):
-        return JSONResponse({"detail": "The order store is away."}, 503)
+        # 504 tells the page that the order may be stored all the same.
+        return JSONResponse({"detail": "The order store is away."}, 504 if error.unsure else 503)
     return JSONResponse({"detail": "There is no such open order."}, 404)
 
 

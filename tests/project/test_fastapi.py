@@ -135,19 +135,25 @@ def test_the_page_follows_an_order_through_reloads_and_outages(shop, page, redis
     expect(state).to_contain_text("The shop cannot be reached")
     items.fill("vase")
     press("Order")
-    expect(problem).to_contain_text("Your order could not be stored. The shop cannot be reached.")
+    expect(problem).to_contain_text(
+        "Your order may not have been stored. The shop cannot be reached."
+    )
     shop.start_site()
     expect(state).to_have_text("In progress.")
 
     redis_server.stop()
     expect(state).to_contain_text("The order store is away")
     press("Approve")
-    expect(problem).to_contain_text("Your decision could not be stored.")
+    expect(problem).to_contain_text("Your decision may not have been stored.")
     page.reload()
     expect(state).to_contain_text("The order store is away")
+    items.fill("rug")
+    press("Order")
+    expect(problem).to_contain_text("Your order was not stored. The order store is away.")
+    expect(page.get_by_role("link", name="rug")).to_have_count(0)
     items.fill("vase")
     press("Order")
-    expect(problem).to_contain_text("Your order could not be stored. The order store is away.")
+    expect(problem).to_contain_text("Your order may not have been stored. The order store is away.")
     redis_server.start()
 
     press("Approve")
@@ -168,5 +174,19 @@ def test_the_page_follows_an_order_through_reloads_and_outages(shop, page, redis
     page.goto(shop.url)
     page.get_by_role("link", name=MARKUP).click()
     expect(stages).to_have_count(5)
+
+    # It is stored, and the page is left before the answer comes.
+    held = []
+    page.route("**/orders/*", held.append, times=1)
+    items.fill("clock")
+    press("Order")
+    unconfirmed = page.get_by_role("listitem").filter(has_text="not confirmed")
+    expect(unconfirmed).to_contain_text("clock")
+    wait_until(lambda: page.title() and held)[0].fetch()  # a call lets Playwright handle events
+    page.reload()
+    unconfirmed.get_by_role("link").click()
+    expect(stages).to_have_text(["Charged $12.00.", "Asked for approval."])
+    expect(unconfirmed).to_have_count(0)
+
     page.goto(f"{shop.url}/#{uuid4()}")
     expect(state).to_contain_text("There is no such order")
