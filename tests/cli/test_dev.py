@@ -105,6 +105,11 @@ def test_an_app_keeps_its_own_file_until_an_edit_names_another_store(
     own.add_task("unserved")
     assert own.add_task("jobs").result(timeout=20) == "done"
     assert "unserved" in queues_shown(dev)
+    stop_and_check(dev, signal.SIGTERM)
+    source.write_text("def broken(:")
+    dev = start_dev()
+    dev.wait_for_output("The worker has stopped")
+    assert "unserved" in queues_shown(dev)
     assert not (project.folder / ".conqueue/redis.log").exists()
 
     cluster = redis_server.url.replace("redis:", "redis+cluster:")
@@ -119,39 +124,31 @@ def test_an_app_with_a_setting_for_redis_moves_to_the_file(project, start_dev):
     assert_a_producer_reaches(start_dev(PATH=""), project)
 
 
-@pytest.mark.parametrize("store", ["SHARDS=1", "STORE='sqlite:///own.db'"])
-def test_an_app_that_cannot_be_imported_leaves_the_dashboard_as_it_was(project, start_dev, store):
-    source = project.folder / "myapp.py"
-    source.write_text(app_with(f"PREFIX='shop', WEB_TOKEN='its-own', {store}"))
-    dev = start_dev()
-    dev.wait_for_output("Worker started")
-    assert ask(dev, "/api/queues/jobs/pause", method="POST").is_success
-    assert "jobs" in ask(dev, "/api/queues", token="its-own").text
-
-    source.write_text("def broken(:")
-    dev.wait_for_output(r"(?s)SyntaxError.*The worker has stopped")
-    assert "jobs" in queues_shown(dev)
-    assert "jobs" in ask(dev, "/api/queues", token="its-own").text
-
-    stop_and_check(dev, signal.SIGTERM)
-    source.write_text("raise SystemExit('Set SECRET_KEY')")
-    assert "jobs" in queues_shown(start_dev())
-
-
-def test_the_dashboard_takes_the_users_token_and_the_printed_link(project, start_dev):
+def test_the_dashboard_has_the_apps_token_and_prefix_even_after_a_mistake(project, start_dev):
     source = project.folder / "myapp.py"
     source.write_text(app_with(""))
-    dev = start_dev(PATH="", CONQUEUE_WEB_TOKEN="exported")
-    assert ask(dev, "/api/queues", token="exported").status_code == 200
+    dev = start_dev(CONQUEUE_WEB_TOKEN="exported")
+    assert ask_for_queues(dev, "exported").status_code == 200
 
-    source.write_text(app_with("WEB_TOKEN='in&code'"))
-    wait_until(lambda: ask(dev, "/api/queues", token="in&code").status_code == 200, timeout=20)
-    assert ask(dev, "/api/queues", token="exported").status_code == 401
+    source.write_text(app_with("PREFIX='shop', SHARDS=1, WEB_TOKEN='in&code'"))
+    url = dev.wait_for_output(r"CONQUEUE_STORE=(\S+)\n")[1]
+    Conqueue(STORE=url, PREFIX="shop", SHARDS=1).client().add_task("unserved")
+    dev.wait_for_output("(?s)Producers.*Producers")
+    assert "unserved" in ask_for_queues(dev, "in&code").text
+    assert ask_for_queues(dev, "exported").status_code == 401
     address, login = dev.wait_for_output(r"(http://\S+)(/login\S+)").groups()
     with httpx.Client(base_url=address, trust_env=False, follow_redirects=True) as browser:
         assert browser.get(f"{login}x").status_code == 401
-        assert "Overview" in browser.get(login).text
+        assert "unserved" in browser.get(login).text
+
+    source.write_text("def broken(:")
+    dev.wait_for_output(r"(?s)SyntaxError.*The worker has stopped")
+    assert "unserved" in ask_for_queues(dev, "in&code").text
+    stop_and_check(dev, signal.SIGTERM)
     assert "exported" not in dev.output and "in&code" not in dev.output
+
+    source.write_text("raise SystemExit('Set SECRET_KEY')")
+    assert '"queued":1' in queues_shown(start_dev())
 
 
 def test_a_kill_leaves_nothing_running_and_the_next_run_takes_over(project, start_dev):
@@ -197,13 +194,13 @@ def assert_a_producer_reaches(dev, project):
 
 
 def queues_shown(dev):
-    return ask(dev, "/api/queues").text
+    return ask_for_queues(dev, dev.wait_for_output(r"/login\?token=(\S+)")[1]).text
 
 
-def ask(dev, path, *, method="GET", token=None):
-    address, printed = dev.wait_for_output(r"(http://\S+)/login\?token=(\S+)").groups()
-    headers = {"Authorization": f"Bearer {token or printed}"}
-    return httpx.request(method, address + path, headers=headers, trust_env=False, timeout=20)
+def ask_for_queues(dev, token):
+    address = dev.wait_for_output(r"(http://\S+)/login")[1]
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.get(f"{address}/api/queues", headers=headers, trust_env=False, timeout=20)
 
 
 def stop_and_check(dev, number):
