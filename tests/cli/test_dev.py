@@ -1,6 +1,7 @@
 """`conqueue dev`."""
 
 import signal
+from contextlib import suppress
 
 import httpx
 import psutil
@@ -14,6 +15,16 @@ APP = """
 from conqueue import Conqueue
 app = Conqueue()
 app.worker().register_task("jobs", lambda data: {answer!r})
+"""
+HOLDING_APP = """
+import subprocess
+from conqueue import Conqueue
+app = Conqueue(LEASE_SECONDS=3600)
+def hold(data):
+    program = subprocess.Popen(["sleep", "600"])
+    print("Holding")
+    program.wait()
+app.worker().register_task("jobs", hold)
 """
 
 
@@ -94,6 +105,11 @@ def test_an_app_keeps_its_own_file_until_an_edit_names_another_store(
     own.add_task("unserved")
     assert own.add_task("jobs").result(timeout=20) == "done"
     assert "unserved" in queues_shown(dev)
+    stop_and_check(dev, signal.SIGTERM)
+    source.write_text("def broken(:")
+    dev = start_dev()
+    dev.wait_for_output("The worker has stopped")
+    assert "unserved" in queues_shown(dev)
     assert not (project.folder / ".conqueue/redis.log").exists()
 
     cluster = redis_server.url.replace("redis:", "redis+cluster:")
@@ -106,6 +122,56 @@ def test_an_app_with_a_setting_for_redis_moves_to_the_file(project, start_dev):
     (project.folder / "myapp.py").write_text(app_with("ALLOW_EVICTION=True, START_METHOD='fresh'"))
 
     assert_a_producer_reaches(start_dev(PATH=""), project)
+
+
+def test_the_dashboard_has_the_apps_token_and_prefix_even_after_a_mistake(project, start_dev):
+    source = project.folder / "myapp.py"
+    source.write_text(app_with(""))
+    dev = start_dev(CONQUEUE_WEB_TOKEN="exported")
+    assert ask_for_queues(dev, "exported").status_code == 200
+
+    source.write_text(app_with("PREFIX='shop', SHARDS=1, WEB_TOKEN='in&code'"))
+    url = dev.wait_for_output(r"CONQUEUE_STORE=(\S+)\n")[1]
+    Conqueue(STORE=url, PREFIX="shop", SHARDS=1).client().add_task("unserved")
+    dev.wait_for_output("(?s)Producers.*Producers")
+    assert "unserved" in ask_for_queues(dev, "in&code").text
+    assert ask_for_queues(dev, "exported").status_code == 401
+    address, login = dev.wait_for_output(r"(http://\S+)(/login\S+)").groups()
+    with httpx.Client(base_url=address, trust_env=False, follow_redirects=True) as browser:
+        assert browser.get(f"{login}x").status_code == 401
+        assert "unserved" in browser.get(login).text
+
+    source.write_text("def broken(:")
+    dev.wait_for_output(r"(?s)SyntaxError.*The worker has stopped")
+    assert "unserved" in ask_for_queues(dev, "in&code").text
+    stop_and_check(dev, signal.SIGTERM)
+    assert "exported" not in dev.output and "in&code" not in dev.output
+
+    source.write_text("raise SystemExit('Set SECRET_KEY')")
+    assert '"queued":1' in queues_shown(start_dev())
+
+
+def test_a_kill_leaves_nothing_running_and_the_next_run_takes_over(project, start_dev):
+    (project.folder / "myapp.py").write_text(HOLDING_APP)
+    dev = start_dev()
+    url = dev.wait_for_output(r"CONQUEUE_STORE=(\S+)\n")[1]
+    task = Conqueue(STORE=url).client().add_task("jobs")
+    dev.wait_for_output("Holding")
+    family = psutil.Process(dev.pid).children(recursive=True)
+    assert {"redis-server", "sleep"} <= {process.name() for process in family}
+
+    dev.signal_group(signal.SIGKILL)
+    again = start_dev()
+    try:
+        wait_until(lambda: not any(is_alive(process.pid) for process in family), timeout=30)
+    finally:
+        for process in family:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    # The lease lasts an hour, so the task was handed back while Redis still ran.
+    again.wait_for_output("Holding")
+    assert task.status() == "running"
 
 
 def test_a_redis_port_needs_a_redis(start_dev):
@@ -128,9 +194,13 @@ def assert_a_producer_reaches(dev, project):
 
 
 def queues_shown(dev):
-    address, token = dev.wait_for_output(r"(http://\S+)/login\?token=(\S+)").groups()
+    return ask_for_queues(dev, dev.wait_for_output(r"/login\?token=(\S+)")[1]).text
+
+
+def ask_for_queues(dev, token):
+    address = dev.wait_for_output(r"(http://\S+)/login")[1]
     headers = {"Authorization": f"Bearer {token}"}
-    return httpx.get(f"{address}/api/queues", headers=headers, trust_env=False, timeout=20).text
+    return httpx.get(f"{address}/api/queues", headers=headers, trust_env=False, timeout=20)
 
 
 def stop_and_check(dev, number):
