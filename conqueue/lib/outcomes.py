@@ -9,7 +9,6 @@ since the payload that had the name goes.
 
 import traceback
 from collections import defaultdict
-from itertools import repeat
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -103,7 +102,7 @@ def by_function(lines: list[bytes], joined: bytes) -> dict[str | None, list[byte
         return {None: lines}
     end = _end_of(lines[0])
     by_end = defaultdict[bytes, list[bytes]](list)
-    if end and all(map(bytes.endswith, lines, repeat(end))):
+    if end and joined.count(end) == len(lines):
         by_end[end] = lines
     else:
         for line in lines:

@@ -7,10 +7,19 @@ local MOST_BYTES = 400 * 1024
 local LINE_BYTES = 1000 -- about as many as could be read in the time of a line's commands
 local bytes, READERS = 0, {}
 
+-- It leaves out the result, since Lua would hash those bytes again as it joins the lines.
+local function follow(pointer)
+  local line = results.follow(pointer)
+  local ticket = line:match("^[^\4]*\4[^\4]*\4")
+  local tab = ticket and line:find("\t", #ticket, true)
+  bytes = bytes + #line
+  return ticket and ticket .. "null" .. (tab and line:sub(tab) or "\n") or ""
+end
+
 function READERS.b(place)
   local name, start, ends = place:match("^(%x+) (%d+) (%d+)$")
   local lines = redis.call("GETRANGE", key.results .. name, start, ends - 1)
-  if lines:find("\6", 1, true) then lines = lines:gsub("[^\n]*\n", results.follow) end
+  if lines:find("\6", 1, true) then lines = lines:gsub("[^\n]*\n", follow) end
   bytes = bytes + #lines
   return lines
 end
