@@ -26,7 +26,7 @@ from conqueue.store.contract import (
     WorkerSpec,
 )
 from conqueue.store.copying import Item
-from conqueue.store.parts import PARTS
+from conqueue.store.parts import PARTS, require
 from conqueue.store.records import TaskRecord, describe
 from conqueue.store.transactional import (
     adding,
@@ -171,6 +171,8 @@ class TransactionalStore(Store):
             chores.do_some(work)
             return changed, bool(work.chores)
 
+        if change == "run_now":
+            require(self, "looking")
         undone, count = set(ids), 0
         for start in range(0, len(ids), _OTHER_CHUNK):
             if start:

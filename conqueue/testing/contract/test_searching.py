@@ -8,6 +8,7 @@ from conqueue.lib.options import read_options
 from conqueue.lib.outcomes import describe_error
 from conqueue.lib.payloads import CALL, DATA
 from conqueue.lib.records import LISTED, moment
+from conqueue.lib.steps import Wait
 from conqueue.testing.contract.driver import DEATH, ids, large
 from conqueue.testing.contract.waiting import wait_until
 
@@ -132,6 +133,18 @@ def test_run_now_leaves_any_other_task_alone(client, child):
     assert not child.store.run_now("gone")
 
 
+def test_a_task_that_sleeps_is_found_whole_and_does_not_run_now(client, child):
+    task = client.add_task("jobs", "d" * 100, key="k" * 100, meta={"m": "m" * 100})
+    child.settle(child.claim(), "retry", body=describe_error("E", "e" * 100))
+    steps = child.steps(batch := child.claim())
+    steps.load()
+    nap = steps.wait("pz0 nap", 60_000, None)
+    child.settle(batch, "wait", body=steps.describe([Wait([nap])]))
+    assert (task.run_now(), task.status()) == (False, "waiting")
+    [found] = scan(child.store, "waiting")
+    assert [*map(len, (found.payload, found.key, found.meta, found.error))] == [102, 100, 108, 103]
+
+
 def test_run_now_says_so_though_it_was_sent_twice(client, harness):
     task = client.add_task("jobs", 1, delay=60)
     with harness.resending():
@@ -244,6 +257,18 @@ def test_a_scan_misses_nothing_behind_what_is_claimed_or_comes_back(client, chil
             child.settle(batch, "retry")
 
     assert set(scanned_ids(child.store, "queued", overtake)) >= set(old) - claimed
+
+
+@large
+def test_a_scan_ends_though_workers_always_overtake_it(client, child):
+    client.add_tasks("jobs", range(1100))
+
+    def replace_all(glances):
+        while batch := child.claim(1000):
+            child.succeed(batch, ttl_ms=0)
+        client.add_tasks("jobs", range(1100))
+
+    assert len(scan(child.store, "queued", replace_all)) >= 1000
 
 
 @large
