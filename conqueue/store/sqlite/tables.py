@@ -8,6 +8,7 @@ an empty one in its task's.
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import lru_cache
 from itertools import count, repeat, takewhile
 from operator import attrgetter, itemgetter
@@ -19,6 +20,7 @@ from msgspec.structs import replace
 from conqueue.lib.codec import dump
 from conqueue.lib.outcomes import function_of_result
 from conqueue.lib.records import Status
+from conqueue.store.contract import Glance
 from conqueue.store.records import GROUP, Alarm, TaskRecord
 from conqueue.store.transactional.transaction import Entry, PlainTask, Transaction
 
@@ -65,6 +67,21 @@ _read_rest = msgspec.json.Decoder(TaskRecord).decode
 SMALL_BYTES = 4096
 _LAST_PLACE = 2**62
 _FEW_QUEUES, _QUEUES_AT_ONCE = 16, 250
+
+
+class _Error(msgspec.Struct, gc=False):
+    type: str
+    message: str
+
+
+class _Searched(msgspec.Struct, gc=False):
+    """The little of `rest` that a search reads."""
+
+    key: str = ""
+    errors: tuple[_Error, ...] = ()
+
+
+_read_searched = msgspec.json.Decoder(_Searched).decode
 
 
 @lru_cache(maxsize=1024)
@@ -162,6 +179,19 @@ class Tables(Transaction):
             " (kind = ? OR status IN ('succeeded', 'cancelled', 'expired')) ORDER BY place LIMIT ?"
         )
         return [*map(Entry._make, self._rows(statement, after, GROUP, limit))]
+
+    def glances(self, entries: Sequence[Entry]) -> Iterator[tuple[int | None, Glance]]:
+        rows = self._run(
+            "SELECT ended_ms, task.id, kind, coalesce(meta, ''), CAST(rest AS BLOB),"
+            " CASE payload WHEN x'' THEN (SELECT payload FROM {payloads} WHERE id = task.id)"
+            " ELSE payload END FROM json_each(?) CROSS JOIN {tasks} AS task ON place = value",
+            dump([entry.place for entry in entries]).decode(),
+        )
+        with closing(rows):
+            for ended_ms, task_id, kind, meta, rest, payload in rows:
+                own = _read_searched(rest or b"{}")
+                error = f"{own.errors[-1].type}: {own.errors[-1].message}" if own.errors else ""
+                yield ended_ms, Glance(task_id, kind, payload or b"", "", own.key, meta, error)
 
     def save_new(self, first: TaskRecord, ids: Sequence[str], payloads: Sequence[bytes]) -> None:
         if max(map(len, payloads)) > SMALL_BYTES:

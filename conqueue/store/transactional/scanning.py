@@ -4,14 +4,13 @@ Whatever gets a status takes a new place, behind all others. So a scan ends by l
 places that are newer than it is.
 """
 
-from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
 from conqueue.lib.records import Status
-from conqueue.store.contract import Glance, Scanned
+from conqueue.store.contract import Scanned
 from conqueue.store.previewing import STEP_BYTES, STEP_TASKS
 from conqueue.store.transactional.transaction import Entry
 from conqueue.store.transactional.work import ALL, Work
@@ -32,7 +31,7 @@ def scan(work: Work, queue: str, status: Status, cursor: str | None) -> Scanned:
     at = _begin(work, queue, status) if cursor is None else _read_cursor(status, cursor)
     entries, is_last = _next_entries(work, queue, status, at)
     glances, size = [], 0
-    for entry, (ended_ms, glance) in zip(entries, _read(work, entries), strict=True):
+    for entry, (ended_ms, glance) in zip(entries, work.transaction.glances(entries), strict=True):
         # The last places are given out again once their tasks have gone. A task that failed in the
         # future did so before the clock was set back.
         if not at.began_ms < (ended_ms or 0) <= work.now:
@@ -74,9 +73,3 @@ def _next_entries(work: Work, queue: str, status: Status, at: _Cursor) -> tuple[
         if len(listed) < STEP_TASKS or len(entries) == STEP_TASKS:
             return entries, len(listed) < STEP_TASKS
     return entries, False
-
-
-def _read(work: Work, entries: Sequence[Entry]) -> Iterator[tuple[int | None, Glance]]:
-    for task in filter(None, (work.transaction.load(entry.id) for entry in entries)):
-        texts = task.key or "", task.meta or "", task.cause if task.errors else ""
-        yield task.ended_ms, Glance(task.id, task.kind, task.payload or b"", "", *texts)

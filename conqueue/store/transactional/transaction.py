@@ -2,13 +2,14 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from conqueue.lib.exceptions import Unsupported
 from conqueue.lib.records import Status
+from conqueue.store.contract import Glance
 from conqueue.store.records import Alarm, TaskRecord
 
 # The place, the id, the kind, the payload, the options and the meta of a plain task.
@@ -82,6 +83,12 @@ class Transaction(ABC):
     def peek(self, task_id: str, payload_bytes: int) -> TaskRecord | None:
         """As `load`, for a caller that needs only that much of the payload, and saves nothing."""
         return self.load(task_id)
+
+    def glances(self, entries: Sequence[Entry]) -> Iterator[tuple[int | None, Glance]]:
+        """Each one's `ended_ms`, and what a search reads of it. The caller may stop early."""
+        for task in filter(None, (self.load(entry.id) for entry in entries)):
+            texts = task.key or "", task.meta or "", task.cause if task.errors else ""
+            yield task.ended_ms, Glance(task.id, task.kind, task.payload or b"", "", *texts)
 
     def save_new(self, first: TaskRecord, ids: Sequence[str], payloads: Sequence[bytes]) -> None:
         """Add plain tasks that are like `first`, in places that count up from its own."""

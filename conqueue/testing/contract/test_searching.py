@@ -1,5 +1,4 @@
 """Previews, run_now, scans, and changes to many tasks."""
-# mypy: ignore-errors
 
 import pytest
 
