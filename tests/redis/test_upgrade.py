@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from conqueue import StoreError, TaskFailed
+from conqueue.store import copying
 from conqueue.store.redis.keys import cluster_base
 from tests.redis.format_1 import dump, releases
 from tests.redis.format_1.app import QUEUES, Order, make_app, report, ship
@@ -91,7 +92,12 @@ def new(project, shards):
 
 @pytest.fixture
 def stored(redis_connection):
-    return dump.load(redis_connection)
+    stored = dump.load(redis_connection)
+    # 0.1.0 showed a pattern of a group's messages, and not the latest.
+    errors = {task["id"]: task["errors"] for task in stored.report["tasks"].values()}
+    for group in stored.report["failures"]["jobs"]:
+        group["error"] = "{type}: {message}".format_map(errors[group["last_task_id"]][-1])
+    return stored
 
 
 def start_old_worker(old, shards, *queues, **settings):
@@ -164,6 +170,18 @@ def test_the_upgrade_changes_only_what_any_worker_would(stored, client, new, sha
     assert [counts(client, q) for q in ("serial", "capped", "ordered")] == [
         {"queued": count} for count in (1, 3, 4)
     ]
+
+
+def test_its_groups_of_failures_are_retried_deleted_and_copied(stored, client, shards, sqlite_file):
+    queue, target = client.queue("jobs"), make_app(configuration(REDIS_URL=sqlite_file.url))
+    groups = sorted(queue.failures(), key=lambda group: group.error)
+    shards.each("DEL", "#leases")  # a copy would take the dump's workers for living ones
+    copying.copy(client._store, target.client()._store)
+    for one in (queue, target.client().queue("jobs")):
+        found = sorted(one.failures(), key=lambda group: group.error)
+        assert [(g.id, g.count) for g in found] == [(g.id, g.count) for g in groups]
+        _, card, users = groups
+        assert (one.retry_failed(group=users.id), one.delete_failed(group=card.id)) == (2, 1)
 
 
 def test_a_new_worker_finishes_the_dump(stored, client, new, shards, ledger):

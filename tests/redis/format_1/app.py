@@ -64,7 +64,7 @@ def report(client, ids):
     stats = plain(client.stats())
     activities = {one["name"]: client.queue(one["name"]).activity() for one in stats}
     return {
-        "tasks": {name: as_it_was(client.handle(task_id).info()) for name, task_id in ids.items()},
+        "tasks": {name: plain(client.handle(task_id).info()) for name, task_id in ids.items()},
         "stats": {one.pop("name"): one | {"oldest_wait_seconds": None} for one in stats},
         "schedules": plain(client.schedules()),
         "failures": {queue: plain(client.queue(queue).failures()) for queue in activities},
@@ -73,15 +73,15 @@ def report(client, ids):
     }
 
 
-def as_it_was(info):
-    """Fields that 0.1.0 lacked are left out, as long as they say nothing."""
-    return {k: v for k, v in plain(info).items() if v or k not in ("group_id", "steps", "priority")}
-
-
 def plain(value):
-    """As JSON would have it, with times in milliseconds."""
+    """As JSON would have it, with times in milliseconds.
+
+    The fields that 0.1.0 lacked have defaults, and are left out as long as they say nothing.
+    """
     if isinstance(value, msgspec.Struct):
-        value = msgspec.structs.asdict(value)
+        newer = {field.name for field in msgspec.structs.fields(value) if not field.required}
+        value = {k: v for k, v in msgspec.structs.asdict(value).items() if v or k not in newer}
+        value.pop("unique", None)  # it stored this, but did not report it
     if isinstance(value, dict):
         return {name: plain(one) for name, one in value.items()}
     if isinstance(value, list | tuple):
