@@ -81,6 +81,8 @@ class RedisHarness(Harness):
     def backdate(self, task, moment, ms):
         assert self.call("HEXISTS", key("task", task.id), moment)
         self.call("HINCRBY", key("task", task.id), moment, -ms)
+        queue = self.call("HGET", key("task", task.id), "queue").decode()
+        self.call("ZADD", key("unhandled", queue), "XX", "INCR", -ms, task.id)
 
     def kept_for_ms(self, task):
         return self.call("PTTL", key("task", task.id))

@@ -12,6 +12,7 @@ from conqueue.lib.records import (
     QueueStats,
     moment,
 )
+from conqueue.store.records import error_in
 from conqueue.store.redis.connection.pool import Links
 
 
@@ -25,7 +26,7 @@ def count(links: Links, queues: list[str] | None) -> list[QueueStats]:
             name=name,
             paused=any(part["paused"] for part in parts),
             oldest_wait_seconds=max(0, *(part["oldest_wait_ms"] for part in parts)) / 1000,
-            unhandled_id=None,
+            unhandled_id=_first_unhandled(parts),
             **{str(status): sum(int(part[status]) for part in parts) for status in LISTED},
         )
         for name, parts in sorted(by_queue.items())
@@ -36,13 +37,14 @@ def errors(links: Links, queue: str, limit: int, *, retried: bool) -> list[Failu
     script = "retried" if retried else "failures"
     groups: dict[bytes, FailureGroup] = {}
     for shard in links.shards:
-        for name, pattern, count, first, last, task_id in links.run(
+        for name, count, first, last, task_id, cause, place in links.run(
             shard, script, queue=queue, limit=limit
         ):
             group = FailureGroup(
                 id=name.decode(),
                 queue=queue,
-                error=pattern.decode(errors="ignore"),  # it may be cut in mid-character
+                error=error_in(cause.decode(errors="ignore")),  # format 1 cuts it in mid-character
+                place=place.decode() or None,
                 count=count,
                 first_at=moment(first),
                 last_at=moment(last),
@@ -50,6 +52,13 @@ def errors(links: Links, queue: str, limit: int, *, retried: bool) -> list[Failu
             )
             groups[name] = _merge(group, groups[name]) if name in groups else group
     return sorted(groups.values(), key=lambda group: group.last_at, reverse=True)[:limit]
+
+
+def _first_unhandled(parts: list[dict[str, Any]]) -> str | None:
+    found = [
+        (part["unhandled_ms"], part["unhandled_id"]) for part in parts if "unhandled_id" in part
+    ]
+    return max(found)[1] if found else None
 
 
 def _merge(one: FailureGroup, other: FailureGroup) -> FailureGroup:

@@ -12,6 +12,7 @@ from conqueue import Conqueue, Status, Task
 from conqueue.lib.names import ENDINGS_SUFFIX
 from conqueue.store import LostReply, TaskRecord, Transaction, TransactionalStore
 from conqueue.store.records import Alarm
+from conqueue.store.transactional import unhandled
 from conqueue.store.transactional.declaring import Worker
 from conqueue.store.transactional.upkeep import TransactionalUpkeep
 from conqueue.store.transactional.work import ALL, Work
@@ -57,7 +58,10 @@ class TransactionalHarness(Harness):
     def backdate(self, task: Task[Any], moment: str, ms: int) -> None:
         def backdate(work: Work) -> None:
             record = cast(TaskRecord, work.task(task.id))
+            unhandled.leave(work, record)
             setattr(record, f"{moment}_ms", getattr(record, f"{moment}_ms") - ms)
+            if record.status != "failed":
+                unhandled.join(work, record)
             work.save(record)
 
         self._store.change_by(backdate)
