@@ -3,14 +3,15 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from conqueue.lib import codec
 from conqueue.lib.exceptions import ConfigError, StoreError
-from conqueue.lib.records import ScheduleInfo, moment
+from conqueue.lib.records import ScheduleInfo, Status
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.timing import Timing
 from conqueue.store.contract import SupervisorSpec
+from conqueue.store.records import LastRun, SavedSchedule
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link, ScriptCall, raise_first
 from conqueue.store.redis.connection.pool import Links
@@ -105,19 +106,30 @@ def _list_shard(links: Links, shard: int, limit: int | None) -> Iterator[Schedul
 
 
 def _read_info(name: bytes, fields: list[Any]) -> ScheduleInfo:
-    timing_json, task, next_ms, last_ms, last_id, owners = fields
-    timing = _read_timing(timing_json)
-    return ScheduleInfo(
-        name=name.decode(),
-        queue=codec.decode(task)["queue"],
-        cron=timing.cron,
-        every_seconds=timing.every_ms and timing.every_ms / 1000,
-        timezone=timing.timezone,
-        in_code=owners is not None,
-        next_run_at=moment(next_ms),
-        last_run_at=last_ms and moment(last_ms),
-        last_task_id=last_id and last_id.decode(),
-    )
+    timing, task, next_ms, last_ms, last_id, owners, last_run = fields
+    return SavedSchedule(
+        name.decode(),
+        _read_timing(timing),
+        codec.decode(task),
+        payload=b"",
+        next_ms=int(next_ms),
+        last_ms=last_ms and int(last_ms),
+        last_id=last_id and last_id.decode(),
+        is_in_code=owners is not None,
+        last_run=read_last_run(last_run),
+    ).info()
+
+
+def read_last_run(stored: bytes | None) -> LastRun | None:
+    """As last_runs.lua writes it. That may cut the cause in mid-character."""
+    if stored is None:
+        return None
+    status, ended_ms, cause = stored.decode(errors="ignore").split(" ", 2)
+    return LastRun(cast(Status, status), int(ended_ms), cause)
+
+
+def last_run_field(run: LastRun | None) -> dict[str, str]:
+    return {"last_run": f"{run.status} {run.ended_ms} {run.cause}"} if run else {}
 
 
 def _read_timing(stored: bytes) -> Timing:

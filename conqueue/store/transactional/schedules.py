@@ -7,13 +7,15 @@ Of those, the latest to start has the say over it.
 from collections.abc import Collection
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from conqueue.lib.causes import Cause
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.outcomes import describe_error
 from conqueue.lib.records import ENDED, ScheduleInfo
 from conqueue.lib.schedules import Schedule
 from conqueue.store.records import SavedSchedule
-from conqueue.store.transactional import adding, ending, queueing
+from conqueue.store.transactional import adding, causes, ending, last_runs, queueing
 from conqueue.store.transactional.declaring import living_workers
 from conqueue.store.transactional.work import ALL, BEAT_MS, Work, new_ids, ordered
 
@@ -55,10 +57,21 @@ def save(work: Work, stored: Stored) -> None:
     _set_tick(work, stored.saved, True)
 
 
+def restore(work: Work, saved: SavedSchedule) -> None:
+    """For a copy."""
+    last_runs.put(work, saved.name, saved.last_run)
+    save(work, Stored(replace(saved, last_run=None)))
+
+
+def with_last_run(work: Work, stored: Stored) -> SavedSchedule:
+    return replace(stored.saved, last_run=last_runs.get(work, stored.saved.name))
+
+
 def remove(work: Work, name: str) -> bool:
     if stored := work.get(f"schedule {name}", Stored):
         _set_tick(work, stored.saved, None)
         work.put(f"schedule {name}", None)
+        last_runs.put(work, name, None)
     return stored is not None
 
 
@@ -75,7 +88,7 @@ def listing(work: Work, limit: int | None) -> list[ScheduleInfo]:
     """By name. With a limit, only that many of those that tick next."""
     living, ticks = living_workers(work), work.scan("tick ", tuple[int, str], limit or ALL)
     found = (work.get(f"schedule {name}", Stored) for name in sorted(one[1] for _, one in ticks))
-    return [one.saved.info() for one in found if one and _is_wanted(one, living)]
+    return [with_last_run(work, one).info() for one in found if one and _is_wanted(one, living)]
 
 
 def next_tick_ms(work: Work) -> int | None:
@@ -126,6 +139,7 @@ def _add_task(work: Work, saved: SavedSchedule) -> None:
     fields = saved.task
     task = adding.new_task(fields["queue"], ord(fields["kind"]), fields, work.now)
     [task.id], task.payload = new_ids(work.now, 1), saved.payload
+    task.schedule = saved.name
     work.list_queue(task.queue)
     adding.store(work, task, fields)
     saved.last_ms, saved.last_id = work.now, task.id
@@ -146,7 +160,10 @@ def _make_way(work: Work, last_id: str | None) -> bool:
         ending.fail_unrun(work, last, last.unhandled)
     elif last.failures:
         error = last.errors[-1]
-        verdict = describe_error(error.type, error.message, error.traceback, error.class_path)
+        origin = Cause(causes.id_of(last), error.place)
+        verdict = describe_error(
+            error.type, error.message, error.traceback, error.class_path, origin=origin
+        )
         last.verdict = verdict.decode()
         queueing.enqueue(work, last, at_front=True)
     else:

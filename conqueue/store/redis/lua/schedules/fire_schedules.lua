@@ -36,7 +36,7 @@ for _, tick in ipairs(args.ticks) do
     redis.call("ZADD", key.ticks, tick.next, tick.name)
     local spec = cjson.decode(found[3])
     if tick.id and (spec.overlap or not found[4] or make_way(found[4])) then
-      adding.store_scheduled(schedule, spec, tick.id)
+      adding.store_scheduled(tick.name, spec, tick.id)
     end
   end
 end

@@ -4,5 +4,5 @@
 return once.run(function()
   local schedule = key.schedule .. args.name
   local spec, its_owners = unpack(redis.call("HMGET", schedule, "task", "owners"))
-  return spec and owners.is_wanted(its_owners) and adding.store_scheduled(schedule, cjson.decode(spec), args.id)
+  return spec and owners.is_wanted(its_owners) and adding.store_scheduled(args.name, cjson.decode(spec), args.id)
 end)
