@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from conqueue.lib.causes import Cause
 from conqueue.lib.codec import dump
 from conqueue.lib.options import read_options
+from conqueue.lib.outcomes import describe_error
 from conqueue.lib.payloads import DATA
 from conqueue.lib.schedules import read_schedule
 from conqueue.lib.steps import Step, Wait
@@ -284,6 +286,31 @@ def test_endings_wait_for_the_hooks_of_the_target(source, target, copy):
         endings = {info.id: info for info in here.endings()}
         assert endings == {info.id: info for info in there.endings()}
     assert (endings[done.id].result, endings[done.id].data) == ("fine", [1])
+
+
+def test_failure_groups_last_runs_and_unhandled_tasks_come_along(source, target, copy):
+    source.client.add_schedule("digest", queue="jobs", every=3600)
+    with source.worker() as worker:
+        for name in "aab":
+            source.client.run_schedule("digest")
+            error = describe_error("E", "full", origin=Cause(name * 16, f"{name}.py:1 in f"))
+            worker.settle(worker.claim(), "fail", body=error)
+        source.client.add_task("jobs")
+        worker.settle(worker.claim(), "unhandled")
+    unfinished = [source.client.run_schedule("digest") for _ in range(2)]
+
+    copy()
+
+    def facts(side):
+        queue = side.client.queue("jobs")
+        groups = {(g.id, g.error, g.place, g.count, g.last_at) for g in queue.failures()}
+        return groups, queue.stats().unhandled_id, side.client.schedules()
+
+    groups, unhandled_id, [schedule] = facts(source)
+    assert (len(groups), bool(unhandled_id), schedule.last_error) == (2, True, "E: full")
+    assert facts(target) == facts(source)
+    target.task(unfinished[0]).cancel()
+    assert target.client.schedules()[0].last_status == "cancelled"
 
 
 def test_schedules_and_the_relays_memory_come_along(source, target, copy):
