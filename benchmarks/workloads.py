@@ -180,6 +180,7 @@ SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations", "cpu_tasks", "ba
 SCENARIOS += ["redis_cpu", "distance", "messages", "sleepers", "groups"]
 SCENARIOS += ["priorities", "batches", "outbox", "claims"]
 _ON_SQLITE_TOO = ["drain", "typical", "steps", "enqueue", "latency", "io", "idle", "claims"]
+_ON_SQLITE_TOO += ["operations"]
 APPEND_ONLY = ["steps", "messages", "sleepers", "groups"]  # Redis keeps its file in these
 WORKLOADS = {f.__name__: f for f in (drain, typical, steps, enqueue, latency, io, memory, idle)}
 WORKLOADS.update({name: scenario(name) for name in SCENARIOS})
