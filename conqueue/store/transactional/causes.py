@@ -6,6 +6,7 @@ queue's groups by their last failure, and "retried" counts a group of errors tha
 
 from typing import NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from conqueue.lib import codec
@@ -69,6 +70,13 @@ def leave(work: Work, task: TaskRecord) -> None:
         assert last, "a failed task stays until it has left its group"
         cause.set_last(last, member.failed_ms)
     _save(work, task.queue, name, cause, was_ms)
+
+
+def page(work: Work, queue: str, name: str, offset: int, count: int) -> list[str]:
+    """The ids of some of a group's failed tasks, oldest first."""
+    start = f"failed {queue} {name}"
+    found = work.transaction.scan_page(f"{start} ", f"{start}!", count, offset)
+    return [msgspec.msgpack.decode(one, type=Member).id for _, one in found]
 
 
 def note_retry(work: Work, task: TaskRecord) -> None:

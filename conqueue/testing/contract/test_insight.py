@@ -74,6 +74,7 @@ def test_a_group_is_listed_retried_and_deleted_alone(client, child, harness):
     a, b, c = sorted(queue.failures(), key=lambda group: group.error)
     assert (a.first_at, a.last_at) == (tasks[0].info().ended_at, tasks[2].info().ended_at)
     assert {info.id for info in queue.page("failed", group=a.id)} == {tasks[0].id, tasks[2].id}
+    assert [info.id for info in queue.page("failed", group=a.id, offset=1)] == [tasks[2].id]
     assert (queue.retry_failed(group=a.id), queue.delete_failed(group=b.id)) == (2, 1)
     assert queue.failures() == [c]
     queue.purge()
