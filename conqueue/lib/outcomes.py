@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
+from conqueue.lib import causes
 from conqueue.lib.codec import decode, dump
 
 MARK = b"\x01"
@@ -115,18 +116,28 @@ def _end_of(line: bytes) -> bytes:
     return b"" if 4 in end else end  # a ticket may have a tab too
 
 
-def describe_exception(error: BaseException) -> bytes:
+def describe_exception(
+    error: BaseException, function: str | None = None, handler: object = None
+) -> bytes:
     try:
         message = str(error)
     except Exception:
         message = "(its __str__ failed)"
     text = "".join(traceback.format_exception(error))
     kind = type(error)
-    return describe_error(kind.__name__, message, text, f"{kind.__module__}.{kind.__qualname__}")
+    path = f"{kind.__module__}.{kind.__qualname__}"
+    origin = causes.of_exception(error, message, function, handler)
+    return describe_error(kind.__name__, message, text, path, origin=origin)
 
 
 def describe_error(
-    kind: str, message: str, text: str = "", path: str = "", cause: str = ""
+    kind: str,
+    message: str,
+    text: str = "",
+    path: str = "",
+    cause: str = "",
+    *,
+    origin: causes.Cause | None = None,
 ) -> bytes:
     """`cause` is for a task that waits: it says why the last worker could not run it."""
     message = _shorten(message, _MAX_MESSAGE_BYTES)
@@ -136,6 +147,7 @@ def describe_error(
         "message": message,
         "traceback": text,
         "path": path or f"conqueue.{kind}",
+        **(origin or causes.of_message(kind, message)).as_json(),
     }
     return dump(error | {"cause": _shorten(cause, _MAX_MESSAGE_BYTES)} if cause else error)
 

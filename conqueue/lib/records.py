@@ -34,6 +34,8 @@ class TaskError(Struct, frozen=True, kw_only=True):
     attempt: int
     at: datetime
     worker: str | None
+    place: str | None = None  # as a FailureGroup's
+    fingerprint: str | None = None  # the id of that group, if a worker described the error
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type

@@ -83,7 +83,7 @@ class Snapshot(Struct):
     has_unique: bool = False  # whether it holds its unique string
     is_last_edit: bool = False  # of a debounced task that has failed: no add has come since
     held_until_ms: int = 0  # of its key
-    schedule: str | None = None  # the one whose last tick added it
+    schedule: str | None = None  # the one that added it
 
     @property
     def is_asked_about(self) -> bool:
@@ -173,7 +173,7 @@ def _prepared(items: Iterable[Item]) -> Iterator[Item]:
             ticked_by[item.last_id] = item.name
             continue
         if isinstance(item, Snapshot):
-            item.schedule = ticked_by.get(item.task.id)
+            item.schedule = item.task.schedule or ticked_by.get(item.task.id)
             _free_from_its_claim(item)
         yield item
     yield from schedules

@@ -86,6 +86,7 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     at_front: bool = False
     keep_payload: bool = False
     member_of: str | None = None
+    schedule: str | None = None  # the one that added it
 
     # From its attempts.
     first_started_ms: int | None = None
@@ -171,6 +172,14 @@ class SavedEvent(Struct, frozen=True):
     value: bytes
 
 
+class LastRun(Struct, frozen=True):
+    """How the latest of a schedule's tasks to end did so."""
+
+    status: Status
+    ended_ms: int
+    cause: str  # its start, if it failed
+
+
 class SavedSchedule(Struct):
     name: str
     timing: Timing
@@ -180,8 +189,10 @@ class SavedSchedule(Struct):
     last_ms: int | None = None
     last_id: str | None = None
     is_in_code: bool = False
+    last_run: LastRun | None = None
 
     def info(self) -> ScheduleInfo:
+        run = self.last_run
         return ScheduleInfo(
             name=self.name,
             queue=self.task["queue"],
@@ -192,6 +203,9 @@ class SavedSchedule(Struct):
             next_run_at=moment(self.next_ms),
             last_run_at=moment(self.last_ms) if self.last_ms else None,
             last_task_id=self.last_id,
+            last_status=run.status if run else None,
+            last_ended_at=moment(run.ended_ms) if run else None,
+            last_error=error_in(run.cause) if run and run.cause else None,
         )
 
 
@@ -300,7 +314,15 @@ def read_error(body: bytes | str, attempt: int, at_ms: int, worker: str | None) 
         attempt=attempt,
         at=moment(at_ms),
         worker=worker,
+        place=error.get("place"),
+        fingerprint=error.get("fingerprint"),
     )
+
+
+def error_in(cause: str) -> str:
+    """From "Type: message", as `str` gives a TaskError: with no colon if it has no message."""
+    kind, _, message = cause.partition(": ")
+    return cause if message else kind
 
 
 def _read_data(task: TaskRecord, max_bytes: int, is_cut: bool) -> tuple[int | None, Any]:

@@ -12,8 +12,10 @@ from operator import attrgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from conqueue.lib import codec
+from conqueue.lib.causes import group_of
 from conqueue.lib.names import ENDINGS_SUFFIX, holds_endings
 from conqueue.lib.outcomes import describe_error
 from conqueue.lib.records import Status
@@ -36,7 +38,7 @@ from conqueue.store.records import (
     SavedStep,
     read_error,
 )
-from conqueue.store.redis import counting, keys, lists, messages, queries, reading
+from conqueue.store.redis import counting, keys, lists, messages, queries, reading, schedules
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.dependencies import read_parents
 from conqueue.store.redis.reading import REMEMBERED_IDS, SHARED_COUNTS
@@ -120,6 +122,7 @@ class _Shard:
                 timing, task = Timing(*codec.decode(found[b"timing"])), codec.decode(found[b"task"])
                 saved = SavedSchedule(name, timing, task, found[b"data"], int(found[b"next"]))
                 saved.is_in_code = b"owners" in found
+                saved.last_run = schedules.read_last_run(found.get(b"last_run"))
                 if b"last_id" in found:
                     saved.last_ms, saved.last_id = (
                         int(found[b"last_at"]),
@@ -156,6 +159,8 @@ class _Shard:
 
     def _snapshot(self, task_id: str, fields: dict[str, bytes]) -> Snapshot:
         task = reading.read_record(task_id, fields)
+        if (group := fields.get("group", b"").decode()) and group != group_of(task.errors[-1]):
+            task.errors[-1] = replace(task.errors[-1], fingerprint=group)  # format 1 has chosen it
         if holds_endings(task.queue) and task.payload:
             task.payload = msgspec.json.encode(reading.read_ended(codec.decode(task.payload)))
         return Snapshot(

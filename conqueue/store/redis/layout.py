@@ -9,7 +9,8 @@ record   13 digits of time added, a kind, the queue, a space, the payload, and a
          A child gets the key as a note instead, and a capital if the task has a hash of its own.
 notes    a JSON object of texts: the options of the add, under the names of a hash's fields
 ticket   entry <4> time added, any notes, and with keep_payload <tab> kind payload; then <4>.
-         <5> before the notes says that an index has the task: by key, unique, deadline or group.
+         <5> before the notes says that an index has the task: by key, unique, deadline or group;
+         or that a schedule added it.
 bucket   sections, each "<2>EXPIRES STARTED ENDED QUEUE WORKER" on a line, and then result lines
 blob     the long result lines of one batch. In its bucket each has "entry <6>BLOB START END".
 apart    a result line with a key of its own, after the line "TTL STARTED QUEUE WORKER"
@@ -108,6 +109,7 @@ class _Notes(Details, frozen=True, gc=False):
     keep_payload: str | None = None
     unique: str | None = None
     expires: str | None = None
+    schedule: str | None = None
 
 
 _read_notes = msgspec.json.Decoder(_Notes).decode
@@ -134,7 +136,7 @@ def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> C
             else:
                 if notes.keep_payload:
                     text = b"%b\t%c%b" % (text, kind, payload)
-                if notes.key or notes.unique or notes.expires or notes.member_of:
+                if notes.key or notes.unique or notes.expires or notes.member_of or notes.schedule:
                     text = b"\5" + text
         tickets.append(b"%b\4%.13b%b\4" % (entries[index], records[index], text))
     return Claimed(queue, claim, joined, tickets, kinds.lower(), payloads, details)

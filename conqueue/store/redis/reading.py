@@ -26,7 +26,7 @@ SHARED_COUNTS = ("calls", "round", "epoch", "respawns", "ended", "failed")  # of
 TEXTS = {
     **{name: name for name in ("options", "meta", "key", "unique", "member_of", "lineage")},
     **{name: name for name in ("worker", "progress", "hindrance", "verdict", "unhandled")},
-    **{name: name for name in ("follows", "follow_up", "type")},
+    **{name: name for name in ("follows", "follow_up", "type", "schedule")},
 }
 NUMBERS = {
     **{name: f"{name}_ms" for name in ("added", "due", "expires", "started", "first_started")},

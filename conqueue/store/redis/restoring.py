@@ -25,7 +25,7 @@ from conqueue.store.copying import (
     Stamp,
 )
 from conqueue.store.records import RelayedRows, SavedSchedule, TaskRecord
-from conqueue.store.redis import dependencies, keys, messages, writing
+from conqueue.store.redis import dependencies, keys, messages, schedules, writing
 from conqueue.store.redis.connection.link import REPLICA_WAIT_MS, Link
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.layout import shard_in_id
@@ -138,6 +138,7 @@ class _Run:
         fields: dict[str, Any] = {"timing": codec.dump(saved.timing), "next": saved.next_ms}
         fields |= {"task": codec.dump(saved.task), "data": saved.payload}
         fields |= {"last_at": saved.last_ms, "last_id": saved.last_id} if saved.last_id else {}
+        fields |= schedules.last_run_field(saved.last_run)
         fields |= {"owners": ""} if saved.is_in_code else {}
         is_elsewhere = any(
             self._link.command(shard, "EXISTS", base + keys.KEYS["schedule"] + saved.name)

@@ -100,6 +100,7 @@ def _step(step: Step, emits: int) -> tuple[bytes, bytes]:
 
 def _error(error: TaskError, number: int, **lists: list[str]) -> str:
     body = {"type": error.type, "message": error.message, "traceback": error.traceback}
+    body |= {name: one for name in ("place", "fingerprint") if (one := getattr(error, name))}
     text = codec.dump({**body, "path": error.class_path, **lists}).decode()
     at_ms = round(error.at.timestamp() * 1000)
     return f"{number} {error.attempt} {at_ms} {error.worker or ''} {text}"

@@ -173,6 +173,10 @@ class Tables(Transaction):
             statement + (" DESC LIMIT ?" if backwards else " LIMIT ?"), start, end, limit
         )
 
+    def scan_page(self, start: str, end: str, limit: int, skip: int) -> list[tuple[str, bytes]]:
+        statement = "SELECT name, value FROM {notes} WHERE name >= ? AND name < ? ORDER BY name"
+        return self._rows(f"{statement} LIMIT ? OFFSET ?", start, end, limit, skip)
+
     def kept(self, after: int, limit: int) -> list[Entry]:
         statement = (
             "SELECT 0, place, id FROM {tasks} WHERE place > ? AND alarm IS NOT 'drop' AND"

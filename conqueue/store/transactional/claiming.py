@@ -12,7 +12,16 @@ from conqueue.lib.batching import Batching
 from conqueue.lib.outcomes import MARK, Report
 from conqueue.store.contract import Claimed, Details, Room
 from conqueue.store.records import TaskRecord, worker_of
-from conqueue.store.transactional import chores, ending, groups, lanes, outcomes, queueing, rates
+from conqueue.store.transactional import (
+    chores,
+    ending,
+    groups,
+    lanes,
+    outcomes,
+    queueing,
+    rates,
+    unhandled,
+)
 from conqueue.store.transactional.declaring import Worker
 from conqueue.store.transactional.outcomes import Claim
 from conqueue.store.transactional.transaction import Entry, PlainTask
@@ -252,6 +261,7 @@ class _Batch:
             lanes.log_claim(work, task)
         elif task.key:
             lanes.leave(work, task, to_run=True)
+        unhandled.leave(work, task)
         task.status, task.claim = "running", self._name
         work.save(task)
 

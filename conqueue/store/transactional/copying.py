@@ -36,6 +36,7 @@ from conqueue.store.transactional import (
     queueing,
     relay,
     schedules,
+    unhandled,
 )
 from conqueue.store.transactional.histories import Counts, Saved
 from conqueue.store.transactional.transaction import Entry
@@ -61,7 +62,8 @@ def export(store: "TransactionalStore") -> Iterator[Item]:
     yield from (rows for _, rows in _notes(store, "relay_log ", RelayedRows))
     queues = [name for name in store.read_by(counting.queue_names) if not holds_endings(name)]
     yield from (store.read_by(_read_queue, queue) for queue in queues)
-    yield from (one.saved for _, one in _notes(store, "schedule ", schedules.Stored))
+    for _, stored in _notes(store, "schedule ", schedules.Stored):
+        yield store.read_by(schedules.with_last_run, stored)
     for kept in _snapshots(store, lambda work, after: work.transaction.kept(after[1], _AT_ONCE)):
         yield kept
         if kept.task.group:
@@ -170,7 +172,7 @@ def _restore(work: Work, item: Item) -> bool:
             note = f"schedule {name}"
             if not _is_first(work, note) or work.transaction.get(note):
                 return False
-            schedules.save(work, schedules.Stored(item))
+            schedules.restore(work, item)
         case GroupString(group_id, name, member_id) if not groups.refusal(work.task(group_id)):
             work.put(note := f"seen {group_id} {name}", work.get(note, str) or member_id)
         case RelayedRows():
@@ -279,6 +281,8 @@ def _put_in_place(work: Work, task: TaskRecord) -> None:
         causes.join(work, task)
         work.save(task)
     elif task.status != "waiting":
+        if task.status == "scheduled":
+            unhandled.join(work, task)
         queueing.schedule(work, task, task.due_ms)
     else:
         queueing.set_waiting(work, task)

@@ -7,10 +7,9 @@ its waits has a round, so that news for an earlier wait, or an earlier task of i
 from collections.abc import Sequence
 
 from conqueue.lib.exceptions import missing_parent
-from conqueue.lib.outcomes import describe_error
 from conqueue.lib.records import ENDED
 from conqueue.store.records import TaskRecord
-from conqueue.store.transactional import ending, queueing
+from conqueue.store.transactional import causes, ending, queueing
 from conqueue.store.transactional.work import Work, new_tag, news_of, ordered
 
 _AT_ONCE = 100
@@ -93,4 +92,4 @@ def _hear(work: Work, task: TaskRecord, parent_id: str, status: str, cause: str 
         task.pending -= 1
         return ending.go_if_free(work, task)
     reason = f"Its parent {parent_id} {_ENDINGS[status]}{f': {cause}' if cause else '.'}"
-    return ending.fail_unrun(work, task, describe_error("DependencyFailed", reason))
+    return ending.fail_unrun(work, task, causes.own_error("DependencyFailed", reason))

@@ -16,7 +16,17 @@ from conqueue.lib.outcomes import MARK
 from conqueue.lib.payloads import CALL, DATA
 from conqueue.lib.records import ENDED, Status
 from conqueue.store.records import TaskRecord, read_error
-from conqueue.store.transactional import causes, finished, groups, histories, lanes, queueing, tally
+from conqueue.store.transactional import (
+    causes,
+    finished,
+    groups,
+    histories,
+    lanes,
+    last_runs,
+    queueing,
+    tally,
+    unhandled,
+)
 from conqueue.store.transactional.work import Work, digest, new_ids
 
 
@@ -112,6 +122,9 @@ def _close(work: Work, task: TaskRecord, status: Status) -> None:
     work.tallies[task.queue][status] += 1
     if status in ("succeeded", "failed"):
         tally.note_function(work, task.queue, task.function, **{str(status): 1})
+    if is_news:
+        last_runs.note(work, task)
+    unhandled.leave(work, task)
     lanes.free_slot(work, task)
     free_unique(work, task)
     if task.is_debounced:

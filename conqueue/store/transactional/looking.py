@@ -51,8 +51,7 @@ def page(
     work: Work, queue: str, status: Status, error_id: str | None, offset: int, count: int
 ) -> list[TaskInfo]:
     if error_id and status == "failed":
-        members = work.scan(f"failed {queue} {error_id} ", causes.Member, offset + count)
-        ids = [task_id for _, (task_id, _) in members[offset:]]
+        ids = causes.page(work, queue, error_id, offset, count)
     else:
         ids = [one.id for one in work.transaction.listed(queue, status, (-ALL, ALL), count, offset)]
     return previews(work, ids)

@@ -17,7 +17,16 @@ from conqueue.lib.names import holds_endings
 from conqueue.lib.outcomes import Outcome, Report, Verb, by_function, id_in
 from conqueue.lib.steps import Awaited
 from conqueue.store.records import TaskRecord, read_claim, worker_of
-from conqueue.store.transactional import causes, control, ending, finished, lanes, queueing, tally
+from conqueue.store.transactional import (
+    causes,
+    control,
+    ending,
+    finished,
+    lanes,
+    queueing,
+    tally,
+    unhandled,
+)
 from conqueue.store.transactional.histories import Saved
 from conqueue.store.transactional.work import ALL, Work, digest
 
@@ -240,6 +249,7 @@ class _Settling:
         task.unhandled, waited_ms = error.decode(), work.now - task.unhandled_since_ms
         if waited_ms >= _UNHANDLED_MS:
             return ending.fail_unrun(work, task, error, self._worker)
+        unhandled.join(work, task)
         return queueing.schedule(work, task, work.now + min(500 + waited_ms // 10, 15_000))
 
     def confirm(self, task: TaskRecord, *_: object) -> None:

@@ -9,12 +9,13 @@ from contextlib import suppress
 from msgspec import Struct
 
 from conqueue.lib.names import ENDINGS_SUFFIX
-from conqueue.lib.outcomes import Report, describe_error
+from conqueue.lib.outcomes import Report
 from conqueue.lib.schedules import Schedule
 from conqueue.lib.values import milliseconds
 from conqueue.store.contract import TooLarge, WorkerSpec
 from conqueue.store.records import Alarm, TaskRecord, read_claim, worker_of
 from conqueue.store.transactional import (
+    causes,
     chores,
     control,
     declaring,
@@ -159,7 +160,7 @@ def _reap(work: Work, may_reap: bool) -> tuple[bool, bool]:
             continue
         claims = outcomes.claims_of(work, f"{worker}.")
         death = Death(
-            describe_error("ProcessDied", f"The worker {worker} died or lost its lease."),
+            causes.own_error("ProcessDied", f"The worker {worker} died or lost its lease."),
             crowd=len({read_claim(claim.name)[0] for claim in claims}),
             is_only=sum(claim.left for claim in claims) == 1,
         )

@@ -90,6 +90,10 @@ class Transaction(ABC):
             texts = task.key or "", task.meta or "", task.cause if task.errors else ""
             yield task.ended_ms, Glance(task.id, task.kind, task.payload or b"", "", *texts)
 
+    def scan_page(self, start: str, end: str, limit: int, skip: int) -> list[tuple[str, bytes]]:
+        """As `scan`, less that many at the start."""
+        return self.scan(start, end, skip + limit, False)[skip:]
+
     def save_new(self, first: TaskRecord, ids: Sequence[str], payloads: Sequence[bytes]) -> None:
         """Add plain tasks that are like `first`, in places that count up from its own."""
         for index, (task_id, payload) in enumerate(zip(ids, payloads, strict=True)):

@@ -1,5 +1,4 @@
 """Finished tasks are listed while they are kept, and counted by function."""
-# mypy: ignore-errors
 
 import json
 import time

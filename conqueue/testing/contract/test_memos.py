@@ -1,8 +1,5 @@
 """A memo changes only for a caller who knows what it is, and goes when its time is over."""
 
-# mypy: allow-untyped-defs, allow-untyped-calls, no-check-untyped-defs
-# mypy: disable-error-code="misc, untyped-decorator"
-
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest

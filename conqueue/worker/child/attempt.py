@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from msgspec import UNSET, DecodeError, Struct
 
-from conqueue.lib import codec, outcomes
+from conqueue.lib import causes, codec, outcomes
 from conqueue.lib.exceptions import (
     GiveUp,
     Later,
@@ -133,7 +133,7 @@ class Attempt(Struct, eq=False):
             calling.drop_our_frames(error)
             self._report(logging.ERROR, f"cannot be read, so it has failed: {error}", error)
             self._prepare_failure_hooks(error)
-            return Outcome(self.id, "fail", 0, outcomes.describe_exception(error))
+            return Outcome(self.id, "fail", 0, outcomes.describe_exception(error, self._type))
         return None
 
     def reason_to_stop(self, journal: Journal, *, is_overdue: bool) -> BaseException | None:
@@ -210,7 +210,7 @@ class Attempt(Struct, eq=False):
         if delay_ms is None:
             self._prepare_failure_hooks(error)
         verb: Verb = "fail" if delay_ms is None else "retry"
-        body = outcomes.describe_exception(error)
+        body = outcomes.describe_exception(error, self._type, self.recipe and self.recipe.function)
         if task._durable:
             steps = task._durable.exceptions.for_the_store(error, is_last=delay_ms is None)
             body = codec.dump(codec.decode(body) | steps)
@@ -285,7 +285,8 @@ class Attempt(Struct, eq=False):
         if not self.details.unhandled_since:
             log.warning("%s waits for a worker that %s.%s", self, waits.rstrip("."), hint)
         message = f"No worker that took it {lacked.rstrip('.')}."
-        error = outcomes.describe_error("NoHandler", message, cause=cause)
+        origin = causes.of_message("NoHandler", message, self._type)
+        error = outcomes.describe_error("NoHandler", message, cause=cause, origin=origin)
         return Outcome(self.id, "unhandled", 0, error)
 
     def _announce(self, verdict: bytes) -> Outcome:

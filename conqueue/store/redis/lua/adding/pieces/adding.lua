@@ -67,6 +67,7 @@ local function notes_for(spec, id)
     timers[is_early and "set" or "set_deadline"]("expire " .. id, expires)
   end
   return {
+    schedule = spec.schedule,
     options = spec.options, meta = spec.meta, unique = spec.unique, expires = expires and string.format("%d", expires),
     front = spec.at_front and "1", keep_payload = spec.keep_payload and "1", member_of = spec.member_of, priority = spec.priority,
   }
@@ -112,7 +113,9 @@ function adding.store(spec, id, data, parents)
   return id, true
 end
 
-function adding.store_scheduled(schedule, spec, id)
+function adding.store_scheduled(name, spec, id)
+  local schedule = key.schedule .. name
+  spec.schedule = name -- see last_runs.lua
   redis.call("SADD", key.queues, spec.queue)
   adding.store(spec, id, redis.call("HGET", schedule, "data"))
   redis.call("HSET", schedule, "last_at", NOW, "last_id", id)

@@ -49,6 +49,7 @@ function batches.admit(batch, task)
     return false
   end
 
+  if task.unhandled_since then use("unhandled").leave(task) end
   local details = cjson.encode({
     attempt = number(task.attempts) + 1, failures = number(task.failures),
     options = task.options, key = task.key, meta = task.meta, company = tonumber(task.company or ""),

@@ -13,7 +13,7 @@ local RARE = {
   "debounced", "follows", "follow_up", -- as in follow_ups.lua
   "parents", "pending", "round", "allow_failure", -- as a dependent
   "holds", "expected", "expected_until", -- as a parent of those
-  "durable", "waits", "parent", "member_of",
+  "durable", "waits", "parent", "member_of", "schedule",
 }
 local is_rare
 

@@ -26,9 +26,10 @@ local function put_in_place(task, item)
     timers.set_deadline("expire " .. task.id, tonumber(task.expires))
   end
   if task.status == "failed" then
-    causes.join(task, task.ended)
+    causes.join(task, finish.last_error(task), task.ended)
     finish.list_as_failed(task)
   elseif task.status ~= "waiting" then
+    if task.unhandled_since and task.due then use("unhandled").join(task) end
     enqueue.at(task, number(task.due))
   elseif task.waits then
     local wait = cjson.decode(task.waits)

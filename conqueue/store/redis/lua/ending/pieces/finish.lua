@@ -66,6 +66,8 @@ local function close(task, status, ...)
   tasks.save(task, "status", status, "ended", NOW, ...)
   if is_news and endings.are_kept(task.queue) then endings.keep(task) end
   tally.outcome(task, status)
+  if is_news and task.schedule then use("last_runs").note(task.schedule, status, task.cause) end
+  if task.unhandled_since then use("unhandled").leave(task) end
   finish.stop_expiry(task)
   lanes.free_slot(task)
   finish.free_unique(task)
@@ -151,7 +153,7 @@ function finish.fail(task, error_json, worker)
   if worker then finish.record_error(task, error_json, worker) end
   tasks.save(task, "cause", causes.of(error_json))
   close(task, "failed")
-  causes.join(task)
+  causes.join(task, error_json)
   finish.list_as_failed(task)
 end
 

@@ -126,6 +126,7 @@ function OUTCOMES.unhandled(task, claim, _, error_json)
   tasks.save(task, "unhandled_since", task.unhandled_since or now, "unhandled", error_json)
   local waited = now - task.unhandled_since
   if waited >= 3600000 then return finish.fail_unrun(task, error_json, claim.worker) end
+  use("unhandled").join(task)
   enqueue.at(task, now + math.min(500 + math.floor(waited / 10), 15000))
 end
 

@@ -57,7 +57,8 @@ function sifting.keep_endings(claim, entries, report)
   if copies[1] then use("endings").keep_copies(claim.queue, copies) end
 end
 
--- Frees the slots, unique strings and deadlines of the records that have any, and tells their groups.
+-- Frees the slots, unique strings and deadlines of the records that have any, and tells their groups
+-- and schedules.
 function sifting.leave_indexes(queue, report)
   local task_keys, fields, ids, deadlines, members = {}, {}, {}, {}, {}
   for id, text in report.indexed:gmatch("\1([^\4]+)\4([^\1]+)") do
@@ -66,6 +67,7 @@ function sifting.leave_indexes(queue, report)
       task_keys[#task_keys + 1] = notes.key
       if notes.unique then fields[#fields + 1], ids[#ids + 1] = records.unique_field(queue, notes.key, notes.unique), id end
       if notes.expires then deadlines[#deadlines + 1] = "expire " .. id end
+      if notes.schedule then use("last_runs").note(notes.schedule, "succeeded") end
       if notes.member_of then
         members[notes.member_of] = members[notes.member_of] or {}
         table.insert(members[notes.member_of], id)
