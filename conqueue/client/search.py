@@ -9,7 +9,7 @@ from conqueue.client.task import Backend, Task
 from conqueue.lib import phrasing, values
 from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.matching import Phrase
-from conqueue.lib.payloads import RAW
+from conqueue.lib.payloads import CALL, RAW
 from conqueue.lib.records import FINISHED, Status, TaskInfo
 from conqueue.lib.text import without_passwords
 from conqueue.store.contract import Glance, Scanned
@@ -23,6 +23,7 @@ class Found(NamedTuple):
     queue: str
     status: Status
     glance: Glance
+    names: Sequence[str] = ()  # of its function's parameters, if the search is about one of them
 
     @property
     def id(self) -> str:
@@ -37,6 +38,8 @@ class Found(NamedTuple):
             yield "key", without_passwords(key)
         if payload or function:
             yield "payload", phrasing.of_payload(kind, payload) if payload else f"{function}(…)"
+        if self.names:
+            yield "arguments", phrasing.of_arguments(payload, self.names)
         if meta:
             yield "meta", phrasing.of_json(meta)
 
@@ -61,6 +64,12 @@ class Search:
             values.refuse("type", type, "the name of a function or job")
         self.phrase, self.looked_at = Phrase(text), 0
         self._backend, self._type = backend, type
+        # A call does not store the names of the arguments that it passes by position.
+        self._names = {
+            function: known.signature.positional_names
+            for function, known in backend.registry.functions.items()
+            if known.signature and any(map(self.phrase.may_touch, known.signature.positional_names))
+        }
         statuses = _ORDER if status is None else [values.choice("status", status, *_ORDER)]
         self._places = deque(
             (index, queue, one) for index, one in enumerate(statuses) for queue in sorted(queues)
@@ -89,8 +98,11 @@ class Search:
             self._places.popleft()
         self.looked_at += len(glances)
         matches = []
-        for glance in filter(self._may_match, glances):
-            if glance.id not in self._seen and self._matches(found := Found(queue, status, glance)):
+        for glance in glances:
+            names = self._names_of(glance) if self._names else ()
+            if not self._may_match(glance, names) or glance.id in self._seen:
+                continue
+            if self._matches(found := Found(queue, status, glance, names)):
                 self._seen.add(glance.id)
                 matches.append(found)
         return matches
@@ -137,10 +149,14 @@ class Search:
         if self._places and self._places[0][:2] == place:
             self._cursor = cursor or None
 
-    def _may_match(self, glance: Glance) -> bool:
+    def _names_of(self, glance: Glance) -> Sequence[str]:
+        function = glance.kind == CALL and phrasing.function_in(CALL, glance.payload)
+        return self._names.get(function or "", ())
+
+    def _may_match(self, glance: Glance, names: Sequence[str]) -> bool:
         _, kind, payload, function, key, meta, error = glance
         stored = f"{payload.decode(errors='replace')} {function} {key} {meta} {error}"
-        return self.phrase.may_be_in(stored, is_foreign=kind == RAW)
+        return self.phrase.may_be_in(" ".join((stored, *names)), is_foreign=kind == RAW)
 
     def _matches(self, found: Found) -> bool:
         _, kind, payload, function, *_ = found.glance

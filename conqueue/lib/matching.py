@@ -9,6 +9,7 @@ MAX_CHARACTERS = 500
 # Whatever may stand between a name and its value, in JSON, a call or a sentence.
 _BETWEEN = r"""[\s"':=,\\]"""
 _GAP = rf"(?:\\[nrt]|{_BETWEEN})+"  # JSON spells out a line break or a tab
+_ID = "(?:_id|(?-i:Id))?"  # "order 4711" is how people say order_id=4711
 _RESPELT = re.compile(r"\\u|[\s:,\[]-?[0-9][0-9.]*[eE][-+0-9]")
 _QUOTES = "\"'"
 
@@ -24,7 +25,7 @@ class Phrase:
             values.refuse("The text to search for", text, f"up to {MAX_CHARACTERS} characters")
         self.text = text = text.removeprefix("\ufeff").strip()
         words = [word for word in re.split(_BETWEEN, text) if word]
-        pattern = _GAP.join(map(re.escape, words)) or re.escape(text)
+        pattern = (_ID + _GAP).join(map(re.escape, words)) or re.escape(text)
         if words and text[0] in _QUOTES and text[-1] in _QUOTES:
             pattern = rf"(?:(?<!\w)|(?<=\\[nrt])){pattern}(?!\w)"
         self._pattern = re.compile(pattern, re.IGNORECASE)
@@ -42,6 +43,10 @@ class Phrase:
             if run not in folded:
                 return is_foreign and _RESPELT.search(stored) is not None
         return True
+
+    def may_touch(self, text: str) -> bool:
+        """Whether a match could have one of its words from that text."""
+        return any(run in _fold(text) for run in self._runs)
 
     def is_in(self, text: str) -> bool:
         return self._pattern.search(text) is not None

@@ -1,6 +1,7 @@
 """A task's payload on one line, as a person would write it: `shop.charge(4711, notify=True)`."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -41,6 +42,12 @@ def of_payload(kind: int, payload: bytes) -> str:
         return without_passwords(_of_call(data) if kind == CALL else _dump(data))
     except PayloadError:
         return without_passwords(payload.decode(errors="replace"))
+
+
+def of_arguments(payload: bytes, names: Sequence[str]) -> str:
+    """Those that a call passes by position, with the names of their parameters."""
+    pairs = zip(names, read_call(codec.decode(payload)).args, strict=False)
+    return without_passwords(", ".join(f"{name}={_of_value(value)}" for name, value in pairs))
 
 
 def of_json(text: str) -> str:

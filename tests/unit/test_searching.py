@@ -161,3 +161,14 @@ def test_the_async_client_searches_and_changes(app):
         return await client.change_tasks("cancel", [found])
 
     assert (asyncio.run(main()), task.status()) == (1, "cancelled")
+
+
+def test_an_argument_is_found_by_its_parameters_name_however_it_was_passed(app):
+    @app.task(name="charge")
+    def charge(order_id, cents=0):
+        pass
+
+    wanted = {charge.enqueue(4711), charge.enqueue(order_id=4711)}
+    wanted.add(app.client().add_task("default", {"orderId": 4711}))
+    charge.enqueue(1, 4711)
+    assert set(app.client().search("order 4711")) == wanted

@@ -45,6 +45,10 @@ class Signature:
     def of_result(self) -> AnyConversion | None:
         return self._conversions.get("return")
 
+    @property
+    def positional_names(self) -> list[str]:
+        return self._parameters[0]
+
     def arguments_to_json(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], max_bytes: int = _LONGEST_REDIS_STRING
     ) -> Arguments:

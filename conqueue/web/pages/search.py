@@ -12,7 +12,6 @@ from conqueue.lib.records import LISTED
 from conqueue.web.cookies import go
 from conqueue.web.injected import AllStats, TheClient
 from conqueue.web.pages import rows
-from conqueue.web.pages.asking import previews
 from conqueue.web.rendering import address, render
 
 router = APIRouter()
@@ -44,7 +43,7 @@ def search(
     found = search.step()
     while search.next and time.monotonic() < deadline:
         found += search.step()
-    tasks = previews(client, (one.id for one in found[:most]))
+    tasks = {task.id: task for task in search.previews(found[:most])}
     return render(
         request,
         "search",
