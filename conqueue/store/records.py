@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from conqueue.lib import codec, steps
 from conqueue.lib.exceptions import PayloadError
@@ -85,6 +86,7 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     at_front: bool = False
     keep_payload: bool = False
     member_of: str | None = None
+    schedule: str | None = None  # the one that added it
 
     # From its attempts.
     first_started_ms: int | None = None
@@ -170,6 +172,14 @@ class SavedEvent(Struct, frozen=True):
     value: bytes
 
 
+class LastRun(Struct, frozen=True):
+    """How the latest of a schedule's tasks to end did so."""
+
+    status: Status
+    ended_ms: int
+    cause: str  # its start, if it failed
+
+
 class SavedSchedule(Struct):
     name: str
     timing: Timing
@@ -179,8 +189,10 @@ class SavedSchedule(Struct):
     last_ms: int | None = None
     last_id: str | None = None
     is_in_code: bool = False
+    last_run: LastRun | None = None
 
     def info(self) -> ScheduleInfo:
+        run = self.last_run
         return ScheduleInfo(
             name=self.name,
             queue=self.task["queue"],
@@ -191,6 +203,9 @@ class SavedSchedule(Struct):
             next_run_at=moment(self.next_ms),
             last_run_at=moment(self.last_ms) if self.last_ms else None,
             last_task_id=self.last_id,
+            last_status=run.status if run else None,
+            last_ended_at=moment(run.ended_ms) if run else None,
+            last_error=error_in(run.cause) if run and run.cause else None,
         )
 
 
@@ -263,6 +278,14 @@ def describe(
     )
 
 
+def as_preview(info: TaskInfo) -> TaskInfo:
+    """As a listing has it."""
+    if info.data is None:
+        return info
+    payload = info.data if isinstance(info.data, bytes) else codec.dump(info.data)
+    return replace(info, data=payload[:PREVIEW_BYTES].decode(errors="replace"))
+
+
 def describe_worker(about: bytes | str, running: Mapping[str, list[Holding]]) -> WorkerInfo:
     """From the JSON of `SupervisorSpec.describe`, and what each lease holds."""
     facts = codec.decode(about)
@@ -291,7 +314,15 @@ def read_error(body: bytes | str, attempt: int, at_ms: int, worker: str | None) 
         attempt=attempt,
         at=moment(at_ms),
         worker=worker,
+        place=error.get("place"),
+        fingerprint=error.get("fingerprint"),
     )
+
+
+def error_in(cause: str) -> str:
+    """From "Type: message", as `str` gives a TaskError: with no colon if it has no message."""
+    kind, _, message = cause.partition(": ")
+    return cause if message else kind
 
 
 def _read_data(task: TaskRecord, max_bytes: int, is_cut: bool) -> tuple[int | None, Any]:
