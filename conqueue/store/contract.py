@@ -34,7 +34,7 @@ from conqueue.lib.settings import Settings
 from conqueue.lib.steps import History, Step, Wait
 from conqueue.store.copying import Item
 from conqueue.store.parts import Part
-from conqueue.store.records import as_preview
+from conqueue.store.previewing import of_info
 
 
 class Refusal(StoreError):
@@ -566,7 +566,7 @@ class Store(Adder):
     def previews(self, ids: Sequence[str]) -> list[TaskInfo]:
         """As `page` has them, in order, for up to 250 tasks in any status. Some may have gone."""
         found = (self.get(one, skip=("result", "steps")) for one in ids)
-        return [as_preview(info) for info in found if info]
+        return [of_info(info) for info in found if info]
 
     def scan(self, queue: str, status: Status, cursor: str | None) -> Scanned:
         """For a status in LISTED. A cursor holds in any process; a false one raises ValueError.

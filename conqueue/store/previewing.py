@@ -4,6 +4,7 @@ import codecs
 
 from msgspec.structs import replace
 
+from conqueue.lib import codec
 from conqueue.lib.phrasing import function_in
 from conqueue.lib.records import TaskInfo
 from conqueue.store.records import PREVIEW_BYTES, TaskRecord, describe
@@ -22,3 +23,11 @@ def preview(task: TaskRecord, max_bytes: int, blocker: str | None) -> TaskInfo:
     cut = replace(task, payload=start, result=None)
     info = describe(cut, max_bytes, blocker=blocker, is_cut=True)
     return replace(info, type=function or info.type)
+
+
+def of_info(info: TaskInfo) -> TaskInfo:
+    """For a store that can only read a task whole."""
+    if info.data is None:
+        return info
+    payload = info.data if isinstance(info.data, bytes) else codec.dump(info.data)
+    return replace(info, data=payload[:PREVIEW_BYTES].decode(errors="replace"))

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from conqueue.lib import codec, steps
 from conqueue.lib.exceptions import PayloadError
@@ -276,14 +275,6 @@ def describe(
         spawned_by=task.spawned_by[0] if task.spawned_by and status not in ENDED else None,
         steps=[*map(steps.describe, saved)],
     )
-
-
-def as_preview(info: TaskInfo) -> TaskInfo:
-    """As a listing has it."""
-    if info.data is None:
-        return info
-    payload = info.data if isinstance(info.data, bytes) else codec.dump(info.data)
-    return replace(info, data=payload[:PREVIEW_BYTES].decode(errors="replace"))
 
 
 def describe_worker(about: bytes | str, running: Mapping[str, list[Holding]]) -> WorkerInfo:

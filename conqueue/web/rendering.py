@@ -73,6 +73,8 @@ def _environment() -> Environment:
         relative=partial(from_now, whole_seconds=True),
         pretty=_pretty,
         counted=counted,
+        shown=_as_text,
+        truncate=_truncate,
         call=phrasing.of_preview,
         in_zone=lambda moment, zone: moment.astimezone(ZoneInfo(zone)),
         verbatim=escape,  # for a form's value, which must come back as it is
@@ -83,6 +85,12 @@ def _environment() -> Environment:
 
 def _as_text(value: object) -> object:
     return value if isinstance(value, Markup) else printable(without_passwords(str(value)))
+
+
+def _truncate(value: object, length: int) -> str:
+    """Masked first, since a URL that is cut may no longer show where its password is."""
+    text = without_passwords(str(value))
+    return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def _pretty(value: object) -> str:

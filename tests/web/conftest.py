@@ -6,6 +6,7 @@ from tests.support.settings import configuration
 from tests.web.browsing import browser, open_dashboard  # noqa: F401
 
 TOKEN = "a-token"
+WORKER = ("-m", "conqueue", "worker", "--app", "tests.web.shop")
 ON_EVERY_STORE = pytest.mark.parametrize(
     "store_url", ["redis_server", "cluster", "sqlite_file"], indirect=True
 )

@@ -1,5 +1,7 @@
 """A small application, whose tasks the dashboard's tests look at."""
 
+import time
+
 from conqueue import Conqueue, current_task
 from tests.support.settings import given_configuration
 
@@ -26,6 +28,11 @@ def refund(order):
     if current_task().attempt == 1:
         raise TimeoutError("the bank was slow")
     return {"refunded": order}
+
+
+@app.task(queue="shop", name="shop.linger")
+def linger(seconds):
+    time.sleep(seconds)
 
 
 @app.task(queue="shop", name="shop.pack", retries=0)

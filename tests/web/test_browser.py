@@ -74,6 +74,7 @@ def test_the_page_says_that_redis_is_down_and_recovers(client, redis_server, ope
     expect(page.get_by_role("heading", name="Queues")).to_be_visible()
 
 
+@pytest.mark.not_on_sqlite("it is the layout that is tested")
 def test_it_works_on_a_phone_by_keyboard_and_in_the_dark(client, open_dashboard):
     task = client.add_task("a-queue-with-a-long-name/" * 3, "x" * 500, delay=600)
     page = open_dashboard(viewport={"width": 360, "height": 700}, color_scheme="dark")
@@ -102,6 +103,7 @@ def test_it_works_on_a_phone_by_keyboard_and_in_the_dark(client, open_dashboard)
     assert fits(page)
 
 
+@pytest.mark.not_on_sqlite("it starts servers of its own")
 def test_an_open_page_follows_a_failover(project, tmp_path_factory, open_dashboard):
     with Sentinels(tmp_path_factory.mktemp("servers")) as servers:
         project.configure(REDIS_URL=servers.start().url)

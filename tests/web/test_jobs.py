@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.support.waiting import wait_until
 from tests.web.browsing import refreshed
-from tests.web.conftest import ON_EVERY_STORE
+from tests.web.conftest import ON_EVERY_STORE, WORKER
 
 
 @contextmanager
@@ -34,9 +34,7 @@ def failing(client):
 
 @ON_EVERY_STORE
 def test_an_operator_does_four_jobs_while_tasks_keep_failing(project, client, open_dashboard):
-    project.start_python(
-        "-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1
-    )
+    project.start_python(*WORKER, POOLSIZE_PER_WORKER=1)
     orders = {
         number: client.enqueue("shop.charge", [f"order {number}"], {"cents": 250}, queue="shop")
         for number in range(3000, 6000)

@@ -15,6 +15,7 @@ from conqueue.lib.outcomes import describe_error
 from conqueue.testing.contract.driver import Driver
 from tests.support.settings import configuration
 from tests.web.browsing import fits, refreshed
+from tests.web.conftest import WORKER
 
 pytestmark = pytest.mark.not_on_sqlite("it is the page's script that is tested")
 
@@ -136,9 +137,7 @@ def test_a_search_says_none_only_once_it_has_looked_everywhere(
 def test_a_durable_task_shows_its_steps_and_can_be_answered_and_retried(
     project, client, open_dashboard
 ):
-    project.start_python(
-        "-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1
-    )
+    project.start_python(*WORKER, POOLSIZE_PER_WORKER=1)
     task = client.enqueue("shop.fulfil", [7], queue="shop", task_id="order/7")
     page = open_dashboard(viewport={"width": 360, "height": 700})
     page.get_by_label("Find a task").fill("order/7")

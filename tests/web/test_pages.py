@@ -2,14 +2,18 @@
 
 import html
 import re
+import signal
 
 import pytest
+import sqlalchemy
+from fastapi.testclient import TestClient
 
+from conqueue import outbox
 from conqueue.lib.outcomes import describe_error
 from conqueue.testing.contract.driver import Driver
 from tests.support.waiting import wait_until
-from tests.web.conftest import ON_EVERY_STORE
-from tests.web.visiting import PAGE, text_of
+from tests.web.conftest import ON_EVERY_STORE, WORKER
+from tests.web.visiting import BEARER, PAGE, text_of
 
 pytestmark = ON_EVERY_STORE
 
@@ -119,9 +123,7 @@ def test_what_no_worker_will_do_is_pointed_out(read, client, monkeypatch):
 
 
 def test_a_function_that_no_worker_has_is_pointed_out(project, read, client):
-    project.start_python(
-        "-m", "conqueue", "worker", "--app", "tests.web.shop", POOLSIZE_PER_WORKER=1
-    )
+    project.start_python(*WORKER, POOLSIZE_PER_WORKER=1)
     task = client.enqueue("shop.typo", queue="shop")
     wait_until(lambda: "shop No worker can run shop.typo" in words(read("/")))
     assert task.id in read("/")
@@ -208,3 +210,24 @@ def test_the_password_of_a_url_is_on_no_page(read, client, child):
     ):
         assert "ann:***@" in page and "hunter2" not in page
     assert task.id not in read("/search", q="hunter2", queue="")
+
+
+def test_a_stopping_worker_is_marked_and_its_functions_are_named(project, read, client):
+    worker = project.start_python(*WORKER, POOLSIZE_PER_WORKER=1)
+    client.enqueue("shop.linger", [60], queue="shop")
+    wait_until(lambda: "shop.linger(60)" in read("/workers"))
+    assert "Stopping" not in read("/workers")
+    worker.signal(signal.SIGTERM)
+    wait_until(lambda: "Stopping: it takes no more tasks" in read("/workers"))
+
+
+def test_the_outboxs_backlog_is_shown(app, tmp_path, monkeypatch):
+    monkeypatch.setattr("conqueue.lib.history._STUCK_ROW_SECONDS", 0)
+    app.reconfigure(OUTBOX_URL=(url := f"sqlite:///{tmp_path}/shop.db"))
+    engine = sqlalchemy.create_engine(url)
+    outbox.metadata.create_all(engine)
+    with engine.begin() as connection:
+        app.client().add_tasks("jobs", range(3), transaction=connection)
+    page = words(TestClient(app.web()).get("/", headers=BEARER).text)
+    assert "In the outbox 3 The outbox has 3 tasks that no worker has relayed" in page
+    engine.dispose()

@@ -144,7 +144,7 @@ def test_two_dashboards_on_one_host_leave_each_other_alone(app, web, browser, di
     log_in(other, token)
 
     browser.post("/do/test")
-    assert text_of("notice", other.get("workers")) is None
+    assert text_of("notice", other.get("workers")) == ""
     assert text_of("notice", browser.get("workers")).startswith("Done.")
     other.post("logout")
     assert (is_in(browser), is_in(other)) == (True, False)
