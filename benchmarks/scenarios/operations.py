@@ -14,7 +14,7 @@ from adapters import ON_SQLITE
 from machine import HOST, free_port
 
 from conqueue.lib.records import FINISHED, LISTED
-from conqueue.web.pages import PAGE_SIZE
+from conqueue.web.pages.queue import PAGE_SIZE
 from scenarios import make_app, running, slowest_command, worker
 
 app = make_app(WEB_TOKEN="token", RETRY_BEHAVIOUR=(False, 0))

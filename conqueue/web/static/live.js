@@ -41,7 +41,7 @@ function setTrouble(...text) {
 function update(page) {
   const pointedAt = matchMedia("(hover: hover)").matches ? [...main.querySelectorAll(":is(tr, .actions):hover")] : [];
   const used = [...pointedAt, ...main.querySelectorAll(":focus-visible, tbody :checked")];
-  const held = new Set(used.map((one) => one.closest("table")).filter(Boolean));
+  const held = new Set(used.map((one) => one.closest("table") ?? one.closest(".actions")).filter(Boolean));
   const top = pointedAt[0]?.getBoundingClientRect().top;
   for (const region of main.querySelectorAll("[data-live]")) morph(region, page.getElementById(region.id), held);
   document.getElementById("held").hidden = !main.querySelector("[data-live] .gone");

@@ -2,7 +2,7 @@
 // a scroll, the focus and what is typed all stay. An element never takes the place of one with
 // another id or data-key, so a button never turns into that of another task.
 
-// `held` are the tables that the reader is using. Their rows keep their places, even when gone.
+// `held` are the tables and buttons that the reader is using. They and their rows stay, even when gone.
 export function morph(old, fresh, held) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
@@ -35,7 +35,7 @@ function morphChildren(old, fresh, held) {
   const pairs = [...fresh.childNodes].map((node) => [unused.get(keyOf(node))?.shift(), node]);
   const staying = new Set();
   for (const node of [...unused.values()].flat()) {
-    if ([...held].some((table) => node.contains(table))) staying.add(node);
+    if ([...held].some((one) => node.contains(one))) staying.add(node);
     else node.remove();
   }
   staying.forEach(markGone);
