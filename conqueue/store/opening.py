@@ -6,7 +6,6 @@ from conqueue.lib.exceptions import ConfigError
 from conqueue.lib.settings import Settings
 from conqueue.store.contract import Store
 from conqueue.store.parts import PARTS, guard
-from conqueue.store.redis.store import RedisStore
 
 
 def open_store(settings: Settings) -> Store:
@@ -18,6 +17,8 @@ def open_store(settings: Settings) -> Store:
         from conqueue.store.sqlite.store import SqliteStore
 
         return SqliteStore(settings)
+    from conqueue.store.redis.store import RedisStore  # redis takes longer to import than we do
+
     return RedisStore(settings)
 
 

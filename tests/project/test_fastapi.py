@@ -12,7 +12,7 @@ from tests.support.deploying import deploy
 from tests.support.project import ROOT
 from tests.support.redis_server import reserve_port
 from tests.support.waiting import wait_until
-from tests.web.test_browser import browser  # noqa: F401
+from tests.web.browsing import browser  # noqa: F401
 
 EXAMPLE = ROOT / "examples/fastapi_app"
 SHORT_SLEEP = {"COOL_OFF_SECONDS = 3": "COOL_OFF_SECONDS = 0.2"}

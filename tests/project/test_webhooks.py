@@ -12,7 +12,7 @@ from tests.support.mock_site import MockSite
 from tests.support.project import ROOT
 from tests.support.redis_server import reserve_port
 from tests.support.waiting import wait_until
-from tests.web.test_browser import browser  # noqa: F401
+from tests.web.browsing import browser  # noqa: F401
 
 RUN = ROOT / "examples/webhooks/run.py"
 WITHOUT_URL = f"""

@@ -6,6 +6,7 @@ script runs, so the answer holds.
 """
 
 import re
+from functools import cache
 
 # Each command that a script may use, with arguments of the right number. K stands for a key.
 _READS = {
@@ -54,9 +55,9 @@ def check_for(source: str, *, always: bool = False) -> str:
     used = commands_in(source)
     if not (always or _may_stop_between_writes(source)):
         return ""
-    questions = [_question(name, COMMANDS[name].split()) for name in used]
+    questions = [_question(name, *COMMANDS[name].split()) for name in used]
     if "RPUSH" in used:
-        questions.append(_question("RPUSH", ['base .. ":any"', "0"]))
+        questions.append(_question("RPUSH", 'base .. ":any"', "0"))
     key, name = (", K", ', base .. "#any"') if used != ["TIME"] else ("", "")
     return _CHECK.format(questions="\n".join(questions), key=key, its_name=name)
 
@@ -70,7 +71,8 @@ def _may_stop_between_writes(source: str) -> bool:
     return bool(writes) and not is_lone
 
 
-def _question(name: str, words: list[str]) -> str:
+@cache
+def _question(name: str, *words: str) -> str:
     arguments = "".join(
         f', "{word}"' if word.isalnum() and word != "K" else f", {word}" for word in words
     )

@@ -109,9 +109,10 @@ def files() -> dict[str, Part]:
     }
 
 
-def pieces_used(text: str) -> list[str]:
+@cache
+def pieces_used(text: str) -> tuple[str, ...]:
     """Those that a file names, in `--use` or in `use("...")`."""
-    return re.findall(r'\buse\("(\w+)"\)', code_of(_expand(text)))
+    return tuple(re.findall(r'use(?<!\wuse)\("(\w+)"\)', code_of(_expand(text))))
 
 
 def first_pieces(text: str) -> list[str]:
@@ -119,13 +120,18 @@ def first_pieces(text: str) -> list[str]:
 
 
 def names_offered(piece: str) -> list[str]:
-    return re.findall(rf"^(?:function )?{piece}\.(\w+)(?:\(| =)", files()[piece].text, re.MULTILINE)
+    return [name for table, name in _fields_set(files()[piece].text) if table == piece]
 
 
 @cache
 def code_of(text: str) -> str:
     """Without comments, and with no strings but the names in `use("...")`."""
     return _NOT_CODE.sub(lambda found: found[1] or "", text)
+
+
+@cache
+def _fields_set(text: str) -> list[tuple[str, str]]:
+    return re.findall(r"\n(?:function )?(\w+)\.(\w+)(?:\(| =)", "\n" + text)
 
 
 def _assemble(name: str) -> list[Part]:
@@ -166,13 +172,18 @@ def _use_function(pieces: list[str]) -> Iterator[Part]:
 
 
 def _prelude_for(parts: list[Part]) -> Iterator[Part]:
-    mentioned = {name for part in parts for name in _variables_in(part.text)}
+    mentioned = [_variables_in(part.text) for part in parts if part.path]
     prelude, line = _expanded("prelude"), 1
     for paragraph in prelude.text.split("\n\n"):
-        defined = re.findall(r"^local (?:function )?([\w, ]+)", paragraph, re.MULTILINE)
-        if not mentioned.isdisjoint(re.findall(r"\w+", " ".join(defined))):
+        if not all(map(_locals_of(paragraph).isdisjoint, mentioned)):
             yield Part(paragraph.rstrip() + "\n", prelude.path, line)
         line += paragraph.count("\n") + 2
+
+
+@cache
+def _locals_of(paragraph: str) -> frozenset[str]:
+    defined = re.findall(r"^local (?:function )?([\w, ]+)", paragraph, re.MULTILINE)
+    return frozenset(re.findall(r"\w+", " ".join(defined)))
 
 
 @cache
@@ -187,10 +198,13 @@ def _expanded(name: str) -> Part:
 
 @cache
 def _expand(text: str) -> str:
-    """Each line stays one line, so that `locate` can count them."""
+    """Each line stays one line, so that `locate` can count them.
+
+    A pattern is found several times faster if it looks behind only after its first letters.
+    """
     text = re.sub(r"^--use (.+)$", _declare_pieces, text, flags=re.MULTILINE)
-    text = re.sub(r"(?<![\w.])(key|channel)\.(\w+)", _spell_out, text)
-    return re.sub(rf"\b({'|'.join(_CONSTANTS)})\b", lambda name: str(_CONSTANTS[name[1]]), text)
+    text = re.sub(r"(key(?<![\w.]key)|channel(?<![\w.]channel))\.(\w+)", _spell_out, text)
+    return re.sub(r"[A-Z](?<!\w.)\w+", lambda name: str(_CONSTANTS.get(name[0], name[0])), text)
 
 
 def _declare_pieces(line: re.Match[str]) -> str:
