@@ -11,6 +11,7 @@ from conqueue.cli.apps import with_app
 from conqueue.cli.names import existing_queue
 from conqueue.cli.output import answer, confirm, json_option, note, print_json, shown
 from conqueue.cli.tasks import as_listed
+from conqueue.client import stamps
 from conqueue.client.search import Found, Search
 from conqueue.lib.matching import Phrase
 from conqueue.lib.records import FINISHED, LISTED, Change
@@ -76,6 +77,7 @@ def search(
     searching = among.search(text, status=status, type=function)
 
     queues: dict[str, str] = {}  # of the matches, by id
+    seen: dict[str, str] = {}  # their stamps
     listed: list[object] = []
     try:
         while searching.next:
@@ -83,6 +85,8 @@ def search(
                 one for one in _step(searching) if not action or one.status in action.statuses
             ]
             queues.update((one.id, one.queue) for one in matches)
+            if action:
+                seen |= searching.stamps(matches)
             if matches and not as_json:
                 click.echo("\n".join(_line(one, searching.phrase) for one in matches))
             elif as_json and not action:
@@ -94,7 +98,7 @@ def search(
         found = f"{len(queues):,}" if queues else "none"
         note(f"Found {found} among {counted(searching.looked_at)}.")
     if action:
-        _act(client, action, queues, yes, as_json)
+        _act(client, action, queues, seen, yes, as_json)
     elif as_json:
         print_json(listed)
 
@@ -143,13 +147,20 @@ def _marked(text: str, phrase: Phrase) -> str:
     return "".join(click.style(one, bold=True, reverse=True) if hit else one for one, hit in pieces)
 
 
-def _act(client: Client, action: _Action, queues: dict[str, str], yes: bool, as_json: bool) -> None:
+def _act(
+    client: Client,
+    action: _Action,
+    queues: dict[str, str],
+    seen: dict[str, str],
+    yes: bool,
+    as_json: bool,
+) -> None:
     counts = sorted(Counter(queues.values()).items())
     places = ", ".join(f"{count:,} in {queue}" for queue, count in counts)
     if queues and not yes:
         refusal = f"Nothing was {action.past}. To go ahead without being asked, add --yes."
         confirm(action.question.format(f"{counted(len(queues))} ({places})"), refusal)
-    count = client.change_tasks(action.change, queues)
+    count = client.change_tasks(action.change, stamps.unchanged(client._store, seen))
     words = f"{action.past.capitalize()} {counted(count)}"
     if count < len(queues):
         words += f" of the {len(queues):,} found ({places}). The rest had moved on."

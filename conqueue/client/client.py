@@ -14,7 +14,7 @@ from typing import Any, Unpack, get_args
 
 import msgspec
 
-from conqueue.client import calls
+from conqueue.client import calls, stamps
 from conqueue.client.group import OPEN_FOR_SECONDS, Group, open_group
 from conqueue.client.queue import Queue
 from conqueue.client.search import Search
@@ -215,7 +215,13 @@ class Client:
         if isinstance(tasks, str | bytes):
             values.refuse("tasks", tasks, "a list of tasks or ids")
         ids, ttls_ms = [*dict.fromkeys(map(id_of, tasks))], self._registry.result_ttls_ms()
-        return self._store.change(change, ids, ttls_ms, hooked=self._backend.has_ended_hook)
+        count = 0
+        if change == "cancel" and self._backend.outbox.database(self._store):
+            # Only a handle can cancel a task that is still a row of the outbox.
+            stored = {task.id for task in stamps.previews(self._store, ids)}
+            count = sum(self.handle(one).cancel() for one in ids if one not in stored)
+            ids = [one for one in ids if one in stored]
+        return count + self._store.change(change, ids, ttls_ms, hooked=self._backend.has_ended_hook)
 
     def stats(self, queues: Iterable[str] | None = None) -> list[QueueStats]:
         """Counts for those queues; by default, all that a client added to or a worker served."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 from zlib import crc32
 
+from conqueue.client import stamps
 from conqueue.client.task import Backend, Task
 from conqueue.lib import phrasing, values
 from conqueue.lib.exceptions import ConfigError
@@ -109,8 +110,13 @@ class Search:
 
     def previews(self, matches: Sequence[Found]) -> list[TaskInfo]:
         """Those tasks as a listing has them now. Some may have gone."""
-        ids, store = [found.id for found in matches], self._backend.store
-        return [one for at in range(0, len(ids), 250) for one in store.previews(ids[at : at + 250])]
+        return stamps.previews(self._backend.store, [found.id for found in matches])
+
+    def stamps(self, matches: Sequence[Found]) -> dict[str, str]:
+        """By id, for `stamps.unchanged`. Those that have moved on already are left out."""
+        found = {one.id: one.status for one in matches}
+        tasks = (task for task in self.previews(matches) if task.status == found.get(task.id))
+        return {task.id: stamps.stamp_of(task) for task in tasks}
 
     def __iter__(self) -> "Search":
         return self

@@ -7,11 +7,11 @@ from conqueue.lib import values
 
 MAX_CHARACTERS = 500
 # Whatever may stand between a name and its value, in JSON, a call or a sentence.
-_BETWEEN = r"""[\s"':=,\\]"""
+_BETWEEN = r"""[\s"'\u201c-\u201e:=,#\\]"""
 _GAP = rf"(?:\\[nrt]|{_BETWEEN})+"  # JSON spells out a line break or a tab
 _ID = "(?:_id|(?-i:Id))?"  # "order 4711" is how people say order_id=4711
 _RESPELT = re.compile(r"\\u|[\s:,\[]-?[0-9][0-9.]*[eE][-+0-9]")
-_QUOTES = "\"'"
+_QUOTES = "\"'\u201c\u201d\u201e"
 
 
 class Phrase:
@@ -28,6 +28,8 @@ class Phrase:
         pattern = (_ID + _GAP).join(map(re.escape, words)) or re.escape(text)
         if words and text[0] in _QUOTES and text[-1] in _QUOTES:
             pattern = rf"(?:(?<!\w)|(?<=\\[nrt])){pattern}(?!\w)"
+        elif words and text[0] == "\\":  # or \n would be any letter n
+            pattern = rf"\\{pattern}"
         self._pattern = re.compile(pattern, re.IGNORECASE)
         # A call shows JSON's null as None.
         runs = re.findall(r"\w+", _fold(" ".join(words)))

@@ -6,6 +6,7 @@ from typing import Any
 from fastapi import APIRouter, Request, Response
 
 from conqueue import ConfigError, TaskInfo
+from conqueue.client import stamps
 from conqueue.lib import phrasing
 from conqueue.lib.records import Change
 from conqueue.lib.text import counted, without_passwords
@@ -16,6 +17,7 @@ from conqueue.web.inputs import read_json
 from conqueue.web.once import OnceRoute, in_one_step
 from conqueue.web.pages.asking import previews
 from conqueue.web.rendering import address
+from conqueue.web.requests import reply
 
 router = APIRouter(include_in_schema=False, route_class=OnceRoute)
 
@@ -48,14 +50,21 @@ def change_queue(
 
 @router.post("/do/tasks/{change}")
 def change_tasks(request: Request, client: TheClient, change: Change, fields: Fields) -> Response:
-    if not (ids := [name.removeprefix(_CHOSEN) for name in fields if name.startswith(_CHOSEN)]):
-        raise ConfigError("Select some tasks first.")
-    before = previews(client, ids).values()
+    chosen = _chosen(fields)
+    before = previews(client, ids := stamps.unchanged(client._store, chosen)).values()
     if not (count := client.change_tasks(change, ids)):
-        return go(request, _back(fields), _MOVED_ON if len(ids) == 1 else _left(len(ids)))
-    queues = ", ".join(sorted({task.queue for task in before} - {""})) or "a group"
+        return go(request, _back(fields), _MOVED_ON if len(chosen) == 1 else _left(len(chosen)))
+    if not (queues := ", ".join(sorted({task.queue for task in before} - {""}))):
+        return go(request, _back(fields), "Cancelled it.")  # a group, or a row of the outbox
     notice = _DONE[change].format(queue=queues, tasks=counted(count), about=_about(before))
-    return go(request, _back(fields), f"{notice} {_left(len(ids) - count)}".strip())
+    return go(request, _back(fields), f"{notice} {_left(len(chosen) - count)}".strip())
+
+
+@router.post("/do/matches/{change}")
+def change_matches(client: TheClient, change: Change, fields: Fields) -> Response:
+    """For static/search.js, which sends JSON. A repeat finds that the stamps have changed."""
+    ids = stamps.unchanged(client._store, _chosen(fields))
+    return reply({"tasks": client.change_tasks(change, ids)})
 
 
 @router.post("/do/retry-from")
@@ -99,6 +108,13 @@ def _back(fields: dict[str, Any]) -> object:
     return fields.pop("back", "/")
 
 
+def _chosen(fields: dict[str, Any]) -> dict[str, str]:
+    """The stamp of each task, by its id."""
+    if not (names := [name for name in fields if name.startswith(_CHOSEN)]):
+        raise ConfigError("Select some tasks first.")
+    return {name.removeprefix(_CHOSEN): str(fields[name]) for name in names}
+
+
 def _read_value(name: str, fields: dict[str, Any]) -> Any:
     return read_json(name, str(fields.pop("json", "")).strip() or "null")
 
@@ -129,4 +145,4 @@ def _about(tasks: Collection[TaskInfo]) -> str:
 
 
 def _left(count: int) -> str:
-    return f"Left {counted(count)} in no state for that." if count else ""
+    return f"Left {counted(count)} that had moved on." if count else ""

@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
+from conqueue.client.stamps import stamp_of
 from conqueue.lib import phrasing
 from conqueue.lib.records import FINISHED, LISTED
 from conqueue.lib.text import counted, duration, from_now, printable, without_passwords
@@ -73,6 +74,7 @@ def _environment() -> Environment:
         relative=partial(from_now, whole_seconds=True),
         pretty=_pretty,
         counted=counted,
+        stamp=stamp_of,
         shown=_as_text,
         truncate=_truncate,
         call=phrasing.of_preview,

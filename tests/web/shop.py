@@ -44,7 +44,7 @@ def pack(order):
 def fulfil(order):
     me = current_task()
     me.step("reserve", str, f"reserved {order}")
-    me.emit("<b>reserved</b>")
+    me.emit("<b>reserved</b> at https://ann:hunter2@a.example \u202e")
     me.sleep("cool off", 0.01)
     me.join([me.spawn("pack", pack, order)])
     answer = me.receive("approval")

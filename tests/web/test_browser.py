@@ -89,6 +89,12 @@ def test_it_works_on_a_phone_by_keyboard_and_in_the_dark(client, open_dashboard)
     client.add_task("another", 1)
     expect(page.get_by_role("link", name="another")).to_be_visible()
     expect(page.get_by_role("row", name="long-name").get_by_role("button")).to_be_focused()
+    for label in ("Resume", "Pause"):
+        page.keyboard.press("Enter")
+        expect(
+            page.get_by_role("row", name="long-name").get_by_text(label, exact=True)
+        ).to_be_focused()
+        expect(page.locator("[data-sending]")).to_have_count(0)
     page.keyboard.type(f"/{task.id}\n")
     expect(page.get_by_text("Waits for its time")).to_be_visible()
     assert fits(page) and background() != dark

@@ -18,6 +18,7 @@ from tests.web.browsing import fits, refreshed
 from tests.web.conftest import WORKER
 
 pytestmark = pytest.mark.not_on_sqlite("it is the page's script that is tested")
+AWAY = {"error": "The store is away."}
 
 
 @pytest.fixture
@@ -97,18 +98,22 @@ def test_selected_rows_are_named_and_only_they_are_changed(client, fail, open_da
 
 
 def test_an_action_on_all_matches_reaches_only_what_was_found(client, fail, open_dashboard):
-    fail("Broken", [f"<i>order</i> {number % 2}" for number in range(2400)])
+    tasks = fail("Broken", [f"<i>order</i> {number % 2}" for number in range(2400)])
     page = open_dashboard()
     state = page.locator("#search-state")
     page.goto(f"{page.address}/search?q=<i>order</i>+1&queue=jobs")
     expect(state).to_have_text("1,200 found, among all 2,400 tasks.")
     expect(page.locator("mark").first).to_have_text("<i>order</i> 1")
     late = fail("Broken", ["<i>order</i> 1"])
+    tasks[1].retry()
+    fail("Another", [])
     page.get_by_role("button", name="Delete all 1,200").click()
     what = "1,200 failed tasks in jobs that matched “<i>order</i> 1”"
-    expect(page.locator("#notice")).to_have_text(f"Deleted {what}.")
+    expect(page.locator("#notice")).to_have_text(
+        f"Deleted {what.replace('1,200', '1,199')}. Left 1 task that had moved on."
+    )
     assert page.questions == [f"Delete {what}?"]
-    assert (client.queue("jobs").stats().failed, late[0].status()) == (1201, "failed")
+    assert (client.queue("jobs").stats().failed, late[0].status()) == (1202, "failed")
     expect(page.get_by_role("button", name="Delete all")).to_be_hidden()
 
 
@@ -147,9 +152,10 @@ def test_a_durable_task_shows_its_steps_and_can_be_answered_and_retried(
         page.locator("#stream li"),
     )
     value.fill("no")
+    reserved = "<b>reserved</b> at https://ann:***@a.example \\u202e"
     steps = ["reserve step", "cool off sleep", "pack child", "approval message"]
     expect(page.locator("#steps tbody tr")).to_contain_text(steps)
-    expect(stream).to_have_text(["<b>reserved</b>"])
+    expect(stream).to_have_text([reserved])
     assert fits(page)
     page.get_by_role("button", name="Send").click()
     expect(page.get_by_text("not valid JSON")).to_be_visible()
@@ -157,7 +163,7 @@ def test_a_durable_task_shows_its_steps_and_can_be_answered_and_retried(
     expect(value).to_have_value("no")
     value.fill('"<i>no</i>"')
     page.get_by_role("button", name="Send").click()
-    expect(stream).to_have_text(["<b>reserved</b>", "<i>no</i>"])
+    expect(stream).to_have_text([reserved, "<i>no</i>"])
 
     page.get_by_role("row", name="approval").get_by_role("button", name="Retry from this").click()
     assert "It forgets 1 saved step," in page.questions[-1]
@@ -223,3 +229,17 @@ def serving(app):
         finally:
             server.should_exit = True
             thread.join()
+
+
+def test_an_outage_during_an_action_on_all_matches_says_what_may_have_been_done(
+    fail, open_dashboard
+):
+    fail("Broken", range(2500))
+    page, answers = open_dashboard(), [{"json": {"tasks": 1000}}, {"status": 503, "json": AWAY}]
+    page.goto(f"{page.address}/search?q=broke&queue=jobs")
+    page.route("**/do/matches/*", lambda route: route.fulfill(**answers.pop(0)))
+    page.get_by_role("button", name="Retry all 2,500").click()
+    expect(page.locator("#notice")).to_contain_text(
+        "Up to 1,000 more may have been done. It stopped before the other 500 tasks."
+    )
+    expect(page.get_by_role("alert")).to_have_text(AWAY["error"])

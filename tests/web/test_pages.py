@@ -16,6 +16,7 @@ from tests.web.conftest import ON_EVERY_STORE, WORKER
 from tests.web.visiting import BEARER, PAGE, text_of
 
 pytestmark = ON_EVERY_STORE
+OWN_ID = {"task_id": "own", "delay": 60}
 
 
 @pytest.fixture
@@ -198,7 +199,8 @@ def test_a_misspelt_queue_is_not_found(read, client):
     assert "Did you mean feeds?" in read("/queue", 404, name="Feed")
 
 
-def test_the_password_of_a_url_is_on_no_page(read, client, child):
+def test_the_password_of_a_url_is_on_no_page(read, client, child, monkeypatch):
+    monkeypatch.setattr("conqueue.web.pages.search._SECONDS", 60)  # so that it has one part
     url = "https://ann:hunter2@app.example/hook"
     task = client.add_http_task(url, callback=url, queue="jobs", meta={"to": url})
     child.settle(child.claim(), "fail", body=describe_error("Refused", url, url))
@@ -223,11 +225,32 @@ def test_a_stopping_worker_is_marked_and_its_functions_are_named(project, read, 
 
 def test_the_outboxs_backlog_is_shown(app, tmp_path, monkeypatch):
     monkeypatch.setattr("conqueue.lib.history._STUCK_ROW_SECONDS", 0)
+    monkeypatch.setattr("conqueue.client.task._RELAY_SECONDS", 0)
     app.reconfigure(OUTBOX_URL=(url := f"sqlite:///{tmp_path}/shop.db"))
     engine = sqlalchemy.create_engine(url)
     outbox.metadata.create_all(engine)
     with engine.begin() as connection:
-        app.client().add_tasks("jobs", range(3), transaction=connection)
-    page = words(TestClient(app.web()).get("/", headers=BEARER).text)
+        task, *_ = app.client().add_tasks("jobs", range(3), transaction=connection)
+    api = TestClient(app.web(), headers=BEARER | PAGE)
+    address, _, fields = form_of(api.get(f"/task?id={task.id}").text, "Cancel")
+    assert "is not in its queue yet" in text_of("problem", api.post(address, data=fields))
+    page = words(api.get("/").text)
     assert "In the outbox 3 The outbox has 3 tasks that no worker has relayed" in page
     engine.dispose()
+
+
+@pytest.mark.parametrize("change", ["an edit", "a start", "another task of its id"])
+def test_a_rows_button_leaves_a_task_that_has_changed_since(api, read, client, child, change):
+    options = {"unique": "u", "debounce": 60} if change == "an edit" else OWN_ID
+    task = client.add_task("jobs", "giraffe", **options)
+    address, _, fields = form_of(read("/queue", name="jobs", status="scheduled"), "Cancel")
+    if change == "an edit":
+        client.add_task("jobs", "elephant", **options)
+    elif change == "a start":
+        assert task.run_now() and child.claim()
+    else:
+        client.queue("jobs").purge()
+        client.add_task("jobs", "elephant", **options)
+    answer = api.post(address, data=fields, headers=PAGE)
+    assert text_of("notice", answer) == "Nothing was done: the task had moved on."
+    assert task.status() == ("running" if change == "a start" else "scheduled")

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from conqueue import Client, TaskInfo
+from conqueue.client import stamps
 from conqueue.lib.records import moment
 from conqueue.store import Part
-
-_AT_ONCE = 250
 
 
 def has(client: Client, part: Part) -> bool:
@@ -22,8 +21,4 @@ def now(client: Client) -> datetime:
 def previews(client: Client, ids: Iterable[str | None]) -> dict[str, TaskInfo]:
     """By id, those that are still kept. A page links to no other."""
     wanted = [one for one in dict.fromkeys(ids) if one]
-    return {
-        task.id: task
-        for start in range(0, len(wanted), _AT_ONCE)
-        for task in client._store.previews(wanted[start : start + _AT_ONCE])
-    }
+    return {task.id: task for task in stamps.previews(client._store, wanted)}

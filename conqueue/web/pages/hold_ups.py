@@ -23,15 +23,20 @@ class QueueRow:
     stats: QueueStats
     activity: Activity | None  # None if the store lacks the part "insight"
     hold_up: HoldUp | None
+    is_served: bool
 
     @property
     def seconds_to_empty(self) -> float | None:
-        return seconds_to_empty(self.stats, self.activity.per_second) if self.activity else None
+        if not (self.activity and self.is_served):
+            return None
+        return seconds_to_empty(self.stats, self.activity.per_second)
 
 
 def describe_queue(client: Client, stats: QueueStats, workers: Sequence[WorkerInfo]) -> QueueRow:
     activity = client.queue(stats.name).activity() if has(client, "insight") else None
-    return QueueRow(stats, activity, _hold_up(client, stats, workers))
+    return QueueRow(
+        stats, activity, _hold_up(client, stats, workers), is_served(stats.name, workers)
+    )
 
 
 def is_served(queue: str, workers: Sequence[WorkerInfo]) -> bool:

@@ -15,7 +15,7 @@ from conqueue.web.pages import rows
 from conqueue.web.rendering import address, render
 
 router = APIRouter()
-_SECONDS, _MAX_ROWS = 0.15, 50
+_SECONDS, _MAX_ROWS = 0.1, 50
 
 
 @router.get("/search")
@@ -40,9 +40,12 @@ def search(
     chosen = [client.queue(queue).stats()] if queue else queues
     names = [one.name for one in chosen]
     search = Search(client._backend, names, text, status or None, type or None, after)
-    found = search.step()
-    while search.next and time.monotonic() < deadline:
-        found += search.step()
+    found, stamps = list[Found](), dict[str, str]()
+    while search.next:
+        found += (some := search.step())
+        stamps |= search.stamps(some)
+        if time.monotonic() > deadline:
+            break
     tasks = {task.id: task for task in search.previews(found[:most])}
     return render(
         request,
@@ -53,7 +56,7 @@ def search(
         is_first=after is None,
         rows=[rows.matched(tasks[one.id], one, search.phrase) for one in found if one.id in tasks],
         count=len(found),
-        matches=_by_place(found),
+        matches=_by_place(found, stamps),
         total=_count(chosen, status),
     )
 
@@ -65,11 +68,12 @@ def _is_an_id(client: Client, text: str) -> bool:
         return False
 
 
-def _by_place(found: list[Found]) -> list[tuple[str, str, list[str]]]:
-    ids = defaultdict[tuple[str, str], list[str]](list)
+def _by_place(found: list[Found], stamps: dict[str, str]) -> list[tuple[object, ...]]:
+    """Each queue and status, with the id and the stamp of its matches. "-" fits no task."""
+    places = defaultdict[tuple[str, str], list[tuple[str, str]]](list)
     for one in found:
-        ids[one.queue, one.status].append(one.id)
-    return [(*place, some) for place, some in ids.items()]
+        places[one.queue, one.status].append((one.id, stamps.get(one.id, "-")))
+    return [(*place, matches) for place, matches in places.items()]
 
 
 def _count(queues: list[QueueStats], status: str) -> int:

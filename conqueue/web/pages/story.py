@@ -35,13 +35,17 @@ def _events(task: TaskInfo) -> Iterator[tuple[datetime, str]]:
     if task.ended_at:
         took = duration(max(0, (task.ended_at - task.added_at).total_seconds()))
         yield task.ended_at, f"{_ENDS[task.status]}, {took} after it was added."
+    elif task.due_at and task.status == "waiting" and task.attempts:
+        yield task.due_at, "Its wait ends, unless something ends it sooner."
     elif task.due_at and task.status in ("scheduled", "waiting"):
-        again = "to go on" if task.status == "waiting" else "to be tried again"
-        yield task.due_at, f"It is due {again if task.attempts else 'to start'}."
+        yield task.due_at, f"It is due to {'be tried again' if task.attempts else 'start'}."
 
 
 def _started_again(task: TaskInfo) -> str:
-    return f"Attempt {task.attempts} started." if task.attempts > 1 else "It went on."
+    """A durable task starts anew after each of its waits, within one attempt."""
+    if task.steps or task.attempts <= 1:
+        return "It last went on."
+    return f"Attempt {task.attempts} started."
 
 
 def _failed(error: TaskError, untold: int) -> str:

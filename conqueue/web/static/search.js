@@ -1,6 +1,7 @@
 // Goes on with a search, part by part, until it has looked everywhere or is stopped. It remembers
-// the id of each match, so an action on all of them reaches no task that has come since.
+// the id and the stamp of each match, so an action on all reaches none that has come or changed since.
 import { markGone } from "./morph.js";
+import { CANCEL_WARNING } from "./selection.js";
 import { counted, load, say } from "./server.js";
 
 const MAX_ROWS = 200;
@@ -9,7 +10,7 @@ const CHUNK_CHARACTERS = 50_000; // well within the limit on a request's body
 const DONE = { Retry: "Retried", "Run now": "Queued", Cancel: "Cancelled", Delete: "Deleted" };
 const part = (name) => document.getElementById(`search-${name}`);
 const section = document.getElementById("search");
-const matches = new Map(); // by id: its queue and status
+const matches = new Map(); // by id: its queue, status and stamp
 const actedOn = new Set();
 let lookedAt = 0;
 let next = null;
@@ -50,8 +51,8 @@ function take(fresh) {
     const unlisted = [...fresh.querySelectorAll("tbody tr")].filter((row) => !matches.has(row.dataset.key));
     section.querySelector("tbody").append(...unlisted);
   }
-  for (const [queue, status, ids] of JSON.parse(fresh.dataset.matches)) {
-    for (const id of ids) matches.set(id, { queue, status });
+  for (const [queue, status, pairs] of JSON.parse(fresh.dataset.matches)) {
+    for (const [id, stamp] of pairs) matches.set(id, { queue, status, stamp });
   }
   lookedAt += Number(fresh.dataset.lookedAt);
   next = fresh.querySelector("#search-next")?.getAttribute("href");
@@ -90,23 +91,31 @@ async function act(button) {
   const all = (name) => [...new Set(chosen.map(([, match]) => match[name]))];
   const noun = `${all("status").join(" or ")} task`;
   const what = (count) => `${counted(count, noun)} in ${all("queue").join(", ")} that matched ${section.dataset.about}`;
-  if (!confirm(`${button.dataset.verb} ${what(chosen.length)}?`)) return;
+  const warning = button.dataset.verb === "Cancel" ? CANCEL_WARNING : "";
+  if (!confirm(`${button.dataset.verb} ${what(chosen.length)}?${warning}`)) return;
   [busy, isStopped] = ["acting", false];
   say("refusal");
-  let [sent, changed] = [0, 0];
+  let [sent, changed, unsure] = [0, 0, 0];
   for (const ids of inChunks(chosen.map(([id]) => id))) {
     part("state").textContent = `${DONE[button.dataset.verb]} ${changed.toLocaleString("en")} of ${counted(chosen.length)}.`;
     showProgress(sent, chosen.length);
     show();
-    const count = isStopped ? null : await post(button.dataset.forMatches, ids);
-    if (count === null) break;
+    if (isStopped) break;
+    const { count, problem, isUnsure } = await post(button.dataset.forMatches, ids);
+    if (problem) {
+      say("refusal", problem);
+      unsure = isUnsure ? ids.length : 0;
+      break;
+    }
     [sent, changed] = [sent + ids.length, changed + count];
     for (const id of ids) actedOn.add(id);
   }
   rows().filter((row) => actedOn.has(row.dataset.key)).forEach(markGone);
-  const left = sent > changed ? ` Left ${counted(sent - changed)} in no state for that.` : "";
-  const unsent = sent < chosen.length ? ` It stopped before the other ${counted(chosen.length - sent)}.` : "";
-  say("notice", `${DONE[button.dataset.verb]} ${what(changed)}.${left}${unsent}`);
+  const left = sent > changed ? ` Left ${counted(sent - changed)} that had moved on.` : "";
+  const doubt = unsure ? ` Up to ${unsure.toLocaleString("en")} more may have been done.` : "";
+  const rest = chosen.length - sent - unsure;
+  const unsent = rest ? ` It stopped before the other ${counted(rest)}.` : "";
+  say("notice", `${DONE[button.dataset.verb]} ${what(changed)}.${left}${doubt}${unsent}`);
   busy = null;
   section.dispatchEvent(new Event("updated", { bubbles: true }));
 }
@@ -114,14 +123,14 @@ async function act(button) {
 async function post(address, ids) {
   try {
     const headers = { "Content-Type": "application/json" };
-    const response = await fetch(address, { method: "POST", headers, body: JSON.stringify({ ids }) });
+    const body = JSON.stringify(Object.fromEntries(ids.map((id) => [`task ${id}`, matches.get(id).stamp])));
+    const response = await fetch(address, { method: "POST", headers, body });
     const answer = await response.json();
-    if (response.ok) return answer.tasks;
-    say("refusal", response.status === 401 ? "Your login has ended. Reload the page to log in again." : answer.error);
+    if (response.status === 401) return { problem: "Your login has ended. Reload the page to log in again." };
+    return { count: answer.tasks, problem: answer.error, isUnsure: response.status >= 500 };
   } catch {
-    say("refusal", `The dashboard's server does not answer. It may have changed ${counted(ids.length, "more task")}.`);
+    return { problem: "The dashboard's server does not answer.", isUnsure: true };
   }
-  return null;
 }
 
 function* inChunks(ids) {

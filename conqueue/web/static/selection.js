@@ -1,6 +1,7 @@
 // The rows that are ticked, and the buttons that act on them.
 import { counted } from "./server.js";
 
+export const CANCEL_WARNING = " Any task that depends on one of them fails.";
 const boxes = (state = "") => [...document.querySelectorAll(`[form=selection]:enabled${state}`)];
 const appliesTo = (button) => (box) => button.dataset.statuses.split(" ").includes(box.dataset.status);
 
@@ -20,8 +21,9 @@ export function questionFor(button, body) {
   const all = (name) => [...new Set(chosen.map((box) => box.dataset[name]).filter(Boolean))];
   const errors = all("error");
   const more = errors.length > 3 ? [`and ${counted(errors.length - 3, "other error")}`] : [];
+  const warning = button.dataset.verb === "Cancel" ? CANCEL_WARNING : "";
   const tasks = counted(chosen.length, `${all("status").join(" or ")} task`);
-  return [`${button.dataset.verb} ${tasks} in ${all("queue").join(", ")}?`, ...errors.slice(0, 3), ...more].join("\n");
+  return [`${button.dataset.verb} ${tasks} in ${all("queue").join(", ")}?${warning}`, ...errors.slice(0, 3), ...more].join("\n");
 }
 
 function showSelection() {

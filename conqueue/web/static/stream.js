@@ -1,5 +1,8 @@
 // Shows a task's events as they come. A hidden tab lets go, as a browser has few connections to spare.
 const MAX_LINES = 500;
+// As in lib/text.py.
+const PASSWORD = /(:\/\/[^/\s:@"]*:)[^/\s"]+@/g;
+const CONTROL = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 let source = null;
 let offset = 0;
 
@@ -26,7 +29,11 @@ function connect() {
 
 function append(list, text, className = "") {
   const isAtEnd = list.scrollTop + list.clientHeight >= list.scrollHeight - 4;
-  list.append(Object.assign(document.createElement("li"), { textContent: text.slice(0, 20_000), className }));
+  list.append(Object.assign(document.createElement("li"), { textContent: printable(text).slice(0, 20_000), className }));
   if (list.children.length > MAX_LINES) list.firstChild.remove();
   if (isAtEnd) list.scrollTop = list.scrollHeight;
+}
+
+function printable(text) {
+  return text.replace(PASSWORD, "$1***@").replace(CONTROL, (one) => `\\u${one.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
