@@ -118,6 +118,7 @@ class TaskRecord(Struct, kw_only=True, omit_defaults=True):
     allow_failure: bool = False
     holds: int = 0  # dependents that need it kept
     is_debounced: bool = False
+    edited_ms: int | None = None  # when a debounced add last replaced its payload
     follows: str | None = None
     follow_up: str | None = None
     spawned_by: tuple[str, str] | None = None  # a task's id, and its step's

@@ -3,7 +3,7 @@
 import os
 import random
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from operator import itemgetter
 
@@ -22,7 +22,7 @@ from pytest import approx
 from conqueue import Conqueue, TaskNotFound
 from conqueue.lib.codec import dump
 from conqueue.lib.outcomes import Outcome, Report
-from conqueue.lib.records import LISTED
+from conqueue.lib.records import FINISHED, LISTED
 from conqueue.store.contract import Claimed
 from conqueue.testing.contract.driver import (
     DEATH,
@@ -34,6 +34,7 @@ from conqueue.testing.contract.driver import (
     outcomes,
     successes,
 )
+from conqueue.testing.contract.test_searching import a_moment_between, scanned_ids
 from tests.model.model import CRASH_RETRIES, Model, Task
 from tests.support.settings import configuration
 
@@ -290,6 +291,43 @@ class Machine(RuleBasedStateMachine):
                 assert getattr(self.client.handle(task.id), action)() == getattr(
                     self.model, action
                 )(task)
+
+    @rule(
+        change=st.sampled_from(["run_now", "cancel", "retry", "delete"]),
+        picks=st.lists(pick, min_size=1, max_size=3),
+        twice=twice,
+    )
+    def change_tasks(self, change, picks, twice):
+        fitting = {"run_now": ["scheduled"], "cancel": LISTED}.get(change, ["failed"])
+        known = self.model.with_status(*fitting) or list(self.model.tasks.values())
+        tasks = [*{(task := known[n % len(known)]).id: task for n in picks}.values()]
+        if any(task.parents or task.unique for task in tasks):
+            tasks = tasks[:1]  # a store may tell one of them about another sooner or later
+        with self.mishaps(twice):
+            count = self.client.change_tasks(change, [task.id for task in tasks])
+        assert count == sum(map(getattr(self.model, change), tasks))
+
+    @rule(action=st.sampled_from(["delete_failed", "retry_failed"]), child=children, twice=twice)
+    def act_on_what_was_shown(self, action, child, twice):
+        shown, until = self.model.with_status("failed"), a_moment_between(self.children[0].store)
+        if action == "retry_failed" and any(task.parents or task.unique for task in shown):
+            return  # the order would matter
+        self.claim(child, 2, reply_is_lost=False)
+        self.settle(0, ["fail"] * 2, by_supervisor=False, twice=False)
+        with self.mishaps(twice):
+            assert getattr(self.client.queue("jobs"), action)(until=until) == len(shown)
+        assert all(map(getattr(self.model, action.removesuffix("_failed")), shown))
+
+    @rule(twice=twice)
+    def look_everywhere(self, twice):
+        store = self.children[0].store
+        for status in LISTED:
+            with self.mishaps(twice) if status == "queued" else nullcontext():
+                found = scanned_ids(store, status)
+            assert sorted(found) == sorted(task.id for task in self.model.with_status(status))
+        for status in FINISHED:
+            found = [*self.client.queue("jobs").task_ids(status)]
+            assert sorted(found) == sorted(task.id for task in self.model.with_status(status))
 
     @rule(expire=st.booleans(), twice=twice)
     def let_time_pass(self, expire, twice):

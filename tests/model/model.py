@@ -165,9 +165,22 @@ class Model:
             self._wait_or_go(task)
         return True
 
+    def delete(self, task):
+        if task.status != "failed":
+            return False
+        task.was_failed = True
+        self.end(task, "purged")
+        return True
+
+    def run_now(self, task):
+        if task.status != "scheduled":
+            return False
+        task.status, task.keeps_its_place, task.delayed = "queued", False, False
+        return True
+
     def promote(self):
         for task in self.with_status("scheduled"):
-            task.status, task.keeps_its_place, task.delayed = "queued", False, False
+            self.run_now(task)
 
     def end(self, task, status):
         if status != "purged" or not task.was_failed:

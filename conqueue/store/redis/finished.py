@@ -26,11 +26,12 @@ from conqueue.lib.payloads import DATA
 from conqueue.lib.records import Status
 from conqueue.store.contract import Glance, Scanned
 from conqueue.store.glances import glance_at
+from conqueue.store.previewing import STEP_TASKS
 from conqueue.store.redis import layout
 from conqueue.store.redis.connection.pool import Links
 from conqueue.store.redis.reading import read_record
 
-_MOST_TASKS, _MOST_LINES = 1000, 400
+_MOST_LINES = 400
 _LEAST_RESULT_BYTES = 46  # of a line in a bucket
 _FIELDS = ("kind", "data", "type", "key", "meta", "error0", "queue", "status", "ended")
 _CURSOR = re.compile(r"[0-9]{1,15}(?: [0-9]{1,12}){3}")
@@ -53,7 +54,7 @@ class _Line(NamedTuple):
 
 
 def scan(links: Links, queue: str, status: Status, cursor: str | None, most: int) -> Scanned:
-    most, before = min(max(most, 1), _MOST_TASKS), _read_cursor(cursor)
+    most, before = min(max(most, 1), STEP_TASKS), _read_cursor(cursor)
     share = min(math.ceil(2 * most / len(links.shards)), most, _MOST_LINES)
     streams = [
         stream
@@ -102,7 +103,7 @@ def _take(merged: Iterator[_Line], most: int) -> tuple[list[_Line], bool]:
     count = 0
     for line in merged:
         more = _most_tasks_in(line)
-        if lines and (count >= most or count + more > _MOST_TASKS):
+        if lines and (count >= most or count + more > STEP_TASKS):
             return lines, True
         lines.append(line)
         count += more

@@ -90,7 +90,7 @@ class IdSource:
 
 
 def adoption_stem(shard: int) -> str:
-    """The start of the ids that one script gives to raw pushes; Lua adds three digits."""
+    """Lua makes the start of one script's ids for raw pushes from it, and adds three digits."""
     return f"{shard:02x}{os.urandom(12).hex()[:23]}"
 
 

@@ -30,7 +30,7 @@ TEXTS = {
 }
 NUMBERS = {
     **{name: f"{name}_ms" for name in ("added", "due", "expires", "started", "first_started")},
-    **{name: f"{name}_ms" for name in ("ended", "unhandled_since")},
+    **{name: f"{name}_ms" for name in ("ended", "unhandled_since", "edited")},
     **{name: name for name in ("priority", "attempts", "failures", "parent_count", "pending")},
     **{name: name for name in ("crashes", "suspicion", "company", "crowd")},
 }

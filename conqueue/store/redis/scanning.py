@@ -27,6 +27,7 @@ class _Anchor(Struct):
 
 class _InList(Struct):
     anchors: Annotated[list[_Anchor], Meta(min_length=1, max_length=3)]
+    last: _Anchor
     patience: _Count
 
 

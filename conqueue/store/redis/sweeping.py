@@ -22,7 +22,7 @@ _FEW = 20  # for so many, Redis searches a failed list sooner than we can read i
 def retry_failed(
     links: Links, queue: str, error: str | None, error_id: str | None, until_ms: int | None = None
 ) -> int:
-    by = now_ms(links) if until_ms is None else until_ms  # so that none is retried twice
+    by = _no_later_than_now(links, until_ms)
     done, dependents = _sweep(links, queue, "retry", "failed", error=error, group=error_id, by=by)
     return done + change(links, "retry", dependents, {}, hooked=False)
 
@@ -36,8 +36,11 @@ def purge(
     *,
     hooked: bool,
 ) -> int:
-    inputs = {"group": error_id, "by": until_ms, "hooked": hooked}
-    return sum(_sweep(links, queue, "purge", status, **inputs)[0] for status in statuses)
+    done = 0
+    for status in statuses:
+        by = _no_later_than_now(links, until_ms) if status == "failed" else until_ms
+        done += _sweep(links, queue, "purge", status, group=error_id, by=by, hooked=hooked)[0]
+    return done
 
 
 def change(
@@ -108,6 +111,12 @@ class _FailedList:
             found |= {wanted[one]: at for at, one in enumerate(some, start) if one in wanted}
             start, size = start + _READ_AT_ONCE, min(size, length) if start else length
         return found
+
+
+def _no_later_than_now(links: Links, until_ms: int | None) -> int:
+    """A sweep that loses its place starts again, and would then meet what has failed meanwhile."""
+    now = now_ms(links)
+    return now if until_ms is None else min(now, until_ms)
 
 
 def _list_of(answer: Answer) -> tuple[int, str]:

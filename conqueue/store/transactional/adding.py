@@ -7,7 +7,7 @@ from typing import Any
 from conqueue.lib.options import Options
 from conqueue.lib.records import ENDED
 from conqueue.store.records import TaskRecord
-from conqueue.store.transactional import dependencies, ending, groups, queueing
+from conqueue.store.transactional import dependencies, ending, groups, queueing, unhandled
 from conqueue.store.transactional.work import Work
 
 Fields = Mapping[str, Any]  # as lib/options.py gives them
@@ -149,6 +149,8 @@ def _debounce(
     if not stays:
         queueing.withdraw(work, holder)
     ending.let_go_of_parents(work, holder)
+    unhandled.leave(work, holder)
+    holder.edited_ms = work.now
     holder.is_debounced, holder.parent_count, holder.pending = True, 0, 0
     for name in ("kind", "payload", "options", "meta", "priority"):
         setattr(holder, name, getattr(task, name))

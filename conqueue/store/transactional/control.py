@@ -101,11 +101,15 @@ def change_some(
 ) -> list[str]:
     """Gives the ids that it has changed. A retry begins with any parents that are in `undone`."""
     changed: list[str] = []
+
+    def is_undone(task: TaskRecord) -> bool:
+        return task.id in undone and task.id not in changed  # it may have failed again at once
+
     for task_id in ids:
         if change != "retry":
             changed += [task_id] * _CHANGES[change](work, task_id)
-        elif task_id in undone and (task := _failed(work, task_id)):
-            changed += _retry_with_its_parents(work, task, lambda parent: parent.id in undone)
+        elif task_id in undone and (task := _failed(work, task_id)) and task.id not in changed:
+            changed += _retry_with_its_parents(work, task, is_undone)
     return changed
 
 
@@ -273,4 +277,5 @@ def _matches(task: TaskRecord, asked: Sweep, last_place: int) -> bool:
 
 def _last_moved_ms(task: TaskRecord) -> int:
     erred_ms = round(task.errors[-1].at.timestamp() * 1000) if task.errors else 0
-    return max(task.added_ms, task.ready_ms, task.started_ms or 0, task.ended_ms or 0, erred_ms)
+    others = (task.edited_ms, task.started_ms, task.ended_ms, erred_ms)
+    return max(task.added_ms, task.ready_ms, *filter(None, others))

@@ -17,9 +17,10 @@ from conqueue.lib.outcomes import MARK
 from conqueue.lib.records import Status
 from conqueue.store.contract import Glance, Scanned
 from conqueue.store.glances import glance_at
+from conqueue.store.previewing import STEP_TASKS
 from conqueue.store.transactional.work import ALL, Work, ordered
 
-_MOST_TASKS, _MOST_BYTES, _NOTES_AT_ONCE = 1000, 4 * 1024 * 1024, 50
+_MOST_BYTES, _NOTES_AT_ONCE = 4 * 1024 * 1024, 50
 _DROPS = 250
 _CURSOR = re.compile(r"([0-9a-f]{16} [0-9a-f]{16}) ([0-9]{1,9})")
 
@@ -53,7 +54,7 @@ def scan(work: Work, queue: str, status: Status, cursor: str | None, most: int) 
     start, (name, left) = f"finished {queue} {status} ", _read_cursor(cursor)
     notes = [(name, work.get(start + name, bytes) or b"")] if left else []
     glances: list[Glance] = []
-    room, size = min(max(most, 1), _MOST_TASKS), 0
+    room, size = min(max(most, 1), STEP_TASKS), 0
     while notes := notes or work.scan(start, bytes, min(room, _NOTES_AT_ONCE), after=name)[::-1]:
         name, joined = notes.pop()
         negated_ms, until_ms = (int(part, 16) - ALL for part in name.split())

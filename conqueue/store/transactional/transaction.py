@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from conqueue.lib.exceptions import Unsupported
 from conqueue.lib.records import Status
 from conqueue.store.contract import Glance
+from conqueue.store.glances import glance_at
 from conqueue.store.records import Alarm, TaskRecord
 
 # The place, the id, the kind, the payload, the options and the meta of a plain task.
@@ -87,8 +88,7 @@ class Transaction(ABC):
     def glances(self, entries: Sequence[Entry]) -> Iterator[tuple[int | None, Glance]]:
         """Each one's `ended_ms`, and what a search reads of it. The caller may stop early."""
         for task in filter(None, (self.load(entry.id) for entry in entries)):
-            texts = task.key or "", task.meta or "", task.cause if task.errors else ""
-            yield task.ended_ms, Glance(task.id, task.kind, task.payload or b"", "", *texts)
+            yield task.ended_ms, glance_at(task)
 
     def scan_page(self, start: str, end: str, limit: int, skip: int) -> list[tuple[str, bytes]]:
         """As `scan`, less that many at the start."""

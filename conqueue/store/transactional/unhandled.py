@@ -1,6 +1,7 @@
 """Lists a queue's tasks that wait because no worker could run them, by when they first met that.
 
-A task leaves when it is claimed, since that worker may well run it, and when it ends.
+A task leaves when it is claimed, since that worker may well run it, when a debounced add replaces
+its payload, and when it ends.
 """
 
 from conqueue.store.records import TaskRecord

@@ -104,6 +104,7 @@ class StoreContract:
     TestEndings = _tests_of("endings")
     TestInsight = _tests_of("insight")
     TestSearching = _tests_of("searching")
+    TestOverlaps = _tests_of("overlaps")
     TestFinished = _tests_of("finished")
     TestMemos = _tests_of("memos")
 

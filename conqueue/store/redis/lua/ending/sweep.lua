@@ -1,6 +1,6 @@
 -- Retry or purge some of the tasks in one place. The others keep their order.
 -- Inputs: queue, place, priority, action, stem; bookmark, as in walks.lua; by, to leave whatever was added,
---   queued, started or failed after that time; error, text that a failed task's error must hold; group, its
+--   edited, queued, started or failed after that time; error, text that a failed task's error must hold; group, its
 --   cause's fingerprint.
 -- Replies {how many it acted on, the next bookmark or false, the ids of those that it leaves to the caller}.
 -- Those are tasks to retry that failed for a parent's sake, since their parents must go first.
@@ -21,28 +21,43 @@ local function has_moved(entry, record)
   if is_later(task.queued) or (task.kind ~= "r" and is_later(task.added)) then return true end
   if record then return false end
   local _, stored = finish.last_error(task)
-  return is_later(redis.call("HGET", task.hash, "started")) or is_later(stored and stored:match("^%S+ %S+ (%S+)"))
+  local started, edited = unpack(redis.call("HMGET", task.hash, "started", "edited"))
+  return is_later(started) or is_later(edited) or is_later(stored and stored:match("^%S+ %S+ (%S+)"))
 end
 
--- `choose` returns whether an item leaves the list, and any task to act on once it has.
+-- `choose` returns whether an item leaves the list, and the id of any task to act on once it has.
 local function sweep_list(list, stamp_at, choose, act)
   local walk, positions, chosen = walks.in_list(list, args.bookmark, stamp_at), {}, {}
   local items = walk.left > 0 and spans.range(list, walk.at, math.min(walk.left, STEPS)) or {}
+  local is_chosen = {} -- format 1 can leave a task with two entries
   for i, item in ipairs(items) do
-    local leaves, task = choose(item, walk.at + i - 1)
-    positions[#positions + 1], chosen[#chosen + 1] = leaves and walk.at + i - 1 or nil, task
+    local leaves, id = choose(item)
+    positions[#positions + 1] = leaves and walk.at + i - 1 or nil
+    if id and not is_chosen[id] then chosen[#chosen + 1], is_chosen[id] = id, true end
   end
   spans.remove_at(list, positions)
   local bookmark = walks.after(list, walk, #items, #items - #positions, stamp_at)
-  for _, task in ipairs(chosen) do act(task) end
+  for _, id in ipairs(chosen) do act(id) end
   done = done + #chosen
   return bookmark
+end
+
+-- For an item of the failed list that is no failed task. What another program has pushed has no error to
+-- match and nothing to retry, so it goes only when all failures are deleted.
+local function choose_other(item)
+  local task = records.is_entry(item) and tasks.load(item:sub(2))
+  local is_adopted = task and task.kind == "r" and task.status == "queued" and not task.queued
+    or redis.call("HEXISTS", key.tasks, item) == 1 and records.read(redis.call("HGET", key.tasks, item)).kind == "r"
+  if records.is_entry(item) and not is_adopted then return true end
+  if args.action == "retry" or args.group then return false end
+  if not is_adopted then done = done + 1 end
+  return true, is_adopted and item:sub(2)
 end
 
 local function choose_failed(entry)
   local id = entry:sub(2)
   local status, ended, group, cause, pending = unpack(redis.call("HMGET", key.task .. id, "status", "ended", "group", "cause", "pending"))
-  if status ~= "failed" then return true end
+  if status ~= "failed" then return choose_other(entry) end
   if is_later(ended) or (args.group and group ~= args.group) then return false end
   if args.error and not cause:lower():find(args.error:lower(), 1, true) then return false end
   if args.action == "purge" or number(pending) == 0 then return true, id end
@@ -50,8 +65,8 @@ local function choose_failed(entry)
 end
 
 local function sweep_failed()
-  return sweep_list(key.ready .. queue .. FAILED_SUFFIX, walks.time_of_failure, choose_failed, function(id)
-    local task = tasks.load(id)
+  return sweep_list(key.ready .. queue .. FAILED_SUFFIX, listed.failed_stamps(queue), choose_failed, function(id)
+    local task = tasks.load_to_change(id)
     if args.action == "retry" then failed.retry(task) else failed.purge(task) end
   end)
 end

@@ -13,9 +13,8 @@ local function from_list(list)
     offset = redis.call("LPOS", list, anchor, "MAXLEN", offset + 10000) or 0
   end
   local items = args.count > 0 and redis.call("LRANGE", list, offset, offset + args.count) or {}
-  for i = 1, args.place == "ready" and #items or 0 do
-    items[i], stale[i] = listed.inspect(items[i], offset + i - 1, queue, args.priority)
-  end
+  local inspect = args.place == "ready" and listed.inspect or listed.failed_entry
+  for i, item in ipairs(items) do items[i], stale[i] = inspect(item, offset + i - 1, queue, args.priority) end
   return items, offset, redis.call("LLEN", list)
 end
 

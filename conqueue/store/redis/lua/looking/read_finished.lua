@@ -1,7 +1,7 @@
 -- Read what some lines of list_finished.lua point to, as much as fits in about MOST_BYTES.
 -- Inputs: queue, status, lines. Replies, for each line that it got to, with result lines; or
 -- with the values of FIELDS, for a task that has a hash of its own; or with "", if that has gone.
---use results
+--use errors, results
 local FIELDS = {"kind", "data", "type", "key", "meta", "errors", "queue", "status", "ended"} -- as in finished.py
 local MOST_BYTES = 400 * 1024
 local LINE_BYTES = 1000 -- about as many as could be read in the time of a line's commands
@@ -34,9 +34,9 @@ end
 
 function READERS.h(id, ended)
   local found = redis.call("HMGET", key.task .. id, unpack(FIELDS))
-  local errors, queue, status, its_ended = tonumber(found[6]), unpack(found, 7)
+  local count, queue, status, its_ended = tonumber(found[6]), unpack(found, 7)
   if queue ~= args.queue or status ~= args.status or its_ended ~= ended then return "" end
-  found[6] = errors and redis.call("HGET", key.task .. id, "error" .. (errors == 1 and 0 or 1 + errors % 4)) or false
+  found[6] = count and redis.call("HGET", key.task .. id, errors.field(count)) or false
   for _, value in ipairs(found) do bytes = bytes + #(value or "") end
   return found
 end

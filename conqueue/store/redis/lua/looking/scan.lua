@@ -3,14 +3,14 @@
 --   For the place "running" it takes ids instead.
 -- Replies {texts, payloads, the next bookmark as JSON, or false}. The texts have <255> between them, and are,
 --   for each task: its id, kind, key, meta, last error, and the length of its payload.
---use levels, listed, records, spans, walks
+--use errors, levels, listed, records, spans, walks
 local queue, texts, payloads, bytes = args.queue, {}, {}, 0
 
--- As finish.lua records it. A task that waits may have it on its shelf.
+-- A task that waits may have it on its shelf.
 local function last_error(id, count)
-  local name = "error" .. (count == "1" and 0 or 1 + count % 4)
+  local name = errors.field(count)
   local stored = redis.call("HGET", key.task .. id, name) or use("shelf").get(id, name)
-  local problem = stored and cjson.decode(stored:match("^%S+ %S+ %S+ %S* (.*)$"))
+  local problem = stored and cjson.decode(errors.json_in(stored))
   bytes = bytes + #(stored or "")
   return problem and problem.type .. ": " .. problem.message
 end
@@ -70,7 +70,7 @@ function PLACES.ready()
   end)
 end
 
-function PLACES.failed() return through_list(key.ready .. queue .. FAILED_SUFFIX, walks.time_of_failure, read_failed) end
+function PLACES.failed() return through_list(key.ready .. queue .. FAILED_SUFFIX, listed.failed_stamps(queue), read_failed) end
 function PLACES.keyed() return through_set(key.keyed .. queue) end
 function PLACES.scheduled() return through_set(key.scheduled .. queue) end
 function PLACES.suspects() return through_set(key.suspects .. queue) end

@@ -13,6 +13,7 @@ end
 
 local function forget_options(task)
   finish.stop_expiry(task)
+  if task.unhandled_since then use("unhandled").leave(task) end
   if task.parents then deferred.add({kind = "let_go", parents = task.parents, offset = 0}) end
   tasks.unset(task, "parents", "parent_count", "pending", "round", "allow_failure")
   tasks.unset(task, "options", "meta", "front", "keep_payload", "priority", "due")
@@ -37,6 +38,6 @@ function debounce.task_for(spec, id, data, due, holder)
   local stays = due <= now and earlier.status == "queued" and earlier.priority == spec.priority and not spec.parent_count
   if not stays then withdraw.task(earlier) end
   forget_options(earlier)
-  tasks.save(earlier, "kind", spec.kind, "data", data)
+  tasks.save(earlier, "kind", spec.kind, "data", data, "edited", NOW)
   return earlier, due, stays
 end

@@ -104,11 +104,13 @@ end
 
 tasks.ENDED = {succeeded = true, failed = true, cancelled = true, expired = true}
 
-local adopted = 0
+local adopted, stem = 0, nil
 
 -- Gives a raw push an id. Returns its entry, and its record if it is small enough for one.
 function tasks.adopt(queue, bytes)
-  local id = args.stem .. string.format("%03x", adopted)
+  -- A listing that is sent again has the same inputs, and may meet other pushes.
+  stem = stem or args.stem:sub(1, 2) .. redis.sha1hex(args.stem .. time[1] .. time[2]):sub(1, #args.stem - 2)
+  local id = stem .. string.format("%03x", adopted)
   adopted = adopted + 1
   if #bytes > MAX_RECORD_BYTES then return tasks.create(id, now, "r", queue, bytes).entry end
   local record = records.make(now, "r", queue, bytes)

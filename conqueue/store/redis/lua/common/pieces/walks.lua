@@ -4,7 +4,8 @@
 --
 -- A list keeps its order, but its positions shift. So a bookmark has a few *anchors*: an item, where it
 -- was, how many were left from there on, and a *stamp*, which differs if the item has left and come back.
--- The walk goes on from the first anchor that still holds, or else starts again.
+-- The walk goes on from the first anchor that still holds, or else starts again. A task that is handed back keeps
+-- its stamp, and may then lie ahead of more tasks than before. So a bookmark also has the walk's last item.
 --use lists, spans
 local NEARBY, FAR = 2000, 10000
 
@@ -20,9 +21,10 @@ local function position_of(list, anchor, size)
     or redis.call("LPOS", list, anchor.item, "MAXLEN", anchor.at + FAR)
 end
 
--- The stamps of a failed list.
-function walks.time_of_failure(entry)
-  return redis.call("HGET", key.task .. entry:sub(2), "ended") or "", entry
+-- How many items there are from `at` up to the one that was the walk's last, if that is still near the end.
+local function count_up_to(list, last, at, stamp_at)
+  local its_position = redis.call("LPOS", list, last.item, "RANK", -1, "MAXLEN", FAR)
+  return its_position and stamp_at(last.item, its_position) == last.stamp and its_position - at + 1 or 0
 end
 
 -- Returns a walk, with `at` and `left`. stamp_at(item, position) returns the stamp, and then the item, which
@@ -38,7 +40,8 @@ function walks.in_list(list, bookmark, stamp_at)
   for _, anchor in ipairs(bookmark.anchors) do
     local at = position_of(list, anchor, size)
     if at and stamp_at(anchor.item, at) == anchor.stamp then
-      walk.at, walk.left = at, math.min(anchor.left, size - at)
+      local left = math.max(anchor.left, count_up_to(list, bookmark.last, at, stamp_at))
+      walk.at, walk.left = at, math.min(left, size - at)
       return walk
     end
   end
@@ -55,12 +58,13 @@ function walks.after(list, walk, count, stayed, stamp_at)
   if walk.at + stayed == 0 then -- it has removed all that it passed
     return {anchors = {{at = 0, left = walk.left - count}}, patience = walk.patience}
   end
-  local anchors = {}
-  for _, offset in ipairs(stayed > 1 and {stayed, stayed - 1, 0} or {stayed}) do
+  local anchors, left = {}, walk.left - count + stayed
+  local function anchor_at(offset)
     local stamp, item = stamp_at(redis.call("LINDEX", list, walk.at + offset), walk.at + offset)
-    anchors[#anchors + 1] = {item = item, at = walk.at + offset, left = walk.left - count + stayed - offset, stamp = stamp}
+    return {item = item, at = walk.at + offset, left = left - offset, stamp = stamp}
   end
-  return {anchors = anchors, patience = walk.patience}
+  for i, offset in ipairs(stayed > 1 and {stayed, stayed - 1, 0} or {stayed}) do anchors[i] = anchor_at(offset) end
+  return {anchors = anchors, last = anchor_at(left - 1), patience = walk.patience}
 end
 
 -- A sorted set's bookmark has the next member with its score, and the highest score and ticket that there

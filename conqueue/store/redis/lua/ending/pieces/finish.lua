@@ -6,22 +6,17 @@ function finish.own_error(kind, message)
   return cjson.encode({type = kind, message = message})
 end
 
--- The first error and the last four are kept.
-local function error_field(count)
-  return "error" .. (count == 1 and 0 or 1 + count % 4)
-end
-
 function finish.record_error(task, error_json, worker)
   local count = redis.call("HINCRBY", task.hash, "errors", 1)
   local header = table.concat({count, number(task.attempts), now, worker}, " ")
-  redis.call("HSET", task.hash, error_field(count), header .. " " .. error_json)
+  redis.call("HSET", task.hash, use("errors").field(count), header .. " " .. error_json)
 end
 
 -- Returns its JSON, and then all that is stored of it.
 function finish.last_error(task)
   local count = tonumber(redis.call("HGET", task.hash, "errors") or "")
-  local stored = count and redis.call("HGET", task.hash, error_field(count))
-  return stored and stored:match("^%S+ %S+ %S+ %S* (.*)$"), stored
+  local stored = count and redis.call("HGET", task.hash, use("errors").field(count))
+  return stored and use("errors").json_in(stored), stored
 end
 
 function finish.free_unique(task)
@@ -103,8 +98,10 @@ local function end_as(task, status, ttl_ms, keeps_payload, ...)
 end
 
 -- Ends a task in any status but "failed": it goes after `ttl_ms`, but a success's payload goes now.
+-- So does any other in a full Redis, where a backlog that is cancelled or expires must make room.
 function finish.listed_as(task, status, ttl_ms, ...)
-  end_as(task, status, ttl_ms, task.keep_payload or status ~= "succeeded", ...)
+  local is_full = loaded.even_when_full and loaded.even_when_full.is_full
+  end_as(task, status, ttl_ms, task.keep_payload or (status ~= "succeeded" and not is_full), ...)
   if ttl_ms > 0 then use("finished").add(task.queue, status, ttl_ms, {string.format("%s %d h", NOW, ttl_ms) .. task.id}) end
 end
 
