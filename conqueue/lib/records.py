@@ -110,6 +110,8 @@ class TaskInfo(Struct, frozen=True, kw_only=True):
     is_debounced: bool = False  # likewise
     spawned_by: str | None = None  # the id of the durable task whose child it is, likewise
     steps: list[StepInfo] = []  # in the order in which they were saved; only `info()` reads them
+    # While it is failed or between retries: the steps that raised its last error. None is saved.
+    failed_steps: list[str] = []
 
 
 class QueueStats(Struct, frozen=True, kw_only=True):

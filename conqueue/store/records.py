@@ -275,6 +275,7 @@ def describe(
         is_debounced=task.is_debounced and status not in ENDED,
         spawned_by=task.spawned_by[0] if task.spawned_by and status not in ENDED else None,
         steps=[*map(steps.describe, saved)],
+        failed_steps=task.raised if status in ("failed", "scheduled") else [],
     )
 
 

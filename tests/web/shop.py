@@ -49,6 +49,10 @@ def fulfil(order):
     me.join([me.spawn("pack", pack, order)])
     answer = me.receive("approval")
     me.emit(answer)
+    return me.step("ship", ship, answer)
+
+
+def ship(answer):
     if answer != "yes":
         raise ValueError("it was not approved")
     return "shipped"

@@ -165,6 +165,7 @@ def test_a_durable_task_shows_its_steps_and_can_be_answered_and_retried(
     page.get_by_role("button", name="Send").click()
     expect(stream).to_have_text([reserved, "<i>no</i>"])
 
+    expect(page.get_by_role("row", name="5. ship")).to_contain_text("ValueError: it was not appr")
     page.get_by_role("row", name="approval").get_by_role("button", name="Retry from this").click()
     assert "It forgets 1 saved step," in page.questions[-1]
     value.fill('"yes"')

@@ -27,7 +27,7 @@ _MAX_PARENTS, _PARENTS_AT_ONCE, _PARENTS_SECONDS = 25, 250, 0.15
 class StepRow:
     number: int  # from 1
     step: StepInfo
-    is_first_of_its_name: bool  # a retry can begin only at such a step
+    forgets: int | None  # saved steps, in a retry from it. None unless it is the first of its name.
     child: TaskInfo | None
 
 
@@ -61,7 +61,8 @@ def task(
         call=_in_words(info),
         is_unserved=is_live and not is_served(info.queue, client.workers()),
         group=_group_of(client, info),
-        steps=_step_rows(client, info.steps, steps or len(info.steps)),
+        steps=_step_rows(client, info, steps),
+        step_count=len(info.steps) + len(info.failed_steps),
         awaited=[*dict.fromkeys(awaited)][:_MAX_MESSAGE_FORMS] if is_live else [],
         has_stream=_has_stream(client, info),
         parents=_parents(client, [one.id for one in client.handle(info.id).dependencies()]),
@@ -85,15 +86,32 @@ def _has_stream(client: Client, task: TaskInfo) -> bool:
     return bool(read and read[0])
 
 
-def _step_rows(client: Client, steps: Sequence[StepInfo], last: int) -> list[StepRow]:
-    numbered = [*enumerate(steps, 1)]
+def _step_rows(client: Client, task: TaskInfo, last: int | None) -> list[StepRow]:
+    numbered = [*enumerate([*task.steps, *(_unsaved(task, one) for one in task.failed_steps)], 1)]
     firsts = {step.name: number for number, step in reversed(numbered)}
+    forgets = {number: max(0, len(task.steps) - number + 1) for number in firsts.values()}
     shown = numbered[:last][-_STEPS_AT_ONCE:]
     children = previews(client, (step.child_id for _, step in shown))
     return [
-        StepRow(number, step, firsts[step.name] == number, children.get(step.child_id or ""))
+        StepRow(number, step, forgets.get(number), children.get(step.child_id or ""))
         for number, step in shown
     ]
+
+
+def _unsaved(task: TaskInfo, name: str) -> StepInfo:
+    """Only the time of its error is known."""
+    error = task.errors[-1]
+    return StepInfo(
+        name=name,
+        kind="step",
+        status="failed",
+        value=None,
+        error=str(error),
+        child_id=None,
+        started_at=error.at,
+        due_at=None,
+        ended_at=None,
+    )
 
 
 def _parents(client: Client, ids: Sequence[str]) -> Parents:
