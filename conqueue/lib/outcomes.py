@@ -12,14 +12,16 @@ from collections import defaultdict
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
+from msgspec.json import Decoder
 
 from conqueue.lib import causes
-from conqueue.lib.codec import decode, dump
+from conqueue.lib.codec import dump
 
 MARK = b"\x01"
 MAX_LINE_BYTES = 16 * 1024
 MAX_ERROR_BYTES = 16 * 1024
 _MAX_MESSAGE_BYTES = 4 * 1024
+_decode_name = Decoder(str).decode
 
 # docs/architecture.rst has the change of status that each makes.
 Verb = Literal[
@@ -94,7 +96,7 @@ def line_end(function: str | None) -> bytes:
 def function_of_result(result: bytes) -> str | None:
     """From the part of a result line that follows its ticket."""
     _, tab, name = result.partition(b"\t")
-    return decode(name) if tab else None
+    return _decode_name(name) if tab else None
 
 
 def by_function(lines: list[bytes], joined: bytes) -> dict[str | None, list[bytes]]:

@@ -25,7 +25,7 @@ from typing import cast, get_args
 import msgspec
 
 from conqueue.lib.codec import dump
-from conqueue.lib.outcomes import MARK, Outcome, Report, Verb, id_in
+from conqueue.lib.outcomes import MARK, Outcome, Report, Verb, function_of_result, id_in
 from conqueue.store.contract import Trouble
 
 # The words. Times are in nanoseconds of the monotonic clock.
@@ -194,6 +194,7 @@ def read_log(text: bytes, position: int) -> list[Snapshot]:
                 continue
             report, _, finished = sections[-1]
             if line.startswith(MARK) and line.count(4) >= 2:
+                function_of_result(line.rpartition(b"\4")[2])  # a store will read that too
                 finished.add(id_in(line))
                 report.results.append(line + b"\n")
             else:

@@ -81,8 +81,9 @@ class Machine(RuleBasedStateMachine):
         has_wake_ups=st.booleans(),
         hooked=st.booleans(),
         serial=st.booleans(),
+        has_settled=st.booleans(),
     )
-    def start_busy(self, limits, has_wake_ups, hooked, serial):
+    def start_busy(self, limits, has_wake_ups, hooked, serial, has_settled):
         """Hypothesis leaves out some rules in each run, so none may depend on another for work."""
         self.harness.allow_wake_ups(has_wake_ups)
         self.model = Model(limits)
@@ -97,6 +98,9 @@ class Machine(RuleBasedStateMachine):
         for key in ("a", None, "b"):
             self.add_plain(4, key, twice=False)
         self.claim(0, 3, reply_is_lost=False)
+        if has_settled:  # a part of a claim, and then the same part again: chance seldom does that
+            for verbs in (["succeed", "hand_back"], ["fail", "fail"]):
+                self.settle(0, verbs, by_supervisor=True, twice=False)
 
     @rule(seed=st.integers(0, 2**32))
     def work(self, seed):

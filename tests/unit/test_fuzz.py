@@ -140,6 +140,12 @@ def test_the_journal(claimed, data, position):
         settle(child, snapshot.report)
 
 
+@pytest.mark.parametrize("name", [b"{}", b'"cut', b'"a"\t1'])
+def test_a_result_whose_function_was_scribbled_on_ends_the_journal(claimed, name):
+    log = log_of(claimed[1]).encode().replace(b"\4null\n", b"\4null\t%b\n" % name)
+    assert [snapshot.report.count for snapshot in read_log(log, 0)] == [0]
+
+
 @pytest.mark.parametrize("claim", ["", "scribbled", "0/x", "0"])
 def test_a_claim_that_was_scribbled_on_in_the_journal_is_ignored(claim):
     child = Driver(Conqueue(REDIS_URL=f"memory://{uuid4()}"), "worker.1")
