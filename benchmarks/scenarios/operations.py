@@ -117,7 +117,7 @@ def watching(figures, name):
 
 if __name__ == "__main__":
     figures, port, queued = {}, free_port(), int(sys.argv[1]) or 1_000_000
-    wanted = str(FIRST_ORDER + queued // 10)
+    wanted = f"order {FIRST_ORDER + queued // 10}"
     with worker("scenarios.operations"), running(*COMMAND, "web", *APP, "--port", str(port)):
         fill(queued // 5, queued)
         wait_until_served(address := f"http://{HOST}:{port}")
