@@ -9,6 +9,7 @@ since the payload that had the name goes.
 
 import traceback
 from collections import defaultdict
+from itertools import repeat
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
@@ -99,17 +100,16 @@ def function_of_result(result: bytes) -> str | None:
     return _decode_name(name) if tab else None
 
 
-def by_function(lines: list[bytes], joined: bytes) -> dict[str | None, list[bytes]]:
+def by_function(lines: list[bytes], joined: bytes = b"") -> dict[str | None, list[bytes]]:
     """Sorts result lines. If they have one function, or none, no Python runs for each."""
-    if 9 not in joined:
-        return {None: lines}
     end = _end_of(lines[0])
+    if end and all(map(bytes.endswith, lines, repeat(end))):
+        return {function_of_result(end): lines}
+    if not end and 9 not in (joined or b"".join(lines)):
+        return {None: lines}
     by_end = defaultdict[bytes, list[bytes]](list)
-    if end and joined.count(end) == len(lines):
-        by_end[end] = lines
-    else:
-        for line in lines:
-            by_end[_end_of(line)].append(line)
+    for line in lines:
+        by_end[_end_of(line)].append(line)
     return {function_of_result(end): own for end, own in by_end.items()}
 
 

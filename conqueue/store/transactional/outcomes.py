@@ -144,7 +144,7 @@ class _Settling:
         work, claim, count = self._work, self._claim, 0
         if report.results and work.rules(claim.queue).hooked_since is None:
             drop_ms = work.now + report.result_ttl_ms
-            for function, lines in by_function(report.results, b"".join(report.results)).items():
+            for function, lines in by_function(report.results).items():
                 results = [line[:-1].split(b"\4")[1:] for line in lines]
                 if ended := work.transaction.finish_plain(claim.name, results, work.now, drop_ms):
                     tally.note_function(work, claim.queue, function, succeeded=ended)
