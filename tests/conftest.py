@@ -11,8 +11,6 @@ from tests.support.proxy import Proxy
 from tests.support.redis_server import RedisServer
 from tests.support.topologies import Cluster
 
-BUSY = ("tests/durable/", "tests/model/", "tests/store/", "tests/web/test_large_queues.py")
-
 
 def pytest_configure():
     """A script's background job ignores INT and QUIT, and nohup ignores HUP.
@@ -24,15 +22,6 @@ def pytest_configure():
     for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
-    """Acceptance tests mostly wait for leases and timers, so busy tests run among them."""
-    waiting = [item for item in items if item.nodeid.startswith("tests/acceptance/")]
-    busy = [item for item in items if item.nodeid.startswith(BUSY)]
-    place = {item: index / len(some) for some in (waiting, busy) for index, item in enumerate(some)}
-    items.sort(key=lambda item: place.get(item, 1))
 
 
 @pytest.fixture

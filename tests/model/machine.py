@@ -101,6 +101,7 @@ class Machine(RuleBasedStateMachine):
         if has_settled:  # a part of a claim, and then the same part again: chance seldom does that
             for verbs in (["succeed", "hand_back"], ["fail", "fail"]):
                 self.settle(0, verbs, by_supervisor=True, twice=False)
+            self.act_on_a_task(0, "retry", twice=False)
 
     @rule(seed=st.integers(0, 2**32))
     def work(self, seed):

@@ -16,6 +16,7 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -103,10 +104,17 @@ class Offshoots:
     def _noting_the_process(self, start: Function) -> Function:
         @functools.wraps(start)
         def start_and_note(*args: Any, **kwargs: Any) -> Any:
-            forked = start(*args, **kwargs)
-            if owned := self._owner():
-                _add_program(owned, forked or args[0].pid)
-            return forked
+            if not (owned := self._owner()):
+                return start(*args, **kwargs)
+            # A stop may come at any moment once the program runs, so the slow import comes first.
+            import_module("psutil")
+            forked = None
+            try:
+                return (forked := start(*args, **kwargs))
+            finally:
+                pid = forked or (args and getattr(args[0], "pid", None))
+                if pid and forks.depth == self._depth:
+                    _add_program(owned, pid)
 
         return start_and_note
 
@@ -156,6 +164,8 @@ def _add_program(owned: _Owned, pid: int) -> None:
             owned.programs.pop(ended, None)
     with _unless_gone():
         owned.programs[psutil.Process(pid)] = None
+    if owned.is_stopped:  # `note_stop` came too early to see it
+        _add_descendants(owned)
 
 
 def _add_descendants(owned: _Owned) -> None:
