@@ -28,7 +28,7 @@ class Phrase:
         pattern = (_ID + _GAP).join(map(re.escape, words)) or re.escape(text)
         if words and text[0] in _QUOTES and text[-1] in _QUOTES:
             pattern = rf"(?:(?<!\w)|(?<=\\[nrt])){pattern}(?!\w)"
-        elif words and text[0] == "\\":  # or \n would be any letter n
+        elif words and text.startswith(f"\\{words[0]}"):  # or \n would be any letter n
             pattern = rf"\\{pattern}"
         self._pattern = re.compile(pattern, re.IGNORECASE)
         # A call shows JSON's null as None.

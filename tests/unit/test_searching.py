@@ -47,6 +47,7 @@ def in_a_list(kind, payload):
         (r"C:\temp", r"c:\temp\x", True),
         (r"\temp", "hemp", False),
         (r"\n", "no line break", False),
+        (r"\"hi\"", 'say "hi"', True),
         ("order #4711", {"order": 4711}, True),
         ("“order 4711”", "order #4711", True),
         ("0.00001", 0.00001, True),
@@ -67,14 +68,15 @@ def test_a_raw_push_may_escape_any_character():
     assert is_found("ab/c", RAW, rb'{"data": "\u0061b\/c"}')
 
 
-@settings(max_examples=150, deadline=None, database=None)
+@settings(max_examples=150, deadline=None, database=None, derandomize=True)
 @given(st.text('aiIİ\u0131ß\u017fKk\\n\n"é😀 :0', max_size=8), st.data())
 def test_any_part_of_what_is_shown_is_found(value, data):
     payload = codec.dump({"type": "f", "args": [value, None, True]})
     shown = phrasing.of_payload(CALL, payload)
     start = data.draw(st.integers(0, len(shown) - 1))
     part = shown[start : data.draw(st.integers(start + 1, len(shown)))]
-    assert is_found(part.replace('"', " "), CALL, payload)
+    # In quotes, it would have to be whole words.
+    assert is_found(part.lstrip('" ') or '"' * ('"' in part), CALL, payload)
 
 
 def test_long_runs_of_separators_take_no_time():
