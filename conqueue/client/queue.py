@@ -11,6 +11,7 @@ from conqueue.lib import values
 from conqueue.lib.history import Activity
 from conqueue.lib.names import check_queue_name
 from conqueue.lib.records import FINISHED, LISTED, FailureGroup, QueueStats, Status, TaskInfo
+from conqueue.store.previewing import STEP_TASKS
 
 # Dependents go before their parents, whose end would fail them.
 _PURGED: tuple[Status, ...] = ("waiting", "scheduled", "queued", "failed")
@@ -33,7 +34,7 @@ class Queue:
         """
         status = values.choice("status", status, *LISTED, *FINISHED)
         if status in FINISHED:
-            return self._finished_ids(status, 1000)
+            return self._finished_ids(status, STEP_TASKS)
         return self._backend.store.task_ids(self.name, status)
 
     def tasks(self, status: Status = "queued") -> Iterator[Task[Any]]:
@@ -75,7 +76,7 @@ class Queue:
         listed = values.choice("status", status, *LISTED, *FINISHED)
         offset, count = values.whole("offset", offset), values.whole("count", count, 1, 250)
         if listed in FINISHED:
-            ids = self._finished_ids(listed, min(offset + count, 1000))
+            ids = self._finished_ids(listed, min(offset + count, STEP_TASKS))
             return self._backend.store.previews([*islice(ids, offset, offset + count)])
         return self._backend.store.page(self.name, listed, group, offset, count)
 

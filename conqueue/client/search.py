@@ -14,10 +14,10 @@ from conqueue.lib.payloads import CALL, RAW
 from conqueue.lib.records import FINISHED, Status, TaskInfo
 from conqueue.lib.text import without_passwords
 from conqueue.store.contract import Glance, Scanned
+from conqueue.store.previewing import STEP_TASKS
 
 # The order of a task's life, so that one that moves on during a search is still met.
 _ORDER: tuple[Status, ...] = ("waiting", "scheduled", "queued", "running", "failed", *FINISHED)
-_ENDED_AT_ONCE = 1000
 
 
 class Found(NamedTuple):
@@ -132,7 +132,7 @@ class Search:
         store = self._backend.store
         try:
             if status in FINISHED:
-                return store.scan_ended(queue, status, self._cursor, _ENDED_AT_ONCE)
+                return store.scan_ended(queue, status, self._cursor, STEP_TASKS)
             return store.scan(queue, status, self._cursor)
         except ValueError:
             if self._cursor is None:

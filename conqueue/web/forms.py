@@ -8,6 +8,7 @@ from fastapi import APIRouter, Request, Response
 from conqueue import ConfigError, TaskInfo
 from conqueue.client import stamps
 from conqueue.lib import phrasing
+from conqueue.lib.payloads import Call
 from conqueue.lib.records import Change
 from conqueue.lib.text import counted, without_passwords
 from conqueue.web.actions import QueueAction, act_on_queue, add_from_fields
@@ -122,7 +123,7 @@ def _read_value(name: str, fields: dict[str, Any]) -> Any:
 def _work_of(function: str, value: Any) -> dict[str, Any]:
     """The value may be a whole call, copied from a task's page."""
     names = set(value) if isinstance(value, dict) else set()
-    if {"type", "params"} <= names <= {"type", "args", "params", "name"}:
+    if {"type", "params"} <= names <= {*Call.__struct_fields__}:
         if function not in ("", value["type"]):
             raise ConfigError(f"The payload calls {value['type']}, but the function is {function}.")
         return dict(value)

@@ -34,9 +34,8 @@ class QueueRow:
 
 def describe_queue(client: Client, stats: QueueStats, workers: Sequence[WorkerInfo]) -> QueueRow:
     activity = client.queue(stats.name).activity() if has(client, "insight") else None
-    return QueueRow(
-        stats, activity, _hold_up(client, stats, workers), is_served(stats.name, workers)
-    )
+    has_worker = is_served(stats.name, workers)
+    return QueueRow(stats, activity, _hold_up(client, stats, has_worker), has_worker)
 
 
 def is_served(queue: str, workers: Sequence[WorkerInfo]) -> bool:
@@ -47,10 +46,10 @@ def is_overdue(schedule: ScheduleInfo, now: datetime) -> bool:
     return (now - schedule.next_run_at).total_seconds() >= _BEHIND_SECONDS
 
 
-def _hold_up(client: Client, stats: QueueStats, workers: Sequence[WorkerInfo]) -> HoldUp | None:
+def _hold_up(client: Client, stats: QueueStats, has_worker: bool) -> HoldUp | None:
     if stats.paused:
         return HoldUp("Paused")
-    if stats.queued + stats.scheduled + stats.waiting and not is_served(stats.name, workers):
+    if stats.queued + stats.scheduled + stats.waiting and not has_worker:
         return HoldUp("No worker serves it")
     for task in previews(client, [stats.unhandled_id]).values():
         return HoldUp(f"No worker can run {task.type or 'its tasks'}", task.id)
