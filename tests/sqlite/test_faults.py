@@ -213,6 +213,32 @@ def test_the_file_and_its_log_stop_growing_under_a_steady_load(project, sqlite_f
     assert median(sizes[10:]) < 40_000_000  # the log alone would have over 100 MB by then
 
 
+def test_a_backup_stops_no_writer_and_the_log_is_cut_back_after_it(
+    project, sqlite_file, monkeypatch
+):
+    statements, connect, log = [], sqlite3.connect, Path(f"{sqlite_file.path}-wal")
+
+    def connect_traced(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.set_trace_callback(lambda text: statements.append(text[:40]))
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", connect_traced)
+    client = project.client()
+    client.add_task("jobs")
+    look, stop_the_writers = (f"PRAGMA wal_checkpoint({how})" for how in ("PASSIVE", "TRUNCATE"))
+    with closing(connect(sqlite_file.path, isolation_level=None)) as backup:
+        backup.execute("BEGIN")
+        backup.execute("SELECT count(*) FROM tasks").fetchall()
+        client.add_tasks("jobs", ["x" * 1_000_000] * 20)
+        wait_until(lambda: client.add_task("jobs") and statements.count(look) >= 5)
+        assert log.stat().st_size > 20_000_000
+        assert stop_the_writers not in statements
+
+    wait_until(lambda: client.add_task("jobs") and log.stat().st_size < 1_000_000)
+    assert stop_the_writers in statements
+
+
 def test_busy_threads_give_way_only_during_a_transaction(client):
     usual, store = sys.getswitchinterval(), client._backend.store
     during = store.transact(lambda _: sys.getswitchinterval(), writes=True, patience=1)

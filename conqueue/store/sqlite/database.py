@@ -52,6 +52,7 @@ class Database:
         self._refused_since = 0.0  # if this process has not written since
         self._pausing: set[int] = set()  # threads
         self._trim_at, self._trim_misses = 0.0, 0
+        self._copied: int | None = None  # pages of the log, at the last look since it grew long
         _forks.watch(self)
 
     def run(self, work: Callable[[Tables], T], begin: str | None, patience: float) -> T:
@@ -143,11 +144,14 @@ class Database:
     def _trim_log(self, connection: sqlite3.Connection) -> None:
         """SQLite starts its log afresh only at a quiet moment, and under load there is none.
 
-        This makes one. A long read, such as a backup, defeats it, so then it tries less often.
+        This makes one: it stops every writer until the reads have ended. If they outlast its wait,
+        it tries less often.
         """
         started = time.monotonic()
         with suppress(FileNotFoundError):
-            if excess := os.stat(f"{self._path}-wal").st_size // _LOG_BYTES:
+            if not (excess := os.stat(f"{self._path}-wal").st_size // _LOG_BYTES):
+                self._copied = None
+            elif self._reads_are_short(connection):
                 try:
                     connection.execute(f"PRAGMA busy_timeout = {min(250 * excess, 1000)}")
                     [(is_busy, _, _)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -156,6 +160,18 @@ class Database:
                 self._trim_misses = min(self._trim_misses + 1, 100) if is_busy else 0
         now = time.monotonic()
         self._trim_at = now + _TRIM_SECONDS + (now - started) * self._trim_misses
+
+    def _reads_are_short(self, connection: sqlite3.Connection) -> bool:
+        """To wait for a long read, such as a backup, would stop the writers for nothing.
+
+        The log is copied to the file only up to where the oldest read began, so that point shows
+        whether the read has ended since the last look. Looking stops nobody.
+        """
+        [(is_busy, pages, copied)] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        if is_busy:  # another process is copying
+            return False
+        before, self._copied = self._copied, copied
+        return copied == pages or before not in (None, copied)
 
     def _connect(self) -> sqlite3.Connection:
         if self.is_cut_off:
