@@ -419,7 +419,7 @@ class RedisUpkeep(Upkeep):
                     self._complain("replicas", Trouble("advice", str(error)))
 
     def _check_persistence(self) -> None:
-        if not self._has_checked_persistence and self._link.has_only_memory(0):
+        if not self._has_checked_persistence and self._link.has_only_memory():
             self._complain("persistence", Trouble("advice", _NO_PERSISTENCE))
         self._has_checked_persistence = True
 

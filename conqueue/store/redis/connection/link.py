@@ -129,17 +129,17 @@ class Link:
         node: Node = self._persist(shard, lambda route: route.node)
         return node
 
-    def has_only_memory(self, shard: int) -> bool:
-        """Whether its node is known to copy a write neither to a file nor to a replica."""
-        facts = self._persist(shard, lambda route: servers.server_facts(route.connection))
-        return facts.get("aof_enabled") == "0" and not servers.has_replica(facts)
+    def has_only_memory(self) -> bool:
+        """Whether some node is known to copy a write neither to a file nor to a replica."""
+        for shards in self._shards_by_node():
+            facts = self._persist(shards[0], lambda route: servers.server_facts(route.connection))
+            if facts.get("aof_enabled") == "0" and not servers.has_replica(facts):
+                return True
+        return False
 
     def note_replicas(self) -> None:
         """Record which shards have a replica, for clients that come after it is cut off."""
-        by_node: dict[Node, list[int]] = defaultdict(list)
-        for shard, route in self._routes.held.items():
-            by_node[route.node].append(shard)
-        for shards in by_node.values():
+        for shards in self._shards_by_node():
             if sighting := self._persist(shards[0], Route.look_for_replicas):
                 raise_first(
                     self.run_many([ScriptCall(one, "replicated", sighting) for one in shards])
@@ -147,6 +147,13 @@ class Link:
 
     def close(self) -> None:
         self._routes.close()
+
+    def _shards_by_node(self) -> list[list[int]]:
+        """Of the shards that this link has reached."""
+        by_node: dict[Node, list[int]] = defaultdict(list)
+        for shard, route in self._routes.held.items():
+            by_node[route.node].append(shard)
+        return [*by_node.values()]
 
     def _with_inputs(self, inputs: Mapping[str, object], arguments: Sequence[Argument]) -> Command:
         named = {name: value for name, value in inputs.items() if value is not None}
