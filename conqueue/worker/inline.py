@@ -39,7 +39,7 @@ class InlineWorker:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)
         with signals.handling(handlers | {signals.INTERRUPT: lambda _: self._child.interrupt()}):
-            self._lifetime.announce("handlers run in this process")
+            self._lifetime.start("handlers run in this process")
             watcher.start()
             try:
                 self._child.run()

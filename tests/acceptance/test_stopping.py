@@ -109,3 +109,18 @@ def test_a_worker_signs_off_although_its_connections_are_dropped(project, client
     proxy.drop_connections(and_the_next=12)
     assert worker.stop() == 0
     assert (task.status(), client.workers()) == ("queued", [])
+
+
+@pytest.mark.parametrize("has_pool", [True, False])
+def test_a_worker_stops_cleanly_from_the_moment_that_it_turns_to_its_store(project, has_pool):
+    term_at_the_first_beat = """
+        import os, signal, threading
+        def start(thread, start=threading.Thread.start):
+            start(thread)
+            if thread.name == "conqueue-heartbeat":
+                os.kill(os.getpid(), signal.SIGTERM)
+        threading.Thread.start = start
+    """
+    worker = project.start_worker(before=term_at_the_first_beat, USE_MULTI_PROCESSING=has_pool)
+    assert worker.wait() == 0
+    assert "Worker stopped" in worker.output

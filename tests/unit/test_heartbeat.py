@@ -31,6 +31,7 @@ def client(app):
 @pytest.fixture
 def heartbeat(app, client):
     heartbeat = Heartbeat(store_of(app), SPEC, logging.getLogger("heartbeat"), burst=False)
+    heartbeat.start()
     with ExitStack() as cleanup:
         cleanup.callback(heartbeat.close)
         wait_until(client.workers)
@@ -81,6 +82,7 @@ def test_closing_sends_the_last_outcomes_and_signs_off(app, client, heartbeat):
 def test_closing_ends_both_threads(app):
     before = set(threading.enumerate())
     heartbeat = Heartbeat(store_of(app), SPEC, logging.getLogger("heartbeat"), burst=False)
+    heartbeat.start()
     own = set(threading.enumerate()) - before
     heartbeat.close()
     wait_until(lambda: not any(thread.is_alive() for thread in own))

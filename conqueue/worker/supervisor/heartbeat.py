@@ -46,8 +46,11 @@ class Heartbeat:
             burst=burst,
         )
         self.upkeep = store.upkeep(spec, supervisor)
-        self._thread = self._start("conqueue-heartbeat", self._beat)
-        self._start("conqueue-leases", self._renew)
+        self._thread = self._new_thread("conqueue-heartbeat", self._beat)
+
+    def start(self) -> None:
+        self._thread.start()
+        self._new_thread("conqueue-leases", self._renew).start()
 
     def new_lease(self) -> str:
         self._children += 1
@@ -62,15 +65,14 @@ class Heartbeat:
         if not self._thread.is_alive():
             self._bell.close()
 
-    def _start(self, name: str, loop: Callable[[], None]) -> threading.Thread:
+    def _new_thread(self, name: str, loop: Callable[[], None]) -> threading.Thread:
         def run() -> None:
             try:
                 loop()
             except Exception as error:
                 self.fatal_error = error
 
-        (thread := threading.Thread(target=run, name=name, daemon=True)).start()
-        return thread
+        return threading.Thread(target=run, name=name, daemon=True)
 
     def _beat(self) -> None:
         while not self._closing.is_set():

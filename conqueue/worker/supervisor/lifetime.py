@@ -42,7 +42,11 @@ class Lifetime:
         self._gave_up: StoreError | None = None
         self._hurried = False
 
-    def announce(self, pool: str) -> None:
+    def start(self, pool: str) -> None:
+        """Call it once signals are handled, so that a worker that shows any life stops cleanly."""
+        self.heartbeat.start()
+        if self._relay:
+            self._relay.start()
         queues, store = ", ".join(self._workload.queues), self._workload.store.title
         relays = "; it relays the outbox" if self._relay else ""
         self.log.info("Worker started: queues %s; %s; %s%s", queues, pool, store, relays)

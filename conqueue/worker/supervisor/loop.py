@@ -52,7 +52,7 @@ class Supervisor:
         concurrency = self._workload.settings.concurrency
         with signals.handling(handlers):
             try:
-                self._lifetime.announce(
+                self._lifetime.start(
                     f"{self._size} {'child' if self._size == 1 else 'children'}"
                     + (f", {concurrency} tasks at once in each" if concurrency > 1 else "")
                 )

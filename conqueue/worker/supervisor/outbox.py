@@ -42,6 +42,8 @@ class OutboxRelay:
         self._busy, self._busy_since, self._fork_by = threading.Lock(), 0.0, 0.0
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="conqueue-outbox", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
     def lasting(self, seconds: float) -> StoreError | None:
