@@ -5,17 +5,18 @@
 local report, queue = args.reports[1], args.wants[1][1]
 local ended, list, claim = ARGV[2], key.ready .. queue, redis.call("HGET", key.claims, report.claim)
 local entry = redis.pcall("LINDEX", list, "0")
-local record = type(entry) == "string" and redis.call("HGET", key.tasks, entry)
-local its_queue, started, held = (record and claim or ""):match("^(%S+) (%d+) si (.*)")
-if its_queue ~= queue or held ~= ended or redis.call("HEXISTS", key.tasks, ended) == 0 then return end
+if not claim or type(entry) ~= "string" then return end
+local records = redis.call("HMGET", key.tasks, entry, ended)
+local its_queue, started, held = claim:match("^(%S+) (%d+) si (.*)")
+if its_queue ~= queue or held ~= ended or not (records[1] and records[2]) then return end
 if tonumber(redis.call("HGET", key.calls, args.lease)) ~= args.answered or args.call <= args.answered then return end
 if redis.call("EXISTS", key.turns .. queue, key.throttled .. queue, key.suspects .. queue, key.levels .. queue, key.watchers .. queue) > 0 then
   return
 end
 local rules = redis.call("HMGET", key.queue .. queue, "limits", "paused", "hooked", "expiring", "running", "dropping")
-local limits = cjson.decode(rules[1] or "{}") -- under max_running, the next task takes the last one's slot
-if limits.rate or rules[2] or rules[3] or rules[4] or rules[6] then return end
-if limits.max_running and (tag or number(rules[5]) > limits.max_running) then return end
+if rules[2] or rules[3] or rules[4] or rules[6] then return end
+local limits = rules[1] and cjson.decode(rules[1]) -- under max_running, the next task takes the last one's slot
+if limits and (limits.rate or limits.max_running and (tag or number(rules[5]) > limits.max_running)) then return end
 
 -- It stops here if Redis is full, or if the tallies are due to be added up.
 local call, ttl_ms = string.format("%d", args.call), string.format("%d", report.ttl_ms)
@@ -47,4 +48,5 @@ redis.call("LPOP", list)
 redis.call("HSET", key.claimed, entry, name)
 claim = queue .. " " .. NOW .. " si " .. entry
 redis.call("HSET", key.claims, name, claim)
-return {"claimed", claim, {record}}
+records[2] = nil
+return {"claimed", claim, records}
