@@ -19,6 +19,7 @@ from tests.chaos.marks import WORKER_VARIABLE
 from tests.chaos.network import Network, NoNetwork
 from tests.chaos.outbox.handlers import IN_TURN_QUEUE, ORDER_QUEUE
 from tests.support.process import Process, is_alive
+from tests.support.settings import inherited_environment
 
 FULL_POOL = 32
 
@@ -50,10 +51,8 @@ def places(pool):
 
 
 def environment_for(name, python_path):
-    # A developer's own variables must neither pick the Redis nor hide buffering.
-    unwanted = ("CONQUEUE_", "PYTHONUNBUFFERED")
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)}
-    return inherited | {"PYTHONPATH": os.pathsep.join(map(str, python_path)), WORKER_VARIABLE: name}
+    ours = {"PYTHONPATH": os.pathsep.join(map(str, python_path)), WORKER_VARIABLE: name}
+    return inherited_environment() | ours
 
 
 class Worker(Process):

@@ -1,6 +1,5 @@
 """One store with its workers, its producer and its dashboard, and what is measured of them."""
 
-import os
 import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from sqlalchemy import create_engine
 
 from conqueue import outbox
 from tests.support.process import Process
+from tests.support.settings import inherited_environment
 from tests.support.topologies import Cluster, Servers
 
 ROOT = Path(__file__).parents[2]
@@ -33,8 +33,7 @@ class Site(ExitStack):
     def start(self):
         database = f"sqlite:///{self._folder / 'shop.db'}"
         outbox.metadata.create_all(create_engine(database))
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CONQUEUE_")}
-        self._environment = inherited | {
+        self._environment = inherited_environment() | {
             "PYTHONPATH": str(ROOT),
             "CONQUEUE_STORE": self._start_store(),
             "CONQUEUE_OUTBOX_URL": database,

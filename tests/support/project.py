@@ -15,7 +15,12 @@ from conqueue.conqueue import Conqueue
 from tests.support import steps
 from tests.support.ledger import FOLDER_VARIABLE, Ledger
 from tests.support.process import Process, is_stopped
-from tests.support.settings import SETTINGS_VARIABLE, configuration, url_variable
+from tests.support.settings import (
+    SETTINGS_VARIABLE,
+    configuration,
+    inherited_environment,
+    url_variable,
+)
 from tests.support.waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -98,12 +103,6 @@ class Project:
         return path
 
     def start_python(self, *arguments, environment=None, **settings):
-        # A developer's own variables must neither pick the Redis nor hide buffering.
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("CONQUEUE_") and name != "PYTHONUNBUFFERED"
-        }
         settings = self._settings | settings
         ours = {
             "PYTHONPATH": os.pathsep.join(map(str, [*self.python_path, STARTUP])),
@@ -111,6 +110,6 @@ class Project:
             FOLDER_VARIABLE: str(self.folder),
             SETTINGS_VARIABLE: repr(settings),
         }
-        variables = inherited | ours | (environment or {})
+        variables = inherited_environment() | ours | (environment or {})
         self._processes.append(Process(arguments, folder=self.folder, environment=variables))
         return self._processes[-1]

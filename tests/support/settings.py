@@ -8,6 +8,12 @@ from conqueue.lib.config import BaseConfig
 SETTINGS_VARIABLE = "TEST_SETTINGS"
 
 
+def inherited_environment():
+    """A developer's own variables must neither pick the store nor hide buffering."""
+    unwanted = ("CONQUEUE_", "PYTHONUNBUFFERED")
+    return {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+
+
 def url_variable(url):
     return "CONQUEUE_STORE" if url.startswith("sqlite:") else "CONQUEUE_REDIS_URL"
 

@@ -41,7 +41,7 @@ def search(count, bad):
     while part := searching.next_part():
         calls += 1
         if bad.isdisjoint(part):
-            searching.note_success()
+            searching.go_to_the_end()
             passed += part
         else:
             charged += searching.note_failure(part)

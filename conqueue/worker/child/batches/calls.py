@@ -87,7 +87,7 @@ class Calls:
             self._host.offshoots.end(call.task())
         if error is not None:
             return self._note_error(call, part, calling.as_meant(error, call.stop_reason))
-        self._search.note_success()
+        self._search.go_to_the_end()  # since the fault is not every item's
         if value is None or (isinstance(value, list | tuple) and len(value) == len(part)):
             return self._note_values(part, value)
         return self._charge(part, _misfit(value, len(part)))

@@ -31,9 +31,6 @@ class Search:
     def next_part(self) -> Part | None:
         return self._parts.popleft() if self._parts else None
 
-    def note_success(self) -> None:
-        self.go_to_the_end()
-
     def go_to_the_end(self) -> None:
         """From now on, charge an item only when it has failed alone."""
         self._goes_to_the_end = True
