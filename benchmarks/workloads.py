@@ -178,7 +178,7 @@ def takes_part(system, workload):
 
 SCENARIOS = ["fan_in", "schedules", "http_tasks", "operations", "cpu_tasks", "backlog"]
 SCENARIOS += ["redis_cpu", "distance", "messages", "sleepers", "groups"]
-SCENARIOS += ["priorities", "batches", "outbox", "claims"]
+SCENARIOS += ["priorities", "batches", "outbox", "claims", "copying"]
 _ON_SQLITE_TOO = ["drain", "typical", "steps", "enqueue", "latency", "io", "idle", "claims"]
 _ON_SQLITE_TOO += ["operations"]
 APPEND_ONLY = ["steps", "messages", "sleepers", "groups"]  # Redis keeps its file in these

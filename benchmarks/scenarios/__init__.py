@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import redis
 from adapters import ON_SQLITE, URL
@@ -30,6 +31,10 @@ def running(*arguments, stdout=subprocess.DEVNULL, env=None):
 
 def worker(module, **variables):
     return running("-m", "conqueue", "worker", "--app", module, env=os.environ | variables)
+
+
+def peak_memory_kib(pid):
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 def wait_until_settled(queue):

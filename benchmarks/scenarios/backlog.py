@@ -2,11 +2,10 @@
 
 import json
 import time
-from pathlib import Path
 
 import probe
 
-from scenarios import make_app, worker
+from scenarios import make_app, peak_memory_kib, worker
 
 app = make_app()
 app.worker().register_task("q", lambda payload: None)
@@ -28,10 +27,6 @@ def drain(count):
         [about] = client.workers()
         peak_kib = sum(map(peak_memory_kib, [about.pid, *(child.pid for child in about.children)]))
     return seconds / count * 1e6, peak_kib / 1024
-
-
-def peak_memory_kib(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0])
 
 
 if __name__ == "__main__":
