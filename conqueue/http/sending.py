@@ -93,12 +93,15 @@ class Sender:
                 raise ConnectionError(f"{url.host}: {cause_of(error)}") from None
             if answer.status not in (301, 302, 303, 307, 308) or "location" not in answer.headers:
                 return answer
+            # It may mean that the work is done, or lead to a login page whose 200 would say so.
+            if answer.status == 302 and method == "POST":
+                return answer
             try:
                 url = self.check(url.join(answer.headers["location"]))
             except (GiveUp, httpx.InvalidURL, ValueError) as refusal:
                 raise GiveUp(f"A redirect was not followed: {refusal}") from None
             # A browser drops the body at a 301 too, but an address that has moved has done no work.
-            if answer.status in (302, 303):
+            if answer.status == 303:
                 method, body = "GET", b""
         raise GiveUp(f"There were over {_MAX_REDIRECTS} redirects.")
 

@@ -19,6 +19,10 @@ from conqueue.worker.child.current import CurrentTask, current_task
 _HOLD_SECONDS = 60
 _HOOK_HOLD_SECONDS = 5  # a hook has only HOOK_SECONDS
 _EXPIRED = "TaskExpired: The task expired before it could start."
+_UNCLEAR_REDIRECT = (
+    " That does not say whether the work was done, and may lead to a login page. Have the route "
+    "answer 2xx or 303 once it is done, or 307 or 308 if it has moved."
+)
 _NO_ANSWER = {"status": 0, "headers": {}, "body": "", "body_encoding": "utf-8"}
 
 
@@ -88,6 +92,8 @@ class HttpTasks:
         if 200 <= answer.status < 300:
             return answer
         message = f"The answer's status is {answer.status}."
+        if answer.status == 302:
+            message += _UNCLEAR_REDIRECT
         error: HttpError | HttpUnavailable = HttpError(message)
         if answer.status in (408, 429) or answer.status >= 500:
             wait = retry_after_seconds(answer.headers.get("retry-after"))

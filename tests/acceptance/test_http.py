@@ -106,17 +106,30 @@ def test_a_host_that_is_not_allowed_gets_no_request(project, site, add, way):
 
 
 @pytest.mark.not_on_a_cluster("it is about HTTP alone")
-@pytest.mark.parametrize(("moved", "done"), [(308, 303), (301, 302)])
-def test_redirects_within_the_allowed_hosts_are_followed(project, site, add, moved, done):
+@pytest.mark.parametrize("moved", [301, 308])
+def test_redirects_within_the_allowed_hosts_are_followed(project, site, add, moved):
     site.answer("/work", (moved, {"Location": "/moved"}, b""))
-    site.answer("/moved", (done, {"Location": "/result"}, b""))
+    site.answer("/moved", (303, {"Location": "/result"}, b""))
+    site.answer("/result", (302, {"Location": "/result/"}, b""))
     add()
     project.drain(())
-    assert [(r.method, r.path) for r in site.requests[1:3]] == [
+    assert [(r.method, r.path) for r in site.requests[1:4]] == [
         ("POST", "/moved"),
         ("GET", "/result"),
+        ("GET", "/result/"),
     ]
     assert site.requests[1].fields["params"] == "hello!"
+
+
+@pytest.mark.not_on_a_cluster("it is about HTTP alone")
+def test_a_login_page_does_not_pass_for_the_work(project, site, add):
+    site.answer("/work", (302, {"Location": "/login?next=/work"}, b""))
+    task = add({})
+    project.drain(())
+    with pytest.raises(TaskFailed, match=r"status is 302\..*answer 2xx or 303"):
+        task.result()
+    _, done = site.requests
+    assert (done.fields["status"], done.fields["headers"]["location"]) == (302, "/login?next=/work")
 
 
 @pytest.mark.not_on_a_cluster("it is about HTTP alone")
