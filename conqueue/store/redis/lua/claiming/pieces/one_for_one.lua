@@ -18,9 +18,9 @@ if rules[2] or rules[3] or rules[4] or rules[6] then return end
 local limits = rules[1] and cjson.decode(rules[1]) -- under max_running, the next task takes the last one's slot
 if limits and (limits.rate or limits.max_running and (tag or number(rules[5]) > limits.max_running)) then return end
 
--- It stops here if Redis is full, or if the tallies are due to be added up.
+-- It stops here if Redis is full, or if 99 tallies are due to be added up. Each new command costs a check.
 local call, ttl_ms = string.format("%d", args.call), string.format("%d", report.ttl_ms)
-if redis.call("LLEN", key.tallies .. queue) >= 99 or redis.pcall("HSET", key.calls, args.lease, call) ~= 0 then return end
+if redis.call("LINDEX", key.tallies .. queue, "98") or redis.pcall("HSET", key.calls, args.lease, call) ~= 0 then return end
 local name = args.lease .. "/" .. call
 redis.call("RPUSH", key.tallies .. queue, string.format("%s 1 %d %d", NOW, started - report.ready_ms, (now - started) * 1000)
   .. (report.successes or "") .. (report.timings or ""))
