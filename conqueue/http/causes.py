@@ -28,7 +28,7 @@ def _named_cause(error: BaseException) -> str | None:
             return f"the DNS look-up failed ({error.strerror})"
         case ssl.SSLWantReadError() | ssl.SSLWantWriteError():
             return None  # only what TLS was doing when something else failed
-        case ssl.SSLEOFError() | ssl.SSLSyscallError():
+        case ssl.SSLEOFError() | ssl.SSLSyscallError() | ssl.SSLZeroReturnError():
             return "the connection was closed early, in the middle of TLS"
         case ssl.SSLError():
             return f"TLS failed ({error})"

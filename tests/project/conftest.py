@@ -70,9 +70,9 @@ def django_python(wheel, tmp_path_factory):
     """With Django and the wheel. Its tests are in one xdist group, so it is made once."""
     if not (python := python_for_django()):
         pytest.skip("Django 6 needs Python 3.12 or later. tools/test can fetch one.")
-    run(python, "-m", "venv", "--without-pip", venv := tmp_path_factory.mktemp("django"))
+    run(python, "-m", "venv", venv := tmp_path_factory.mktemp("django"))
     wanted = [f"{wheel}[django,testing,reload,sentry]", "psycopg[binary,pool]", "structlog"]
-    run(sys.executable, "-m", "pip", "--python", venv, "install", *wanted)
+    run(venv / "bin/pip", "install", *wanted)  # the suite's pip may be too old for that Python
     return venv / "bin/python"
 
 
