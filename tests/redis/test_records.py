@@ -173,7 +173,7 @@ def test_a_child_with_slow_tasks_takes_the_short_way_and_is_counted_exactly(clie
         batch = one_for_one(child, batch, None)
     stats = harness.call("INFO", "commandstats").decode()
     calls = {name: int(count) for name, count in re.findall(r"cmdstat_(\w+):calls=(\d+)", stats)}
-    assert calls["evalsha"] == 250 and calls["hincrby"] < 50  # the long way has one in each
+    assert calls["evalsha"] == 250 and calls["exists"] < 260  # the long way has two in each
     assert harness.call("LLEN", key("tallies", "jobs")) < 100
     assert client.queue("jobs").activity().outcomes["succeeded"] == 250
 
