@@ -88,7 +88,8 @@ def test_adding_fails_within_10_seconds(client, redis_server, leave, connected):
     assert not raised.value.added
 
 
-def test_an_add_that_a_frozen_redis_may_yet_run_is_reported_as_unsure(client, redis_server):
+def test_an_add_that_a_frozen_redis_may_yet_run_is_reported_as_unsure(project, redis_server):
+    client = project.client(WAIT_FOR_REPLICAS=0)
     client.add_task("jobs", "before")
     redis_server.freeze()
     with pytest.raises(StoreError) as raised:

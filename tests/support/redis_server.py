@@ -9,6 +9,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from tests.support.process import is_stopped
 from tests.support.waiting import wait_until
 
 
@@ -61,7 +62,12 @@ class RedisServer:
         self._process.wait()
 
     def freeze(self):
+        """Unless WAIT_FOR_REPLICAS is set, a client may ask about replicas before it writes.
+
+        So a test that needs the write itself to reach a frozen server must set that.
+        """
         self._process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: is_stopped(self._process.pid))
 
     def thaw(self):
         self._process.send_signal(signal.SIGCONT)

@@ -123,7 +123,7 @@ def test_a_crash_leaves_doubt(app):
 
 @pytest.mark.parametrize("moment", ["before", "before, with a token", "claim", "middle", "after"])
 def test_running_a_schedule_as_redis_freezes_adds_one_task(
-    app, client, redis_server, monkeypatch, moment
+    app, project, redis_server, monkeypatch, moment
 ):
     def run(fields):
         if moment == "middle":
@@ -139,6 +139,7 @@ def test_running_a_schedule_as_redis_freezes_adds_one_task(
         return web.state.memos.swap(*arguments)
 
     be_impatient(monkeypatch, timeout=1.0)
+    client = project.client(WAIT_FOR_REPLICAS=0)
     for name in ("nightly", "other"):
         client.add_schedule(name, cron="0 0 1 1 *", queue=name)
     client.run_schedule("other")  # so that Redis has the script
