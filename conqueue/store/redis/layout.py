@@ -21,9 +21,7 @@ A result line of format 1 has the entry, the time added, the result, and any <3>
 
 import os
 import re
-import struct
 import time
-from collections.abc import Sequence
 from operator import itemgetter
 
 import msgspec
@@ -116,29 +114,28 @@ _read_notes = msgspec.json.Decoder(_Notes).decode
 
 
 def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> Claimed:
-    """Most batches have no notes, and then no Python runs for each task but to make its ticket."""
-    entries, kinds = _split_entries(joined, len(records)), bytes(map(_KIND, records))
+    """Most batches have no notes, and then no Python runs for each task."""
+    # The entries become one format, which takes the time from each record.
+    form = joined.replace(b"%", b"%%").replace(MARK, b"\4%.13b\4\n\1")[8:] + b"\4%.13b\4"
+    tickets, kinds = (form % tuple(records)).split(b"\n"), bytes(map(_KIND, records))
     payloads = list(map(itemgetter(slice(KIND_AT + len(queue.encode()) + 2, None)), records))
     if 9 not in b"".join(payloads):
-        tickets = [b"%b\4%.13b\4" % pair for pair in zip(entries, records, strict=True)]
         return Claimed(queue, claim, joined, tickets, kinds, payloads, {})
 
-    tickets, details = [], {}
+    details = {}
     for index, kind in enumerate(kinds):
         payload, tab, text = payloads[index].rpartition(b"\t")
         if not tab or kind == RAW:
-            text = b""
-        else:
-            payloads[index] = payload
-            details[index] = notes = _read_notes(text)
-            if kind < ord("a"):
-                text = b""  # its hash has them
-            else:
-                if notes.keep_payload:
-                    text = b"%b\t%c%b" % (text, kind, payload)
-                if notes.key or notes.unique or notes.expires or notes.member_of or notes.schedule:
-                    text = b"\5" + text
-        tickets.append(b"%b\4%.13b%b\4" % (entries[index], records[index], text))
+            continue
+        payloads[index] = payload
+        details[index] = notes = _read_notes(text)
+        if kind < ord("a"):
+            continue  # its hash has them
+        if notes.keep_payload:
+            text = b"%b\t%c%b" % (text, kind, payload)
+        if notes.key or notes.unique or notes.expires or notes.member_of or notes.schedule:
+            text = b"\5" + text
+        tickets[index] = b"".join((tickets[index][:-1], text, b"\4"))
     return Claimed(queue, claim, joined, tickets, kinds.lower(), payloads, details)
 
 
@@ -154,9 +151,3 @@ def read_line(line: bytes) -> dict[str, bytes]:
     if payload:
         fields |= {"kind": payload[:1], "data": payload[1:]}
     return fields | {"added": kept[:KIND_AT], "result": result}
-
-
-def _split_entries(joined: bytes, count: int) -> Sequence[bytes]:
-    if len(joined) == count * ENTRY_BYTES and joined[::ENTRY_BYTES] == MARK * count:
-        return struct.unpack(f"{ENTRY_BYTES}s" * count, joined)  # much the quicker way
-    return [MARK + task_id for task_id in joined.split(MARK)[1:]]
