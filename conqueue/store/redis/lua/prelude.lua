@@ -13,10 +13,10 @@ local function next_arguments(count)
 end
 
 local time = redis.call("TIME") -- the only clock, so that machines need not agree on the time
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
-local NOW = string.format("%d", now) -- Redis is slow to turn a Lua number into text
+local NOW = time[1] .. ("00000" .. time[2]):sub(-6, -4) -- Redis is slow to turn a Lua number into text
+local now = tonumber(NOW)
 
-local tag = base:match("{(%d+)") -- nil on a single Redis
+local tag = base ~= prefix and base:match("{(%d+)") or nil -- nil on a single Redis
 local shard = tag or "0"
 
 local function number(field) return tonumber(field or 0) end

@@ -1,6 +1,6 @@
 -- Read some of a task's events. Inputs: id; after, an offset; watcher, who is told of the next.
 -- Replies {the offset of the first, the events, 1 if no more will come}; nothing if there is no task.
---use lists, records, results, watchers
+--use portions, records, results, watchers
 local entry, stream = MARK .. args.id, key.stream .. args.id
 local queue, ended, cancelled = unpack(redis.call("HMGET", key.task .. args.id, "queue", "ended", "cancelled"))
 local record = redis.call("HGET", key.tasks, entry)
@@ -9,7 +9,7 @@ if not (queue or record) then return results.task_exists(args.id) and {1, {}, 1}
 local total = number(redis.call("HGET", key.steps .. args.id, "#events"))
 local dropped = total - redis.call("LLEN", stream)
 local after = math.max(args.after, dropped)
-local events = after < total and lists.some(stream, after - dropped) or {}
+local events = after < total and portions.of(stream, after - dropped) or {}
 if args.watcher and not (ended or cancelled or events[1] or records.are_format_1()) then
   redis.call("HDEL", key.meta, "") -- see even_when_full.lua
   watchers.add(queue or records.read(record).queue, entry, args.watcher)

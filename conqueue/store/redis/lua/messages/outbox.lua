@@ -1,8 +1,8 @@
 -- Read the first messages for another shard or, given `delivered`, drop those up to that number.
 -- Inputs: target, delivered. Replies with messages, each "NUMBER JSON".
---use even_when_full, lists
+--use even_when_full, portions
 local outbox = key.outbox .. args.target
-local messages = lists.some(outbox, 0)
+local messages = portions.of(outbox, 0)
 if not args.delivered then return messages end
 
 local count = 0
