@@ -5,7 +5,7 @@ batch that overruns, even while a handler holds the GIL, and name the one task a
 child dies. It is a header of 8-byte words, each written with one aligned store so that no read is
 torn, and then a log of lines:
 
-    #[claim, queue, result ttl, ids]        the lines below belong to this claim
+    #[claim, queue, result ttl] MARK ID...  the lines below belong to this claim
     MARK ...                                a result line (see lib/outcomes.py)
     VERB <tab> ID <tab> MS <tab> BODY       any other outcome
 
@@ -56,7 +56,7 @@ _CANCELLED_AT = SIZE - 256 * 1024
 _TROUBLE_AT = _CANCELLED_AT - 16 * 1024
 _ALONE_AT = _TROUBLE_AT - 16 * 1024
 
-_read_heading = msgspec.json.Decoder(tuple[str, str, int, str]).decode
+_read_heading = msgspec.json.Decoder(tuple[str, str, int]).decode
 _read_trouble = msgspec.json.Decoder(Trouble | None).decode
 _read_alone = msgspec.json.Decoder(tuple[str, str, str] | None).decode
 _VERBS = {verb.encode(): cast(Verb, verb) for verb in get_args(Verb)}
@@ -105,7 +105,6 @@ class Journal:
 
     def clear(self) -> None:
         self.words[EPOCH] = 0
-        self.log.seek(_HEADER_BYTES)
         self.words[END] = _HEADER_BYTES
         self.words[POSITION] = NOWHERE
 
@@ -114,8 +113,8 @@ class Journal:
         self.words[EPOCH] = self._epochs
 
     def write_heading(self, report: Report, joined_ids: bytes = b"") -> bool:
-        heading = (report.claim, report.queue, report.result_ttl_ms, joined_ids.decode())
-        return self.write_line(b"#%b\n" % dump(heading))
+        heading = dump((report.claim, report.queue, report.result_ttl_ms))
+        return self.write_line(b"#%b%b\n" % (heading, joined_ids))
 
     def write_outcome(self, outcome: Outcome) -> bool:
         task_id, verb, ms, body = outcome
@@ -123,10 +122,11 @@ class Journal:
 
     def write_line(self, line: bytes) -> bool:
         """False if it does not fit."""
-        if self.log.tell() + len(line) > LOG_LIMIT:
+        start = self.words[END]
+        if (end := start + len(line)) > LOG_LIMIT:
             return False
-        self.log.write(line)
-        self.words[END] = self.log.tell()
+        self.log[start:end] = line
+        self.words[END] = end
         return True
 
     def write_running(self, count: int, alone: tuple[str, str, str] | None = None) -> None:
@@ -189,8 +189,8 @@ def read_log(text: bytes, position: int) -> list[Snapshot]:
     try:
         for line in text.split(b"\n")[:-1]:
             if line.startswith(b"#"):
-                claim, queue, ttl_ms, ids = _read_heading(line[1:])
-                sections.append((Report(claim, queue, ttl_ms), ids.split("\1")[1:], set()))
+                heading, *ids = line[1:].decode().split("\1")
+                sections.append((Report(*_read_heading(heading)), ids, set()))
                 continue
             report, _, finished = sections[-1]
             if line.startswith(MARK) and line.count(4) >= 2:

@@ -45,6 +45,7 @@ from conqueue.worker.workload import Recipe, Workload
 
 # In its batch, of the task whose context this is. A number is the quickest thing to set.
 _index: ContextVar[int] = ContextVar("conqueue.index")
+_UNREADABLE = (DecodeError, ValueError, RecursionError)
 
 
 class SerialRunner:
@@ -94,13 +95,13 @@ class SerialRunner:
         if batch.queue in self._workload.batching:
             return self._run_calls(Calls(self._workload, self._host, batch, report), batch, report)
         self._journal.begin(report, batch.joined_ids, self._sizes.close_after_ns)
-        self._closes_at = words[CLOSES_AT]  # quicker to read
+        self._closes_at = words[CLOSES_AT] / 1e9  # quicker to read and to compare
         self._host.offshoots.sole_task = partial(self._attempts.task_at_position, words)
         ran = 0
         if not self._host.stopping:
             stopwatch = Stopwatch(report)
             ran = copy_context().run(self._run_until_closed, batch, report, stopwatch)
-            stopwatch.switch(None, ran, time.monotonic_ns())
+            stopwatch.switch(None, ran, time.monotonic())
         ended_at = words[END]
         if (last := self._attempts.latest) and last.stop_reason:
             self._host.offshoots.end(last.task())
@@ -168,13 +169,15 @@ class SerialRunner:
         """
         workload, attempts, depth = self._workload, self._attempts, forks.depth
         tickets, kinds, details, decode = batch.tickets, batch.kinds, batch.details, codec.decode
-        words, write, tell = self._journal.words, self._journal.log.write, self._journal.log.tell
-        clock, keep, set_index = time.monotonic_ns, report.results.append, _index.set
+        words, memory = self._journal.words, self._journal.log
+        clock, keep, set_index = time.monotonic, report.results.append, _index.set
         max_bytes, made = workload.settings.max_payload_bytes, attempts.made
         is_too_large = self._recycling.is_too_large if self._recycling.watches_memory else None
         if workload.registry.around or log.isEnabledFor(logging.DEBUG):
             kinds = bytes(len(kinds))  # as if none were of a kind that can be called directly
         direct: dict[object, Recipe] = {}  # by the options and, for a call, its type and shape
+        are_alike = not (details or is_too_large) and kinds.count(DATA) == len(kinds)
+        is_as_before = False  # whether the last task's recipe and `end` hold for the next
         # It leaves room for the line that passes it, and to hand back the rest.
         log_limit = LOG_LIMIT - MAX_LINE_BYTES - len(batch.joined_ids) - 16 * len(tickets)
         running.set(attempts.current_task)
@@ -184,45 +187,55 @@ class SerialRunner:
             # In this order: a supervisor that sees the batch closed, and then this position,
             # knows that no later task will start.
             words[POSITION] = index
-            if (
-                (began := clock()) > self._closes_at or (is_too_large and is_too_large())
-            ) and index:
+            if (began := clock()) > self._closes_at and index:
                 return index
-            like: object = None  # its key in `direct`. A verdict is never there.
-            if index in details:
-                like = (own := details[index]).verdict or own.options
-            recipe = call = None
-            try:
-                if kinds[index] == DATA:
-                    if like in direct:
-                        data = decode(payload)
-                        recipe = direct[like]
-                elif kinds[index] == CALL:
-                    call = decode_call(payload)
-                    like = call.type, like, len(call.args)
-                    recipe = direct.get(like := (like, *call.params) if call.params else like)
-            except (DecodeError, ValueError, RecursionError):
-                pass  # the attempt will say why
-            if recipe is not None:
-                set_index(index)
-                context, attempt = copy_context(), None
-            else:
-                attempt = attempts.latest = attempts.make(index, details.get(index, FIRST_ATTEMPT))
-                if refusal := (context := copy_context()).run(attempt.prepare, call):
-                    timed = stopwatch.switch(None, index, began)
-                    context.run(self._end, attempt, refusal, report)
-                    continue
-                recipe, signature = attempt.recipe, attempt.recipe.signature
-                is_simple = kinds[index] == DATA or (call and signature and not signature.converts)
-                if is_simple and recipe.result_ttl_ms == report.result_ttl_ms:
-                    direct[like] = recipe
+            if is_as_before:
+                try:
+                    data = decode(payload)
+                except _UNREADABLE:
+                    is_as_before = False
+            if not is_as_before:
+                if is_too_large and is_too_large() and index:
+                    return index
+                like: object = None  # its key in `direct`. A verdict is never there.
+                if index in details:
+                    like = (own := details[index]).verdict or own.options
+                known = call = attempt = None
+                end = words[END]  # of the journal, which `_end` writes to as well
+                try:
+                    if kinds[index] == DATA and like in direct:
+                        data, known, is_as_before = decode(payload), direct[like], are_alike
+                    elif kinds[index] == CALL:
+                        call = decode_call(payload)
+                        like = call.type, like, len(call.args)
+                        known = direct.get(like := (like, *call.params) if call.params else like)
+                except _UNREADABLE:
+                    pass  # the attempt will say why
+                if known is not None:
+                    recipe = known
+                else:
+                    attempt = attempts.make(index, details.get(index, FIRST_ATTEMPT))
+                    attempts.latest = attempt
+                    if refusal := (context := copy_context()).run(attempt.prepare, call):
+                        timed = stopwatch.switch(None, index, began)
+                        context.run(self._end, attempt, refusal, report)
+                        continue
+                    recipe, signature = attempt.recipe, attempt.recipe.signature
+                    takes_json = call and signature and not signature.converts
+                    is_simple = kinds[index] == DATA or takes_json
+                    if is_simple and recipe.result_ttl_ms == report.result_ttl_ms:
+                        direct[like] = recipe
+                if recipe.name is not timed:
+                    timed = stopwatch.switch(recipe.name, index, began)
+                if has_timeout := recipe.timeout_ns > 0:
+                    is_as_before = False
+                    failures = own.failures if index in details else 0
+                    words[RETRY_MS] = self._retry_ms_if_killed(recipe, failures)
+                    words[TIMEOUT_AT] = time.monotonic_ns() + recipe.timeout_ns
 
-            if recipe.name is not timed:
-                timed = stopwatch.switch(recipe.name, index, began)
-            if timeout_ns := recipe.timeout_ns:
-                failures = own.failures if index in details else 0
-                words[RETRY_MS] = self._retry_ms_if_killed(recipe, failures)
-                words[TIMEOUT_AT] = clock() + timeout_ns
+            if attempt is None:
+                set_index(index)
+                context = copy_context()
             try:
                 try:
                     self._in_handler = True
@@ -241,22 +254,21 @@ class SerialRunner:
             except BaseException as error:
                 if forks.depth != depth:
                     forks.end_copy(error)
-                words[TIMEOUT_AT], attempt = 0, attempts.at(index)
+                words[TIMEOUT_AT], failing = 0, attempts.at(index)
                 timed = stopwatch.switch(None, index + 1, clock())
-                context.run(self._end, attempt, context.run(attempt.failed, error), report)
+                context.run(self._end, failing, context.run(failing.failed, error), report)
+                is_as_before = False
                 continue
             if forks.depth != depth:
                 forks.end_copy(None)
-            if timeout_ns:
+            if has_timeout:
                 words[TIMEOUT_AT] = 0
 
-            if made and index in made:
-                attempt = made[index]  # it may have made durable calls
-            if value is None and attempt is None:
+            if value is None and attempt is None and not (made and index in made):
                 line: Any = tickets[index] + recipe.null_line_end
             else:
-                try:
-                    result = b"" if attempt else codec.encode(value, max_bytes)
+                try:  # one that has asked for its attempt may have made durable calls
+                    result = b"" if attempt or index in made else codec.encode(value, max_bytes)
                 except Exception:
                     result = b""  # the attempt will say why
                 line = result and b"".join((tickets[index], result, recipe.line_end))
@@ -265,10 +277,11 @@ class SerialRunner:
                     if type(line) is Outcome:
                         timed = stopwatch.switch(None, index + 1, clock())
                         context.run(self._end, attempts.at(index), line, report)
+                        is_as_before = False
                         continue
             keep(line)
-            write(line)
-            words[END] = end = tell()
+            memory[end : (end := end + len(line))] = line
+            words[END] = end
             if end > log_limit:
                 self._close_batch()
         return len(tickets)
@@ -276,7 +289,6 @@ class SerialRunner:
     def _run_calls(self, calls: Calls, batch: Claimed, report: Report) -> None:
         """For a batch handler. The journal names no task, so a crash makes suspects of all."""
         self._journal.begin(report, b"", self._sizes.close_after_ns)
-        self._closes_at = self._journal.words[CLOSES_AT]
         while True:
             following = calls.next_call()
             lines, endings = calls.collect()
@@ -346,7 +358,7 @@ class SerialRunner:
 
     def _close_batch(self) -> None:
         words = self._journal.words
-        words[CLOSES_AT] = self._closes_at = min(words[CLOSES_AT], time.monotonic_ns())
+        self._closes_at, words[CLOSES_AT] = -math.inf, min(words[CLOSES_AT], time.monotonic_ns())
 
 
 class _Attempts:

@@ -9,16 +9,17 @@ from conqueue.lib.outcomes import Report
 
 
 class Stopwatch:
-    __slots__ = ("_function", "_index", "_report", "_since_ns")
+    __slots__ = ("_function", "_index", "_report", "_since")
 
     def __init__(self, report: Report) -> None:
         self._report = report
         self._function: str | None = None
-        self._index = self._since_ns = 0
+        self._index, self._since = 0, 0.0
 
-    def switch(self, function: str | None, index: int, now_ns: int) -> str | None:
+    def switch(self, function: str | None, index: int, now: float) -> str | None:
         """From that index in the batch on, the time is that function's. Returns the function."""
         if self._function is not None:
-            self._report.note_time(self._function, index - self._index, now_ns - self._since_ns)
-        self._function, self._index, self._since_ns = function, index, now_ns
+            ns = round((now - self._since) * 1e9)
+            self._report.note_time(self._function, index - self._index, ns)
+        self._function, self._index, self._since = function, index, now
         return function
