@@ -11,9 +11,7 @@ from conqueue.worker.logs.defaults import log
 _LEAST_NS, _MOST_NS, _ROUND_TRIPS = 10_000_000, 100_000_000, 20
 MAX_BATCH = 1000
 QUICK_SECONDS = 0.02
-# Redis writes four 20 KB blocks of a reply and then serves others. A child that must wait out
-# another's script for the rest falls into step with it, and Redis idles while both run their tasks.
-_REPLY_BYTES, _OVERHEAD_BYTES = 80_000, 56
+_OVERHEAD_BYTES = 56  # of a task, in a journal
 _REMEMBERED_QUEUES = 32
 _MAX_GUESS = 16
 
@@ -32,8 +30,7 @@ class BatchSizes:
 
     def note_batch(self, queue: str, ran: int, elapsed_ns: int, task_bytes: int) -> None:
         """It grows by steps, and shrinks at once."""
-        most = max(MAX_BATCH // 2, _REPLY_BYTES // (task_bytes + _OVERHEAD_BYTES))
-        most = min(most, MAX_BATCH, LOG_LIMIT * 3 // 4 // (task_bytes + _OVERHEAD_BYTES))
+        most = min(MAX_BATCH, LOG_LIMIT * 3 // 4 // (task_bytes + _OVERHEAD_BYTES))
         fits = self._target_ns * ran // max(elapsed_ns, 1)
         size = max(1, min(most, fits, max(self._sizes.pop(queue, 1), 4 * ran)))
         self._sizes[queue] = size
