@@ -9,7 +9,7 @@ from conqueue.worker.logs.defaults import log
 
 # A batch is about this much work, or as much as keeps the wait for the store to a twentieth of it.
 _LEAST_NS, _MOST_NS, _ROUND_TRIPS = 10_000_000, 100_000_000, 20
-MAX_BATCH = 1000
+MAX_BATCH = 1400
 QUICK_SECONDS = 0.02
 _OVERHEAD_BYTES = 56  # of a task, in a journal
 _REMEMBERED_QUEUES = 32

@@ -21,7 +21,7 @@
 --   {"repeated"}               nothing was done: this call or a later one has run, or it must say more (reports.py)
 --first one_for_one
 --use claims, queues
-local MAX_CLAIM = 1000
+local MAX_CLAIM = 1400
 local last_call = tonumber(redis.call("HGET", key.calls, args.lease)) -- nil if the lease is not live
 local has_strays = last_call and last_call ~= args.answered
 if args.call <= (last_call or 0) or (has_strays and not args.holding) then return {"repeated"} end
