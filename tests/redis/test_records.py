@@ -8,6 +8,7 @@ from conqueue.lib.codec import dump
 from conqueue.store.redis import claiming
 from conqueue.store.redis.connection.route import Route
 from conqueue.testing.contract.driver import TTL_MS, Driver, ids, outcomes, payloads, successes
+from conqueue.worker.child.sizing import MAX_BATCH
 from tests.redis.harness import key, real_redis
 from tests.redis.mishaps import noting_calls
 
@@ -17,6 +18,7 @@ OPTIONS = {
     "meta": {"meta": {"key": '"due":"1', "tab": "\t\x04\x05"}},
     "keep_payload": {"keep_payload": True},
     "task_id": {"task_id": "invoice 7/é"},
+    "an id like a format": {"task_id": "100%b %% %"},
     "an id as long as ours": {"task_id": "invoice-" + "7" * 20},
     "unique": {"unique": "a\tb"},
     "delay": {"delay": 60},
@@ -67,6 +69,23 @@ def test_a_record_that_fails_once_keeps_all_that_its_add_said(client, child, opt
         assert again == task
     child.succeed(second, "done")
     assert (task.result(), task.info().attempts, payloads(second)) == ("done", 2, ["payload"])
+
+
+@pytest.mark.parametrize("serial", [True, False], ids=["serial", "concurrent"])
+def test_the_largest_claim_can_be_handed_back_retried_and_settled(client, child, serial):
+    child.replace_child(serial=serial)
+    options = {"task_id": str, "unique": str, "expires": 3600, "keep_payload": True}
+    tasks = client.add_tasks("jobs", range(MAX_BATCH + 1), **options)
+    child.settle(first := child.claim(MAX_BATCH), "hand_back")
+    second = child.claim(MAX_BATCH)
+    assert payloads(first) == payloads(second) == list(range(MAX_BATCH))
+    child.succeed(second, "x" * 1000, only=slice(1, None))
+    child.settle(second, "retry", only=slice(1))
+    assert [task.status() for task in tasks] == [
+        "queued",
+        *["succeeded"] * (MAX_BATCH - 1),
+        "queued",
+    ]
 
 
 @pytest.mark.parametrize("result", [1, "x" * 1000], ids=["in a bucket", "apart"])

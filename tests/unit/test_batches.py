@@ -25,8 +25,9 @@ from conqueue.worker.journal import RETRY_MS, TIMEOUT_AT, Journal
 class Child:
     def __init__(self):
         self.app, self.journal, self.host = Conqueue(), Journal(), Host()
+        self.recycling = Recycling()
 
-    def run(self, calls, details=None, kind=b"c"):
+    def run(self, calls, details=None, kind=b"c", handler=None, **options):
         """By task, the result's JSON or the outcome. A call is given as its list of arguments."""
         given = ({"type": "work", "args": one} if isinstance(one, list) else one for one in calls)
         payloads = [one if isinstance(one, bytes) else json.dumps(one).encode() for one in given]
@@ -34,11 +35,14 @@ class Child:
         tickets = [one + b"\4\4" for one in ids]
         kinds = kind * len(calls)
         batch = Claimed("default", "claim", b"".join(ids), tickets, kinds, payloads, details or {})
-        workload = self.app.worker()._workload()
-        self.runner = SerialRunner(workload, self.host, self.journal, Recycling(), batches=True)
+        worker = self.app.worker()
+        if handler:
+            worker.register_task("default", handler, **options)
+        workload = worker._workload()
+        self.runner = SerialRunner(workload, self.host, self.journal, self.recycling, batches=True)
         with closing(self.runner):
             self.runner.start(batch)
-        (report,) = self.runner.collect()
+        [self.report] = [report] = self.runner.collect()
         ended = {id_in(line): result_in(line) for line in report.results}
         ended |= {outcome.id: outcome for outcome in report.outcomes}
         return [ended[str(index)] for index in range(len(calls))]
@@ -228,3 +232,43 @@ def test_a_hook_behaves_as_contextlib_would_have_it(child, hook, kind, asynchron
     child.app.around_task(as_async(hook) if asynchronous == "both" else hook)
     (ended,) = child.run([[]])
     assert (ended and [json.loads(ended.body)[name] for name in ("type", "message")]) == expected
+
+
+@pytest.mark.parametrize("odd", ["fails", "is long", "asks", "is no JSON", b"{"])
+def test_the_journal_has_every_ending_around_an_odd_plain_task(child, odd):
+    def work(data):
+        if data == "fails":
+            raise ValueError(data)
+        if data == "asks":
+            return current_task().id
+        return {"is long": "x" * MAX_LINE_BYTES, "is no JSON": object(), "one": 1}.get(data)
+
+    given = ["none", "none", "none", odd, "one", "none", odd, "none"]
+    payloads = [one if isinstance(one, bytes) else json.dumps(one).encode() for one in given]
+    ended = child.run(payloads, kind=b"d", handler=work)
+
+    [in_journal] = [one.report for one in child.journal.read()]
+    assert in_journal == child.report.with_only(child.report.results, child.report.outcomes)
+    assert [ended[index] for index in (0, 1, 2, 4, 5, 7)] == [None, None, None, 1, None, None]
+    verbs = {"fails": "retry", "is long": "succeed", "is no JSON": "succeed_unstored", b"{": "fail"}
+    assert [getattr(ended[i], "verb", ended[i]) for i in (3, 6)] == [
+        verbs.get(odd, str(i)) for i in (3, 6)
+    ]
+
+
+def test_each_plain_task_has_its_own_time_limit(child):
+    def work(_):
+        return child.journal.words[TIMEOUT_AT]
+
+    limits = child.run([b"0"] * 4, kind=b"d", handler=work, timeout=60)
+    assert time.monotonic_ns() < limits[0] < limits[1] < limits[2] < limits[3]
+
+
+def test_plain_tasks_stop_as_soon_as_the_child_is_too_large(child):
+    def work(is_greedy):
+        if is_greedy:
+            child.recycling._max_memory_mb = 1
+
+    child.recycling = Recycling(max_memory_mb=10**6)
+    ended = child.run([b"0", b"0", b"0", b"1", b"0"], kind=b"d", handler=work)
+    assert [one and one.verb for one in ended] == [*[None] * 4, "hand_back"]
