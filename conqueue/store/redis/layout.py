@@ -40,6 +40,7 @@ MAX_RECORD_BYTES = 4096
 MAX_BUCKET_LINE_BYTES = 640
 
 _KIND = itemgetter(KIND_AT)
+_TICKET_END = b"\4%.13b\4"
 _KEPT_NOTES = ("key", "meta", "member_of", "priority")
 _BUCKET_IDS = 256
 _BUCKET_SECONDS = 10
@@ -116,7 +117,8 @@ _read_notes = msgspec.json.Decoder(_Notes).decode
 def read_batch(queue: str, claim: str, joined: bytes, records: list[bytes]) -> Claimed:
     """Most batches have no notes, and then no Python runs for each task."""
     # The entries become one format, which takes the time from each record.
-    form = joined.replace(b"%", b"%%").replace(MARK, b"\4%.13b\4\n\1")[8:] + b"\4%.13b\4"
+    ids = joined.removeprefix(MARK).replace(b"%", b"%%")
+    form = MARK + ids.replace(MARK, _TICKET_END + b"\n" + MARK) + _TICKET_END
     tickets, kinds = (form % tuple(records)).split(b"\n"), bytes(map(_KIND, records))
     payloads = list(map(itemgetter(slice(KIND_AT + len(queue.encode()) + 2, None)), records))
     if 9 not in b"".join(payloads):

@@ -143,8 +143,7 @@ class Pace:
         The time limit holds for each piece, so it follows progress. Buffers on the way can hide
         that progress, so the limit also grows with the size, and doubles after each timeout.
         """
-        if not connection._sock:
-            connection.connect()
+        connection.connect()
         socket, usual = connection._sock, connection.socket_timeout
         socket.settimeout(usual + self._slowness * len(packed) / _SLOWEST_BYTES_PER_SECOND)
         view, started = memoryview(packed), time.monotonic()
